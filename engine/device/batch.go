@@ -1,0 +1,71 @@
+package device
+
+// Batch is sequences packed for one pass. They share an adapter, and none reads a page or a
+// state that this batch writes for another, or resumes from a state that this batch saves.
+type Batch struct {
+	Adapter   Adapter
+	Sequences []Sequence
+}
+
+// Sequence is a run of one prompt's tokens.
+type Sequence struct {
+	// Start counts the prompt's tokens that were computed earlier: a multiple of BlockTokens.
+	Start     int
+	Tokens    []int32
+	Positions []Position // one for each token
+	// Images says which tokens take vision features in place of their embedding.
+	Images []FeatureRun
+	// Pages has one page for each block of the prompt, from its first token to this run's last.
+	// Those from Start on are overwritten whole.
+	Pages []Page
+	// Resume is the state after Start tokens. It is read in place, and ignored when Start is 0.
+	Resume State
+	Saves  []Save
+	// Final asks for the letters' logits after the last token.
+	Final bool
+}
+
+// Position is a token's place on the three rotary axes: time, height, width.
+type Position [3]int32
+
+// FeatureRun gives Count tokens, from Tokens[Offset] on, consecutive feature rows from First.
+type FeatureRun struct {
+	Offset int
+	Count  int
+	First  FeatureRow
+}
+
+// Save writes the state after the prompt's first Boundary tokens. Boundary is a multiple of
+// BlockTokens in (Start, Start+len(Tokens)], and a sequence saves each boundary at most once.
+type Save struct {
+	Boundary int
+	State    State
+}
+
+// Logits holds one value for each option letter, A to Z.
+type Logits [Letters]float32
+
+// ImageBatch is images packed for the vision tower.
+type ImageBatch struct {
+	Adapter Adapter
+	Images  []Image
+	Steps   Steps
+}
+
+// Steps is a half-open range of the tower's steps, as the model numbers them.
+type Steps struct {
+	From, To int
+}
+
+// Image is a resized picture and the place for its features.
+type Image struct {
+	Width, Height int    // multiples of 2·PatchSide
+	Pixels        []byte // RGB, row by row
+	// Features has the destination of each image token, row by row.
+	Features []FeatureRow
+}
+
+// Patches counts the image's rows in a patch buffer.
+func (i Image) Patches() int {
+	return i.Width / PatchSide * (i.Height / PatchSide)
+}

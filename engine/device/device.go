@@ -1,0 +1,71 @@
+// Package device is the seam between the forward pass and the hardware that runs it.
+// It is not a public API.
+//
+// A device promises that a sequence's results depend on its own tokens alone: not on its
+// neighbours in a batch, not on where it was split, and not on what its memory held before.
+package device
+
+// Device holds a model's memory and runs passes over it. Loading comes first, in the order of
+// the methods below; after Prepare nothing is allocated. Only Info and Stats may be called
+// while another method runs.
+type Device interface {
+	Info() Info
+
+	NewMatrix(spec MatrixSpec) (Matrix, error)
+	// NewVector holds a tensor of any shape, flattened, in fp32.
+	NewVector(values Tensor) (Vector, error)
+	// NewBuffer holds activations. All matrices are made before the first buffer.
+	NewBuffer(rows Rows, width int, capacity Capacity) (Buffer, error)
+	// Footprint says what one page, one state and one feature row of this layout cost.
+	Footprint(layout Layout) Footprint
+	// Reserve allocates the pools and the operations' own scratch.
+	Reserve(layout Layout, capacity Capacity, pools Pools) error
+	// Prepare does the work that would otherwise slow the first jobs, such as choosing
+	// algorithms and recording the language pass of each adapter.
+	Prepare(adapters []Adapter, language func(Ops)) error
+
+	// Run computes one batch and returns the logits of its Final sequences, in order. A device
+	// may record the pass and replay it, so the pass must issue the same operations every
+	// time. Any error is fatal to the device.
+	Run(batch *Batch, language func(Ops)) ([]Logits, error)
+	// RunTower runs part of the vision tower. The pass must issue the same operations for the
+	// same batch.Steps. Patch buffers keep their contents from one call to the next, and Run
+	// leaves them alone, so one image batch can be spread between language batches.
+	RunTower(batch *ImageBatch, tower func(Ops)) error
+
+	Stats() Stats
+	Close() error
+}
+
+// Info describes a device to people.
+type Info struct {
+	Kind string // "cpu" or "cuda"
+	Name string
+}
+
+// Stats is a device's running totals. The memory figures are the card's on a GPU and the
+// host's on the CPU.
+type Stats struct {
+	UsedBytes    int64 // allocated by this device
+	FreeBytes    int64
+	TotalBytes   int64
+	GraphReplays int64
+}
+
+// Inspector lets tests see and spoil a device's memory. Both devices implement it.
+type Inspector interface {
+	// WriteBuffer and ReadBuffer move whole rows, from the first.
+	WriteBuffer(buffer Buffer, values []float32) error
+	ReadBuffer(buffer Buffer, rows int) ([]float32, error)
+	// ReadState and WriteState move one delta-rule layer's share of a state.
+	ReadState(state State, layer int) (LayerState, error)
+	WriteState(state State, layer int, values LayerState) error
+	// Poison fills these pages and states, and every token and final buffer, with NaN.
+	Poison(pages []Page, states []State) error
+}
+
+// LayerState is what a delta-rule layer needs in order to resume.
+type LayerState struct {
+	Recurrent   []float32 // [value head][value][key]
+	Convolution []float32 // [ConvolutionWidth-1][channel], oldest row first
+}

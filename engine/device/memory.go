@@ -1,0 +1,156 @@
+package device
+
+import "io"
+
+// Sizes that every dense Qwen3.5 shares, and that the kernels are built for.
+const (
+	// BlockTokens is the delta rule's chunk, a KV page, and the grid on which sequences split.
+	BlockTokens       = 64
+	AttentionHeadSize = 256
+	RotarySize        = 64
+	DeltaHeadSize     = 128
+	ConvolutionWidth  = 4
+	VisionHeadSize    = 64
+	PatchSide         = 16
+	PatchValues       = 3 * 2 * PatchSide * PatchSide // channel, time, y, x
+	MergedPatches     = 4                             // patches in one image token
+	Letters           = 26
+)
+
+// Matrix, Vector and Buffer are handles that only the device which made them can read.
+// A nil one means "none" wherever an operation allows that.
+type (
+	Matrix any
+	Vector any
+	Buffer any
+)
+
+// DType is a tensor's element type, spelled as safetensors spells it.
+type DType string
+
+// The element types that checkpoints use.
+const (
+	BF16 DType = "BF16"
+	F16  DType = "F16"
+	F32  DType = "F32"
+)
+
+// Size is the bytes in one element.
+func (d DType) Size() int {
+	if d == F32 {
+		return 4
+	}
+	return 2
+}
+
+// Tensor is a little-endian, row-major array that has not been read yet.
+type Tensor struct {
+	Name  string
+	DType DType
+	Shape []int
+	Data  io.ReaderAt // safe for concurrent reads; offset 0 is the first element
+}
+
+// Adapter numbers the adapters that a model was loaded with, from 0.
+type Adapter int
+
+// LowRank is one adapter's update to a weight: Scale·B·A.
+type LowRank struct {
+	A, B  Tensor // [rank, in] and [out, rank]
+	Scale float32
+}
+
+// MatrixPart is one weight of a checkpoint. Dimensions after the first are its inputs.
+type MatrixPart struct {
+	Weight  Tensor
+	Updates map[Adapter]LowRank
+}
+
+// MatrixUse is the one operation that a matrix is laid out for.
+type MatrixUse int
+
+// The uses of a matrix.
+const (
+	ForLinear      MatrixUse = iota // the parts' outputs, side by side
+	ForGatedLinear                  // two parts: gate, then up
+	ForLookup                       // one part without updates, read by row
+)
+
+// MatrixSpec describes weights that share an input.
+type MatrixSpec struct {
+	Use   MatrixUse
+	Parts []MatrixPart
+	Bias  *Tensor // only with ForLinear and a single part
+	// Adapters lists those that will run with this matrix. One without an update gets the base.
+	Adapters []Adapter
+}
+
+// Rows says what one row of a buffer stands for, and so how many rows an operation covers.
+type Rows int
+
+// The kinds of row.
+const (
+	TokenRows  Rows = iota // a batch's tokens, sequence after sequence
+	FinalRows              // the last token of each Final sequence
+	PatchRows              // an image batch's patches, image after image, in merge order
+	MergedRows             // its image tokens: one for every MergedPatches patches
+)
+
+// Capacity bounds one batch.
+type Capacity struct {
+	Tokens       int // a multiple of BlockTokens
+	Sequences    int
+	PromptTokens int // the longest sequence, with what it resumes from
+	Patches      int // 0 without a vision tower
+	Images       int
+}
+
+// Rows is the most rows of this kind that a batch can have.
+func (c Capacity) Rows(rows Rows) int {
+	return [...]int{c.Tokens, c.Sequences, c.Patches, c.Patches / MergedPatches}[rows]
+}
+
+// Layout is the part of a model's configuration that operations need.
+type Layout struct {
+	Hidden  int
+	Epsilon float32
+
+	AttentionLayers int
+	QueryHeads      int
+	KVHeads         int
+	RopeBase        float64
+
+	DeltaLayers int
+	KeyHeads    int
+	ValueHeads  int
+
+	VisionHeads int // 0 without a vision tower
+}
+
+// ConvolutionChannels is the width of a delta-rule layer's queries, keys and values together.
+func (l Layout) ConvolutionChannels() int {
+	return (2*l.KeyHeads + l.ValueHeads) * DeltaHeadSize
+}
+
+type (
+	// Page indexes the keys and values of one block, in every attention layer.
+	Page int32
+	// State indexes the recurrent state and convolution rows of every delta-rule layer.
+	State int32
+	// FeatureRow indexes one image token's output from the vision tower.
+	FeatureRow int32
+)
+
+// Pools counts the memory that outlives a batch.
+type Pools struct {
+	Pages       int
+	States      int
+	FeatureRows int
+}
+
+// Footprint is the bytes that one entry of each pool takes.
+type Footprint struct {
+	Page       int64
+	State      int64
+	FeatureRow int64
+}
