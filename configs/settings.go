@@ -1,0 +1,124 @@
+// Package configs holds s1q's settings, with their defaults and checks, and the manifests of
+// the pinned models. It is not a public API.
+package configs
+
+import "time"
+
+// Settings is the whole schema. A field's key is its name in the YAML file, and gives its flag
+// and its variable too: cuda.graphs is --cuda-graphs and S1Q_CUDA_GRAPHS.
+//
+// The tags are key, help, oneof (the allowed words), and min (a number's least value).
+type Settings struct {
+	Model         string   `key:"model" help:"a checkpoint folder, a pinned name, or demo for the embedded toy"`
+	Adapter       string   `key:"adapter" help:"a folder holding the text/ and multimodal/ adapters"`
+	Aliases       []string `key:"aliases" help:"other names that a job's model field may give"`
+	Kinds         []string `key:"kinds" oneof:"text image" help:"the kinds of job to answer; empty means all that the model can"`
+	Device        Device   `key:"device" help:"auto, cpu, cuda or cuda:N"`
+	Threads       int      `key:"threads" min:"0" help:"threads of the CPU device; 0 means one for each core"`
+	CacheBytes    Budget   `key:"cache_bytes" help:"memory for the prefix cache; auto takes a share of what is free, 0 turns it off"`
+	BatchTokens   int      `key:"batch_tokens" min:"0" help:"the most tokens in one pass; 0 suits the device"`
+	ImagePixels   int      `key:"image_pixels" min:"0" help:"shrink screenshots to this many pixels, for speed; 0 resizes as the reference does"`
+	Confidence    string   `key:"confidence" oneof:"entropy margin" help:"the formula for a choice's confidence"`
+	ControlTokens string   `key:"control_tokens" oneof:"text reference" help:"what page text that spells a control token becomes"`
+
+	NATS            URLs   `key:"nats" help:"the broker's URL, or several with commas between"`
+	NATSCredentials string `key:"nats_credentials" help:"a NATS credentials file"`
+	NATSNKey        string `key:"nats_nkey" help:"a file holding an nkey seed"`
+	NATSUser        string `key:"nats_user" help:"the user name at the broker"`
+	NATSPassword    Secret `key:"nats_password" help:"that user's password"`
+	NATSToken       Secret `key:"nats_token" help:"a token for the broker"`
+	NATSCA          string `key:"nats_ca" help:"a PEM file of the authorities that sign the broker's certificate"`
+	NATSCertificate string `key:"nats_certificate" help:"a PEM file with this client's certificate"`
+	NATSKey         string `key:"nats_key" help:"a PEM file with that certificate's key"`
+	Namespace       string `key:"namespace" help:"the first word of every subject"`
+
+	Name   string  `key:"name" help:"this worker's name; empty makes one from the host's"`
+	Listen Address `key:"listen" help:"the embedded broker's address"`
+	Store  string  `key:"store" help:"the embedded broker's data folder; empty means s1q/store in the user's state folder"`
+	HTTP   Address `key:"http" help:"the address of the gateway's API, or of a worker's health and metrics"`
+
+	Log     Log     `key:"log"`
+	CUDA    CUDA    `key:"cuda"`
+	Queue   Queue   `key:"queue"`
+	Worker  Worker  `key:"worker"`
+	Gateway Gateway `key:"gateway"`
+	Limits  Limits  `key:"limits"`
+
+	// sources maps the key of each setting that was given to where it was given.
+	sources map[string]string
+}
+
+// Log shapes what goes to standard error.
+type Log struct {
+	Level  string `key:"level" oneof:"debug info warn error" help:"the least level that is logged"`
+	Format string `key:"format" oneof:"auto console json" help:"auto is console on a terminal and json elsewhere"`
+}
+
+// CUDA applies to the CUDA device alone.
+type CUDA struct {
+	AdapterMode string `key:"adapter_mode" oneof:"merged separate" help:"merged is fastest; separate follows the reference more closely, in less memory"`
+	Graphs      bool   `key:"graphs" help:"replay passes from CUDA Graphs"`
+	Portable    bool   `key:"portable" help:"use the sm_80 kernels on newer cards too"`
+	Library     string `key:"library" help:"the path of libs1q_cuda.so; empty looks beside the binary and in ../lib"`
+	Selections  string `key:"selections" help:"the folder of saved matrix algorithm selections; empty means s1q/selections in the user's cache folder"`
+}
+
+// Queue shapes the streams when they are first made.
+type Queue struct {
+	Replicas   int `key:"replicas" min:"1" help:"copies of each stream; 3 on a cluster"`
+	Partitions int `key:"partitions" min:"1" help:"partitions of each job stream; the whole fleet must agree"`
+}
+
+// Worker shapes how jobs are taken and given back.
+type Worker struct {
+	ReplyPrefixes []string      `key:"reply_prefixes" help:"the subjects under which a job may ask for its result"`
+	OwnerOnly     bool          `key:"owner_only" help:"never take jobs from another worker's partitions"`
+	DrainTimeout  time.Duration `key:"drain_timeout" min:"1" help:"how long a drain may take before held jobs are handed back"`
+}
+
+// Gateway shapes the HTTP API.
+type Gateway struct {
+	Keys      Secrets `key:"keys" help:"bearer keys, one of which every request must carry"`
+	AllowOpen bool    `key:"allow_open" help:"listen beyond loopback without keys"`
+}
+
+// Limits bounds one job.
+type Limits struct {
+	TextBody     Size `key:"text_body" min:"1" help:"the largest text job"`
+	ImageBody    Size `key:"image_body" min:"1" help:"the largest screenshot job"`
+	Pixels       int  `key:"pixels" min:"1" help:"the most pixels in a screenshot"`
+	Questions    int  `key:"questions" min:"1" help:"the most questions in a job"`
+	PromptTokens int  `key:"prompt_tokens" min:"1" help:"the most tokens in one prompt"`
+	JobTokens    int  `key:"job_tokens" min:"1" help:"the most tokens in all of a job's prompts"`
+	Nesting      int  `key:"nesting" min:"1" help:"the deepest nesting in a job"`
+	Result       Size `key:"result" min:"1" help:"the largest result"`
+}
+
+// Defaults returns the settings that hold when nothing is given.
+func Defaults() *Settings {
+	return &Settings{
+		Model:         "cua-s1-4b-0.2",
+		Aliases:       []string{"cua-s1-4b-0.2", "jev-latest"},
+		Device:        Device{Kind: "auto"},
+		CacheBytes:    Budget{Auto: true},
+		Confidence:    "entropy",
+		ControlTokens: "text",
+		NATS:          "nats://127.0.0.1:4222",
+		Namespace:     "s1q",
+		Listen:        "127.0.0.1:4222",
+		HTTP:          "127.0.0.1:8080",
+		Log:           Log{Level: "info", Format: "auto"},
+		CUDA:          CUDA{AdapterMode: "merged", Graphs: true},
+		Queue:         Queue{Replicas: 1, Partitions: 64},
+		Worker:        Worker{ReplyPrefixes: []string{"_INBOX.", "s1q.reply."}, DrainTimeout: 30 * time.Second},
+		Limits: Limits{
+			TextBody: 4 << 20, ImageBody: 24 << 20, Pixels: 1 << 24, Questions: 64,
+			PromptTokens: 32768, JobTokens: 262144, Nesting: 64, Result: 960 << 10,
+		},
+	}
+}
+
+// Given reports whether a flag, a variable or the file set this key.
+func (s *Settings) Given(key string) bool {
+	return s.sources[key] != ""
+}
