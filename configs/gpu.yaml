@@ -1,0 +1,17 @@
+# One GPU: Cua-S1 with the broker and the gateway in the same process.
+#
+#   s1q pull
+#   s1q serve --config configs/gpu.yaml
+
+model: cua-s1-4b-0.2
+device: cuda # unlike auto, this fails when the GPU is unusable
+cache_bytes: auto # a share of the memory that the weights leave free
+
+cuda:
+  adapter_mode: merged # separate needs one copy of the weights in place of one for each adapter
+
+# To take requests from other machines, listen on 0.0.0.0:8080 and put keys in S1Q_GATEWAY_KEYS.
+http: 127.0.0.1:8080
+
+worker:
+  drain_timeout: 30s
