@@ -1,0 +1,40 @@
+#!/bin/sh
+# Builds libtokenizers.a, which the build tag `tokenizers` links, and prints its folder:
+#
+#   CGO_LDFLAGS="-L$(engine/internal/tokenizer/build-library.sh)" go build -tags tokenizers .
+#
+# The first run needs cargo and a few minutes. The result is kept outside the checkout.
+# With --cached it only prints the folder, and fails if the library is not there yet.
+set -eu
+
+module=github.com/daulet/tokenizers
+cd "$(dirname "$0")"
+version=$(go list -m -f '{{.Version}}' $module)
+folder=${XDG_CACHE_HOME:-$HOME/.cache}/s1q/libtokenizers-$version-$(uname -s)-$(uname -m)
+
+build() {
+	command -v cargo >/dev/null || {
+		echo "libtokenizers.a needs cargo (https://rustup.rs)" >&2
+		exit 1
+	}
+	go mod download $module
+	source=$(go list -m -f '{{.Dir}}' $module)
+	mkdir -p "$folder"
+	work=$(mktemp -d "$folder/build.XXXXXX")
+	trap 'rm -rf "$work"' EXIT
+	trap 'exit 1' INT TERM
+	cp -R "$source/src" "$source/Cargo.lock" "$work"
+	chmod -R u+w "$work"
+	# The module takes tiktoken-rs from a git branch. We never call it, so the release will do.
+	# The manifest's benchmarks, which come last, are left out.
+	sed -e 's/^tiktoken-rs = .*/tiktoken-rs = "0.9"/' -e '/^\[dev-dependencies\]/,$d' \
+		"$source/Cargo.toml" >"$work/Cargo.toml"
+	cargo build --release --manifest-path "$work/Cargo.toml" --target-dir "$work/target" >&2
+	mv "$work/target/release/libtokenizers.a" "$folder/"
+}
+
+if [ ! -f "$folder/libtokenizers.a" ]; then
+	[ "${1:-}" != --cached ] || exit 1
+	build
+fi
+echo "$folder"
