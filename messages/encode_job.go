@@ -1,0 +1,72 @@
+package messages
+
+import "slices"
+
+// Encode returns the job's body. MessagePack is the better encoding for a
+// screenshot, which it carries as it is. Validation is left to the worker; the
+// error, an *Error, is for what no body can express.
+func (j *Job) Encode(encoding Encoding) ([]byte, error) {
+	if j.Kind() == Image && !j.State.IsNull() {
+		return nil, Errorf(CodeInvalid, "state: a job has a State or an Image, not both")
+	}
+	w := newWriter(encoding)
+	w.object(func() {
+		writeOptional(w, "model", j.Model)
+		writeOptional(w, "x_episode", j.Episode)
+		writeOptional(w, "x_id", j.ID)
+		writeOptional(w, "x_app", j.App)
+		writeOptional(w, "x_task_family", j.TaskFamily)
+		if j.Kind() == Image {
+			w.key("state").object(func() { w.key("image").image(j.Image) })
+		} else {
+			w.key("state").value(j.State)
+		}
+		w.key("questions").object(func() {
+			for _, question := range j.Questions {
+				w.key(question.Key).object(func() { writeQuestion(w, question) })
+			}
+		})
+	})
+	return w.bytes(), nil
+}
+
+func writeOptional(w writer, key, text string) {
+	if text != "" {
+		w.key(key).value(String(text))
+	}
+}
+
+func writeQuestion(w writer, question Question) {
+	w.key("type").value(String(string(question.Type)))
+	if !question.Instructions.IsNull() {
+		w.key("instructions").value(question.Instructions)
+	}
+	if question.Type == TypeScore {
+		w.key("criteria").array(func() {
+			for _, level := range question.Options {
+				w.value(level.Label)
+			}
+		})
+	} else {
+		w.key("criteria").object(func() {
+			for _, option := range question.Options {
+				w.key(option.Key).value(option.Label)
+			}
+		})
+	}
+	if slices.ContainsFunc(question.Options, func(option Option) bool { return option.Element != nil }) {
+		w.key("x_elements").object(func() { writeElements(w, question.Options) })
+	}
+}
+
+func writeElements(w writer, options []Option) {
+	for _, option := range options {
+		if element := option.Element; element != nil {
+			w.key(option.Key).object(func() {
+				writeOptional(w, "role", element.Role)
+				writeOptional(w, "action", element.Action)
+				writeOptional(w, "entity", element.Entity)
+			})
+		}
+	}
+}

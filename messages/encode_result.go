@@ -1,0 +1,95 @@
+package messages
+
+import (
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// Encode returns the result's body; in JSON, that is one line. Answers that hold
+// NaN or an infinity are written as the error CodeFailed.
+func (r *Result) Encode(encoding Encoding) []byte {
+	failure := r.Error
+	if failure == nil && slices.ContainsFunc(r.Answers, isNotFinite) {
+		failure = Errorf(CodeFailed, "answers: the model's output is not finite")
+	}
+	w := newWriter(encoding)
+	w.object(func() {
+		if failure != nil {
+			writeError(w, failure)
+		} else {
+			writeSuccess(w, r)
+		}
+		w.key("x_s1q").object(func() { writeMeta(w, r.Meta) })
+	})
+	return w.bytes()
+}
+
+func isNotFinite(answer Answer) bool {
+	sum := answer.Noul + answer.Score + answer.Confidence
+	for _, p := range answer.Probabilities {
+		sum += p.Value
+	}
+	return !isFinite(sum)
+}
+
+func writeError(w writer, failure *Error) {
+	w.key("detail").value(String(strings.ToValidUTF8(failure.Detail, "\uFFFD")))
+	w.key("error").object(func() {
+		w.key("code").value(String(string(failure.Code)))
+		w.key("status").integer(failure.Status())
+		w.key("retryable").boolean(failure.Retryable())
+	})
+}
+
+func writeSuccess(w writer, r *Result) {
+	w.key("model").value(String(r.Model))
+	w.key("answers").object(func() {
+		for _, answer := range r.Answers {
+			w.key(answer.Key).object(func() { writeAnswer(w, answer) })
+		}
+	})
+	w.key("usage").object(func() {
+		w.key("input_tokens").integer(r.Usage.InputTokens)
+		w.key("output_tokens").integer(r.Usage.OutputTokens)
+	})
+}
+
+func writeAnswer(w writer, answer Answer) {
+	w.key("type").value(String(string(answer.Type)))
+	switch answer.Type {
+	case TypeNoul:
+		w.key("noul").float(answer.Noul)
+		return
+	case TypeScore:
+		w.key("score").float(answer.Score)
+		w.key("legend").object(func() {
+			for i, level := range answer.Legend {
+				w.key(strconv.Itoa(i)).value(level)
+			}
+		})
+	case TypeChoice:
+		w.key("choice").value(String(answer.Choice))
+	}
+	w.key("probabilities").object(func() {
+		for _, p := range answer.Probabilities {
+			w.key(p.Key).float(p.Value)
+		}
+	})
+	w.key("confidence").float(answer.Confidence)
+	if answer.Rounds > 1 {
+		w.key("x_rounds").integer(answer.Rounds)
+	}
+}
+
+func writeMeta(w writer, meta Meta) {
+	// A worker takes these two from a subject, which can hold any bytes.
+	writeOptional(w, "episode", strings.ToValidUTF8(meta.Episode, "\uFFFD"))
+	writeOptional(w, "id", strings.ToValidUTF8(meta.ID, "\uFFFD"))
+	writeOptional(w, "worker", meta.Worker)
+	writeOptional(w, "request_sha256", meta.RequestSHA256)
+	w.key("cached_tokens").integer(meta.CachedTokens)
+	w.key("queue_ms").float(meta.QueueMS)
+	w.key("compute_ms").float(meta.ComputeMS)
+	w.key("deliveries").integer(meta.Deliveries)
+}

@@ -1,0 +1,101 @@
+package messages
+
+import "strconv"
+
+// Job asks questions about one state of a screen. It has a State or an Image.
+type Job struct {
+	Model     string // optional; the worker must know it as a name of its model
+	State     Value  // an accessibility tree, or any other description of the screen
+	Image     []byte // a screenshot, as a PNG, JPEG or WebP file
+	Questions []Question
+
+	// App and TaskFamily, when not empty, replace the prompt's fixed values.
+	App, TaskFamily string
+
+	// Episode and ID tell a client which subject to publish to; it makes up
+	// those that are empty. Workers go by the subject alone. See ValidName.
+	Episode, ID string
+}
+
+// Kind returns Image for a job with a screenshot, and Text for any other.
+func (j *Job) Kind() Kind {
+	if len(j.Image) > 0 {
+		return Image
+	}
+	return Text
+}
+
+// QuestionType decides the shape of a question's options and of its answer.
+type QuestionType string
+
+// The types of question.
+const (
+	TypeChoice QuestionType = "choice" // one of 1 to 255 options
+	TypeNoul   QuestionType = "noul"   // yes or no: the options "true" and "false", in that order
+	TypeScore  QuestionType = "score"  // one of 2 to 10 levels: the options "0", "1" and so on
+)
+
+const (
+	maxOptions = 255
+	minLevels  = 2
+	maxLevels  = 10
+)
+
+// Question is one decision. Whatever its type, it is a list of options.
+type Question struct {
+	Key          string // names the answer
+	Type         QuestionType
+	Instructions Value // the goal; there is none when its Text is empty
+	Options      []Option
+}
+
+// Option is one thing that the model can choose.
+type Option struct {
+	Key     string
+	Label   Value    // null stands for the key
+	Element *Element // optional
+}
+
+// Text returns the label that the model reads, before the prompt escapes it.
+func (o Option) Text() string {
+	if o.Label.IsNull() {
+		return o.Key
+	}
+	return o.Label.Text()
+}
+
+// Element describes an option as an action on a part of the screen, which is
+// the form that the model was trained on.
+type Element struct {
+	Role   string // such as "button"
+	Action string // such as "click"
+	Entity string // optional: what the action "fill" enters
+}
+
+// Choice returns a question that picks one of the options.
+func Choice(key, instructions string, options ...Option) Question {
+	return Question{Key: key, Type: TypeChoice, Instructions: String(instructions), Options: options}
+}
+
+// Labeled returns an option with a plain label.
+func Labeled(key, label string) Option {
+	return Option{Key: key, Label: String(label)}
+}
+
+// Noul returns a question whose answer is the probability of "Yes".
+func Noul(key, instructions string) Question {
+	return Question{Key: key, Type: TypeNoul, Instructions: String(instructions), Options: yesAndNo()}
+}
+
+func yesAndNo() []Option {
+	return []Option{Labeled("true", "Yes"), Labeled("false", "No")}
+}
+
+// Score returns a question that rates the state on levels, lowest first.
+func Score(key, instructions string, levels ...string) Question {
+	options := make([]Option, len(levels))
+	for i, level := range levels {
+		options[i] = Labeled(strconv.Itoa(i), level)
+	}
+	return Question{Key: key, Type: TypeScore, Instructions: String(instructions), Options: options}
+}
