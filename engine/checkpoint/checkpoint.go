@@ -1,0 +1,136 @@
+// Package checkpoint opens dense Qwen3.5 checkpoints and their PEFT adapters, as the hub serves
+// them. It checks every name and shape at once, and reads no weights until a device asks for them.
+// It is not a public API.
+package checkpoint
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/s1q/s1q/engine/device"
+)
+
+const (
+	indexFile   = "model.safetensors.index.json"
+	weightsFile = "model.safetensors"
+)
+
+// Checkpoint is a base model. Its tensors, and its adapters', can be read until Close.
+type Checkpoint struct {
+	Config Config
+	// Tensors has exactly the names and shapes of Config.Shapes.
+	Tensors map[string]device.Tensor
+
+	files openFiles
+}
+
+// Open reads config.json and the headers of the weights, in the full or the text-only layout.
+func Open(fsys fs.FS) (*Checkpoint, error) {
+	config, err := readConfig(fsys)
+	if err != nil {
+		return nil, err
+	}
+	c := &Checkpoint{Config: config, Tensors: map[string]device.Tensor{}}
+	if err := c.openWeights(fsys); err != nil {
+		return nil, errors.Join(err, c.Close())
+	}
+	return c, nil
+}
+
+// Close closes the files. A device that has loaded the model no longer needs them.
+func (c *Checkpoint) Close() error {
+	return c.files.close()
+}
+
+func (c *Checkpoint) openWeights(fsys fs.FS) error {
+	shards, err := listShards(fsys)
+	if err != nil {
+		return err
+	}
+	for _, shard := range shards {
+		tensors, err := c.files.safetensors(fsys, shard)
+		if err != nil {
+			return err
+		}
+		for _, tensor := range tensors {
+			name := shortName(tensor.Name)
+			if _, taken := c.Tensors[name]; taken {
+				return fmt.Errorf("%q: tensor %q is stored twice", shard, tensor.Name)
+			}
+			if c.needs(name) {
+				c.Tensors[name] = tensor
+			}
+		}
+	}
+	c.followWeights()
+	return c.checkShapes()
+}
+
+func listShards(fsys fs.FS) ([]string, error) {
+	text, err := fs.ReadFile(fsys, indexFile)
+	if errors.Is(err, fs.ErrNotExist) {
+		if _, err := fs.Stat(fsys, weightsFile); err != nil {
+			return nil, fmt.Errorf("found neither %s nor %s: %w", indexFile, weightsFile, err)
+		}
+		return []string{weightsFile}, nil
+	}
+	if err != nil {
+		return nil, err
+	}
+	var index struct {
+		Shards map[string]string `json:"weight_map"`
+	}
+	if err := json.Unmarshal(text, &index); err != nil {
+		return nil, fmt.Errorf("%s: %w", indexFile, err)
+	}
+	if len(index.Shards) == 0 {
+		return nil, fmt.Errorf("%s: weight_map lists no tensors", indexFile)
+	}
+	return slices.Compact(slices.Sorted(maps.Values(index.Shards))), nil
+}
+
+// needs leaves out the multi-token predictor, and a tower that the configuration does not have.
+func (c *Checkpoint) needs(name string) bool {
+	if strings.HasPrefix(name, VisionPrefix) {
+		return c.Config.Vision != nil
+	}
+	return !strings.HasPrefix(name, "mtp.")
+}
+
+// followWeights lets the weights overrule config.json on the two optional parts. A stored output
+// head is used, as in Transformers, and an export may drop the tower but keep its configuration.
+func (c *Checkpoint) followWeights() {
+	if _, stored := c.Tensors[OutputHead]; stored {
+		c.Config.Untied = true
+	}
+	for name := range c.Tensors {
+		if strings.HasPrefix(name, VisionPrefix) {
+			return
+		}
+	}
+	c.Config.Vision = nil
+}
+
+func (c *Checkpoint) checkShapes() error {
+	shapes := c.Config.Shapes()
+	for _, name := range slices.Sorted(maps.Keys(shapes)) {
+		tensor, stored := c.Tensors[name]
+		if !stored {
+			return fmt.Errorf("tensor %q is missing from the weights", name)
+		}
+		if !slices.Equal(tensor.Shape, shapes[name]) {
+			return fmt.Errorf("tensor %q has the shape %v, but %s implies %v", tensor.Name, tensor.Shape, configFile, shapes[name])
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(c.Tensors)) {
+		if shapes[name] == nil {
+			return fmt.Errorf("tensor %q has no place in the model that %s describes", c.Tensors[name].Name, configFile)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,168 @@
+// Package checkpointtest makes seeded random checkpoints of any size for tests and benchmarks.
+// They are served from a few megabytes of memory, about as fast as memory can be copied.
+// It is not a public API.
+package checkpointtest
+
+import (
+	"encoding/json"
+	"io/fs"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/s1q/s1q/engine/checkpoint"
+	"github.com/s1q/s1q/engine/device"
+)
+
+const rank = 16
+
+// adapted matches the weights that Cua-S1's adapters update.
+var adapted = regexp.MustCompile(`(self_attn\.[qkvo]_proj|mlp\.(gate|up|down)_proj|linear_fc[12])\.weight$`)
+
+// Size4B is the configuration of Qwen3.5-4B.
+func Size4B() checkpoint.Config {
+	return checkpoint.Config{
+		Vocabulary: 248320, Hidden: 2560, MLP: 9216, Layers: checkpoint.RegularLayers(32, 4),
+		QueryHeads: 16, KVHeads: 4, KeyHeads: 16, ValueHeads: 32,
+		MaxPositions: 262144, Epsilon: 1e-6, RopeBase: 1e7,
+		Vision: &checkpoint.VisionConfig{Depth: 24, Width: 1024, MLP: 4096, Heads: 16, Positions: 2304},
+	}
+}
+
+// Size08B is the configuration of Qwen3.5-0.8B.
+func Size08B() checkpoint.Config {
+	config := Size4B()
+	config.Hidden, config.MLP, config.Layers = 1024, 3584, checkpoint.RegularLayers(24, 4)
+	config.QueryHeads, config.KVHeads, config.ValueHeads = 8, 2, 16
+	config.Vision = &checkpoint.VisionConfig{Depth: 12, Width: 768, MLP: 3072, Heads: 12, Positions: 2304}
+	return config
+}
+
+// Small is a quick model that still has grouped heads, both kinds of layer and a vision tower.
+func Small() checkpoint.Config {
+	config := Size4B()
+	config.Vocabulary, config.Hidden, config.MLP, config.Layers = 1024, 128, 192, checkpoint.RegularLayers(4, 2)
+	config.QueryHeads, config.KVHeads, config.KeyHeads, config.ValueHeads = 4, 2, 2, 4
+	config.Vision = &checkpoint.VisionConfig{Depth: 2, Width: 128, MLP: 256, Heads: 2, Positions: 2304}
+	return config
+}
+
+// Random is a checkpoint and its adapters, opened.
+type Random struct {
+	*checkpoint.Checkpoint
+	Text, Multimodal checkpoint.Adapter // Multimodal is nil without a vision tower
+}
+
+// Open opens what Files makes.
+func Open(tb testing.TB, config checkpoint.Config, seed uint64) Random {
+	tb.Helper()
+	base, adapters := Files(config, seed)
+	var random Random
+	var err error
+	if random.Checkpoint, err = checkpoint.Open(base); err != nil {
+		tb.Fatal(err)
+	}
+	if random.Text, err = random.OpenAdapter(adapters, checkpoint.TextAdapter); err != nil {
+		tb.Fatal(err)
+	}
+	if config.Vision != nil {
+		if random.Multimodal, err = random.OpenAdapter(adapters, checkpoint.MultimodalAdapter); err != nil {
+			tb.Fatal(err)
+		}
+	}
+	return random
+}
+
+// Files makes a checkpoint, without a tokenizer, and a folder of adapters, laid out as on the hub.
+// Without a vision tower it uses the text-only layout. os.CopyFS saves either to disk.
+func Files(config checkpoint.Config, seed uint64) (base, adapters fs.FS) {
+	source := newSource(seed)
+	weights := map[string]tensor{}
+	for name, shape := range config.Shapes() {
+		weights[storedName(name, config.Vision != nil)] = tensor{shape, recipe(name, shape, config)}
+	}
+	baseFiles := newFolder()
+	baseFiles.add("config.json", configJSON(config))
+	baseFiles.addLarge("model.safetensors", source.safetensors(weights))
+
+	adapterFiles := newFolder()
+	addAdapter(adapterFiles, checkpoint.TextAdapter, config, source)
+	if config.Vision != nil {
+		addAdapter(adapterFiles, checkpoint.MultimodalAdapter, config, source)
+	}
+	return baseFiles, adapterFiles
+}
+
+func storedName(name string, fullLayout bool) string {
+	switch {
+	case name == checkpoint.OutputHead:
+		return name
+	case fullLayout && !strings.HasPrefix(name, checkpoint.VisionPrefix):
+		return "model.language_model." + name
+	default:
+		return "model." + name
+	}
+}
+
+func addAdapter(files folder, name string, config checkpoint.Config, source *source) {
+	multimodal := name == checkpoint.MultimodalAdapter
+	targets := []string{"q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj"}
+	if multimodal {
+		targets = append(targets, "linear_fc1", "linear_fc2")
+	} else {
+		config.Vision = nil
+	}
+	updates := map[string]tensor{}
+	for weight, shape := range config.Shapes() {
+		if adapted.MatchString(weight) {
+			module := "base_model.model." + strings.TrimSuffix(storedName(weight, multimodal), ".weight")
+			a, b := lowRankRecipe(weight, shape[1])
+			updates[module+".lora_A.weight"] = tensor{[]int{rank, shape[1]}, a}
+			updates[module+".lora_B.weight"] = tensor{[]int{shape[0], rank}, b}
+		}
+	}
+	files.addLarge(name+"/adapter_model.safetensors", source.safetensors(updates))
+	files.add(name+"/adapter_config.json", toJSON(object{
+		"peft_type": "LORA", "r": rank, "lora_alpha": 2 * rank, "target_modules": targets,
+	}))
+}
+
+type object = map[string]any
+
+func configJSON(config checkpoint.Config) []byte {
+	text := withFields(config, object{
+		"model_type":          "qwen3_5_text",
+		"num_hidden_layers":   len(config.Layers),
+		"head_dim":            device.AttentionHeadSize,
+		"tie_word_embeddings": !config.Untied,
+		"rope_parameters": object{
+			"rope_type": "default", "rope_theta": config.RopeBase, "partial_rotary_factor": 0.25,
+			"mrope_interleaved": true, "mrope_section": []int{11, 11, 10},
+		},
+	})
+	if config.Vision == nil {
+		return toJSON(text)
+	}
+	return toJSON(object{
+		"model_type":          "qwen3_5",
+		"tie_word_embeddings": !config.Untied,
+		"text_config":         text,
+		"vision_config":       withFields(config.Vision, object{"out_hidden_size": config.Hidden}),
+	})
+}
+
+// withFields adds a struct's fields to an object.
+func withFields(value any, fields object) object {
+	if err := json.Unmarshal(toJSON(value), &fields); err != nil {
+		panic(err)
+	}
+	return fields
+}
+
+func toJSON(value any) []byte {
+	text, err := json.Marshal(value)
+	if err != nil {
+		panic(err)
+	}
+	return text
+}

@@ -1,0 +1,112 @@
+// Package model is Qwen3.5's forward pass, written once against device.Ops. It is not a public API.
+package model
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/s1q/s1q/engine/checkpoint"
+	"github.com/s1q/s1q/engine/device"
+)
+
+// Options says what to load.
+type Options struct {
+	// Adapters are numbered by their place here. A nil one is the base model, and so is none.
+	Adapters []checkpoint.Adapter
+	// VisionAdapter is the one adapter that the vision tower runs with.
+	VisionAdapter device.Adapter
+	// Letters has the token ids of A to Z.
+	Letters [device.Letters]int32
+	// Capacity bounds a batch. The vision tower is loaded only if Patches is above 0.
+	Capacity device.Capacity
+}
+
+// Model is a checkpoint on a device.
+type Model struct {
+	layout   device.Layout
+	adapters []device.Adapter
+	language *language
+	tower    *tower
+}
+
+// Load makes the model's matrices, vectors and buffers. The caller goes on with the device's
+// Reserve and Prepare, and may close the checkpoint.
+func Load(dev device.Device, source *checkpoint.Checkpoint, options Options) (*Model, error) {
+	config := source.Config
+	m := &Model{layout: config.Layout()}
+	if len(options.Adapters) == 0 {
+		options.Adapters = []checkpoint.Adapter{nil}
+	}
+	for i := range options.Adapters {
+		m.adapters = append(m.adapters, device.Adapter(i))
+	}
+	if err := options.check(config); err != nil {
+		return nil, err
+	}
+	letters, err := letterRows(source, options.Letters)
+	if err != nil {
+		return nil, err
+	}
+
+	plan := &plan{device: dev, tensors: source.Tensors, options: options}
+	m.language = newLanguage(scope{plan: plan, adapters: m.adapters}, config, letters)
+	if options.Capacity.Patches > 0 {
+		m.layout.VisionHeads = config.Vision.Heads
+		m.tower = newTower(scope{plan, checkpoint.VisionPrefix, []device.Adapter{options.VisionAdapter}}, config)
+	}
+	if err := plan.run(); err != nil {
+		return nil, err
+	}
+	return m, nil
+}
+
+func (o Options) check(config checkpoint.Config) error {
+	for i, token := range o.Letters {
+		if token < 0 || int(token) >= config.Vocabulary {
+			return fmt.Errorf("the letter %c is token %d, outside the model's vocabulary of %d", 'A'+i, token, config.Vocabulary)
+		}
+	}
+	if o.Capacity.Patches == 0 {
+		return nil
+	}
+	if config.Vision == nil {
+		return errors.New("the checkpoint is text-only: it has no vision tower for images")
+	}
+	if o.VisionAdapter < 0 || int(o.VisionAdapter) >= len(o.Adapters) {
+		return fmt.Errorf("the vision tower needs adapter %d, but there are %d", o.VisionAdapter, len(o.Adapters))
+	}
+	return nil
+}
+
+// Layout is for the device's Footprint and Reserve.
+func (m *Model) Layout() device.Layout {
+	return m.layout
+}
+
+// Adapters is for the device's Prepare.
+func (m *Model) Adapters() []device.Adapter {
+	return m.adapters
+}
+
+// Language is the pass from tokens to the letters' logits.
+func (m *Model) Language(ops device.Ops) {
+	m.language.forward(ops)
+}
+
+// TowerSteps counts the patch embedding, the blocks and the merger. It is 0 without a tower.
+func (m *Model) TowerSteps() int {
+	if m.tower == nil {
+		return 0
+	}
+	return len(m.tower.steps)
+}
+
+// Tower is the pass over some of the tower's steps. An image batch must take all of them, in
+// order, before the next one starts.
+func (m *Model) Tower(steps device.Steps) func(device.Ops) {
+	return func(ops device.Ops) {
+		for _, step := range m.tower.steps[steps.From:steps.To] {
+			step.forward(ops, &m.tower.buffers)
+		}
+	}
+}

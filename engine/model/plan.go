@@ -1,0 +1,129 @@
+package model
+
+import (
+	"bytes"
+	"fmt"
+
+	"github.com/s1q/s1q/engine/checkpoint"
+	"github.com/s1q/s1q/engine/device"
+)
+
+// plan collects what the blocks ask for, and then makes it in the order that a device requires.
+type plan struct {
+	device  device.Device
+	tensors map[string]device.Tensor
+	options Options
+
+	matrices []request[device.MatrixSpec]
+	vectors  []request[device.Tensor]
+	buffers  []request[bufferSpec]
+}
+
+type request[Spec any] struct {
+	handle *any
+	spec   Spec
+}
+
+// bufferSpec identifies a buffer: blocks that ask for equal ones share it.
+type bufferSpec struct {
+	role  string
+	rows  device.Rows
+	width int
+}
+
+func (p *plan) run() (err error) {
+	for _, matrix := range p.matrices {
+		if *matrix.handle, err = p.device.NewMatrix(matrix.spec); err != nil {
+			return fmt.Errorf("load %s: %w", matrix.spec.Parts[0].Weight.Name, err)
+		}
+	}
+	for _, vector := range p.vectors {
+		if *vector.handle, err = p.device.NewVector(vector.spec); err != nil {
+			return fmt.Errorf("load %s: %w", vector.spec.Name, err)
+		}
+	}
+	made := map[bufferSpec]device.Buffer{}
+	for _, buffer := range p.buffers {
+		spec := buffer.spec
+		if made[spec] == nil {
+			if made[spec], err = p.device.NewBuffer(spec.rows, spec.width, p.options.Capacity); err != nil {
+				return fmt.Errorf("allocate activations: %w", err)
+			}
+		}
+		*buffer.handle = made[spec]
+	}
+	return nil
+}
+
+// scope adds to a plan on behalf of one module, whose tensors' names start with prefix.
+type scope struct {
+	*plan
+	prefix   string
+	adapters []device.Adapter
+}
+
+func (s scope) within(module string) scope {
+	s.prefix += module
+	return s
+}
+
+// matrix fuses the weights of modules that share an input.
+func (s scope) matrix(handle *device.Matrix, use device.MatrixUse, modules ...string) {
+	spec := device.MatrixSpec{Use: use, Adapters: s.adapters}
+	for _, module := range modules {
+		name := s.prefix + module + ".weight"
+		part := device.MatrixPart{Weight: s.tensors[name], Updates: map[device.Adapter]device.LowRank{}}
+		for _, adapter := range s.adapters {
+			if update, adapted := s.options.Adapters[adapter][name]; adapted {
+				part.Updates[adapter] = update
+			}
+		}
+		if bias, biased := s.tensors[s.prefix+module+".bias"]; biased {
+			spec.Bias = &bias
+		}
+		spec.Parts = append(spec.Parts, part)
+	}
+	s.matrices = append(s.matrices, request[device.MatrixSpec]{(*any)(handle), spec})
+}
+
+func (s scope) vector(handle *device.Vector, name string) {
+	s.values(handle, s.tensors[s.prefix+name])
+}
+
+func (s scope) values(handle *device.Vector, values device.Tensor) {
+	s.vectors = append(s.vectors, request[device.Tensor]{(*any)(handle), values})
+}
+
+func (s scope) buffer(handle *device.Buffer, role string, rows device.Rows, width int) {
+	s.buffers = append(s.buffers, request[bufferSpec]{(*any)(handle), bufferSpec{role, rows, width}})
+}
+
+func (s scope) inputs(module string) int {
+	return s.tensors[s.prefix+module+".weight"].Shape[1]
+}
+
+func (s scope) outputs(modules []string) int {
+	width := 0
+	for _, module := range modules {
+		width += s.tensors[s.prefix+module+".weight"].Shape[0]
+	}
+	return width
+}
+
+// letterRows reads the only rows of the output head that a decision needs.
+func letterRows(source *checkpoint.Checkpoint, letters [device.Letters]int32) (device.Tensor, error) {
+	head := source.Tensors[checkpoint.Embeddings]
+	if source.Config.Untied {
+		head = source.Tensors[checkpoint.OutputHead]
+	}
+	hidden := source.Config.Hidden
+	rowBytes := hidden * head.DType.Size()
+	rows := make([]byte, len(letters)*rowBytes)
+	for i, token := range letters {
+		if err := head.ReadRaw(rows[i*rowBytes:][:rowBytes], int(token)*hidden); err != nil {
+			return device.Tensor{}, err
+		}
+	}
+	head.Shape, head.Data = []int{len(letters), hidden}, bytes.NewReader(rows)
+	return head, nil
+}
