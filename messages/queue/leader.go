@@ -1,0 +1,77 @@
+package queue
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+)
+
+// These requests go to a stream's leader. A jetstream.Stream would cost a round trip to obtain,
+// and would read from any replica, however far behind.
+
+const requestTimeout = 3 * time.Second
+
+// LastMessage returns the last message that a stream has on a subject, or nil.
+func (q *Queue) LastMessage(ctx context.Context, stream, subject string) (*nats.RawStreamMsg, error) {
+	return q.message(ctx, stream, map[string]any{"last_by_subj": subject})
+}
+
+// nextMessage returns the first message on a subject at or after a sequence, or nil.
+func (q *Queue) nextMessage(ctx context.Context, stream, subject string, from uint64) (*nats.RawStreamMsg, error) {
+	return q.message(ctx, stream, map[string]any{"next_by_subj": subject, "seq": from})
+}
+
+func (q *Queue) message(ctx context.Context, stream string, request any) (*nats.RawStreamMsg, error) {
+	reply, err := q.ask(ctx, "STREAM.MSG.GET."+stream, request)
+	if errors.Is(err, jetstream.ErrMsgNotFound) {
+		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
+	found := reply.Message
+	message := &nats.RawStreamMsg{Subject: found.Subject, Sequence: found.Sequence, Data: found.Data, Time: found.Time}
+	if len(found.Header) > 0 {
+		message.Header, _ = nats.DecodeHeadersMsg(found.Header) // unreadable headers count as none
+	}
+	return message, nil
+}
+
+func (q *Queue) purge(ctx context.Context, stream string, request jetstream.StreamPurgeRequest) error {
+	_, err := q.ask(ctx, "STREAM.PURGE."+stream, request)
+	return err
+}
+
+type leaderReply struct {
+	Error   *jetstream.APIError `json:"error"`
+	Message struct {
+		Subject  string    `json:"subject"`
+		Sequence uint64    `json:"seq"`
+		Header   []byte    `json:"hdrs"`
+		Data     []byte    `json:"data"`
+		Time     time.Time `json:"time"`
+	} `json:"message"`
+}
+
+func (q *Queue) ask(ctx context.Context, api string, request any) (reply leaderReply, err error) {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	data, err := json.Marshal(request)
+	if err != nil {
+		return reply, err
+	}
+	message, err := q.Conn.RequestWithContext(ctx, jetstream.DefaultAPIPrefix+api, data)
+	if err != nil {
+		return reply, err
+	}
+	if err := json.Unmarshal(message.Data, &reply); err != nil {
+		return reply, err
+	}
+	if reply.Error != nil {
+		return reply, reply.Error
+	}
+	return reply, nil
+}

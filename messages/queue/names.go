@@ -1,0 +1,94 @@
+package queue
+
+import (
+	"fmt"
+	"hash/fnv"
+	"regexp"
+	"strconv"
+	"strings"
+
+	"github.com/s1q/s1q/messages"
+)
+
+// Kinds lists the kinds of job. Each has a stream of its own.
+var Kinds = []messages.Kind{messages.Text, messages.Image}
+
+// Namespace is the first token of every subject and, in capitals, the start of every asset's name.
+type Namespace string
+
+// DefaultNamespace is the namespace of a fleet that has not chosen another.
+const DefaultNamespace Namespace = "s1q"
+
+// Capitals are refused because two namespaces that differed only in case would share streams.
+var validNamespace = regexp.MustCompile(`^[a-z0-9][a-z0-9_-]{0,31}$`)
+
+// Check reports whether n can name subjects and streams.
+func (n Namespace) Check() error {
+	if !validNamespace.MatchString(string(n)) {
+		return fmt.Errorf("the namespace %q must be 1 to 32 of a-z, 0-9, _ and -, and start with a letter or digit", string(n))
+	}
+	return nil
+}
+
+// JobSubject is where a job is published.
+func (n Namespace) JobSubject(kind messages.Kind, episode, id string) string {
+	return n.subject("job", string(kind), episode, id)
+}
+
+// ResultSubject is where a job's result appears once it is stored.
+func (n Namespace) ResultSubject(episode, id string) string { return n.subject("result", episode, id) }
+
+// StoredSubject is where the result stream keeps a job's result.
+func (n Namespace) StoredSubject(episode, id string) string { return n.subject("stored", episode, id) }
+
+// TriesSubject is where the tries stream counts the runs of one job.
+func (n Namespace) TriesSubject(job string) string { return n.subject("tries", job) }
+
+// DrainSubject is where the worker with this ID is asked to drain.
+func (n Namespace) DrainSubject(workerID string) string { return n.subject("drain", workerID) }
+
+// JobStream names the stream that holds jobs of a kind.
+func (n Namespace) JobStream(kind messages.Kind) string { return n.asset(string(kind)) }
+
+// ResultStream names the stream of stored results.
+func (n Namespace) ResultStream() string { return n.asset("results") }
+
+// TriesStream names the stream that counts the runs of jobs suspected of killing workers.
+func (n Namespace) TriesStream() string { return n.asset("tries") }
+
+// BodyStore names the object store of bodies above messages.MaxInlineBytes.
+func (n Namespace) BodyStore() string { return n.asset("bodies") }
+
+// Service names the workers in NATS's service API.
+func (n Namespace) Service() string { return string(n) }
+
+func (n Namespace) bodyStream() string       { return "OBJ_" + n.BodyStore() }
+func (n Namespace) deadStream() string       { return n.asset("dead") }
+func (n Namespace) heartbeatSubject() string { return n.subject("fleet", "heartbeat") }
+func (n Namespace) rollCallSubject() string  { return n.subject("fleet", "call") }
+
+func (n Namespace) subject(tokens ...string) string {
+	return string(n) + "." + strings.Join(tokens, ".")
+}
+
+func (n Namespace) asset(name string) string { return strings.ToUpper(string(n) + "_" + name) }
+
+// Consumer names the consumer of a partition, on either job stream.
+func Consumer(partition int) string { return "p" + strconv.Itoa(partition) }
+
+// Partition is the partition to which the broker assigns an episode's jobs.
+func Partition(episode string, partitions int) int {
+	hash := fnv.New32a()
+	_, _ = hash.Write([]byte(episode)) // a hash never fails
+	return int(hash.Sum32() % uint32(partitions))
+}
+
+// ParseDelivered returns the episode and id in the subject of a job as its stream stores it,
+// which has the partition before them. They are as the sender wrote them, valid or not.
+func ParseDelivered(subject string) (episode, id string) {
+	tokens := strings.Split(subject, ".")
+	if len(tokens) != 6 {
+		return "", ""
+	}
+	return tokens[4], tokens[5]
+}

@@ -1,0 +1,85 @@
+// Package queue lays s1q out on NATS JetStream: it names the subjects, creates and checks the
+// streams and consumers, and has what clients, workers and operators share.
+//
+// It is not a public API. Use package client.
+package queue
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/s1q/s1q/messages"
+)
+
+const (
+	// PriorityGroup is the group that every pull names.
+	PriorityGroup = "workers"
+	// HeaderJobTime holds, on a result, the time at which its job's stream stored the job, in
+	// nanoseconds since 1970. It tells a repeated result from that of a newer job with the same id.
+	HeaderJobTime = "S1q-Job-Time"
+)
+
+// Queue is one namespace on one connection. Its methods are safe for concurrent use.
+type Queue struct {
+	Namespace
+	Conn      *nats.Conn
+	JetStream jetstream.JetStream
+}
+
+// Open returns the queue of a namespace, or of DefaultNamespace if that is empty. It sends nothing.
+func Open(conn *nats.Conn, namespace string) (*Queue, error) {
+	q := &Queue{Namespace: Namespace(namespace), Conn: conn}
+	if namespace == "" {
+		q.Namespace = DefaultNamespace
+	}
+	if err := q.Check(); err != nil {
+		return nil, err
+	}
+	var err error
+	if q.JetStream, err = jetstream.New(conn); err != nil {
+		return nil, err
+	}
+	return q, nil
+}
+
+// Depth describes the jobs of one kind that have no result yet, running ones included.
+type Depth struct {
+	Jobs   uint64
+	Bytes  uint64
+	Oldest time.Time // zero when there are none
+}
+
+// Depth asks the broker how many jobs of a kind it holds.
+func (q *Queue) Depth(ctx context.Context, kind messages.Kind) (Depth, error) {
+	stream, err := q.stream(ctx, q.JobStream(kind))
+	if err != nil {
+		return Depth{}, err
+	}
+	state := stream.CachedInfo().State
+	if state.Msgs == 0 {
+		return Depth{}, nil
+	}
+	return Depth{Jobs: state.Msgs, Bytes: state.Bytes, Oldest: state.FirstTime}, nil
+}
+
+// stream looks a stream up, with errors that say what to do.
+func (q *Queue) stream(ctx context.Context, name string) (jetstream.Stream, error) {
+	stream, err := q.JetStream.Stream(ctx, name)
+	switch {
+	case errors.Is(err, jetstream.ErrStreamNotFound):
+		return nil, fmt.Errorf("%s: %w; start a worker, which creates it, or check the namespace", name, err)
+	case errors.Is(err, nats.ErrNoResponders), errors.Is(err, jetstream.ErrJetStreamNotEnabled),
+		errors.Is(err, jetstream.ErrJetStreamNotEnabledForAccount):
+		return nil, fmt.Errorf("%w (%w)", errNoJetStream, err)
+	case err != nil:
+		return nil, fmt.Errorf("looking up the stream %s: %w", name, err)
+	}
+	return stream, checkFormat(stream.CachedInfo().Config)
+}
+
+var errNoJetStream = errors.New("the broker has no JetStream for this account; start nats-server with -js, or use s1q broker")

@@ -1,0 +1,40 @@
+package broker
+
+import (
+	"fmt"
+
+	"github.com/rs/zerolog"
+)
+
+// logger passes the server's log on. It drops traces, which would hold jobs and credentials.
+type logger struct {
+	log    zerolog.Logger
+	fatals chan error
+}
+
+func newLogger(log zerolog.Logger) logger {
+	return logger{log.With().Str("part", "broker").Logger(), make(chan error, 1)}
+}
+
+func (l logger) Tracef(string, ...any)              {}
+func (l logger) Debugf(string, ...any)              {}
+func (l logger) Noticef(format string, args ...any) { l.log.Debug().Msgf(format, args...) }
+func (l logger) Warnf(format string, args ...any)   { l.log.Warn().Msgf(format, args...) }
+func (l logger) Errorf(format string, args ...any)  { l.log.Error().Msgf(format, args...) }
+
+// Fatalf keeps the reason for Start to return, where the server's own logger would exit.
+func (l logger) Fatalf(format string, args ...any) {
+	select {
+	case l.fatals <- fmt.Errorf(format, args...):
+	default:
+	}
+}
+
+func (l logger) fatal() error {
+	select {
+	case err := <-l.fatals:
+		return err
+	default:
+		return nil
+	}
+}
