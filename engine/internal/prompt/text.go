@@ -1,0 +1,62 @@
+package prompt
+
+import (
+	"cmp"
+	"strings"
+
+	"github.com/s1q/s1q/messages"
+)
+
+// The strings in this file are the format that Cua-S1 was trained on, from github.com/trycua/cua
+// (MIT licence).
+
+const system = "You are a one-pass computer-use decision model. You are shown the current state of a screen " +
+	"and a fixed, closed list of candidate (element, action) options, each given a single letter. " +
+	"Choose exactly one option: the single best next action to take. Answer with ONLY that " +
+	"option's letter -- no words, no punctuation, no explanation."
+
+// The user message is headText, stateText and optionsText in a row. The first two stop between a
+// letter and an ASCII character that is not one. No token spans such a place, so the parts give
+// the ids of the whole. The message starts and ends with our own words, which leaves nothing for
+// the chat template to trim.
+
+func headText(job *messages.Job, question *messages.Question) string {
+	var goal string
+	if instructions := question.Instructions.Text(); instructions != "" {
+		goal = "Goal: " + instructions + "\n\n"
+	}
+	screen := "Accessibility tree"
+	if job.Kind() == messages.Image {
+		screen = "The current screenshot is attached"
+	}
+	return goal + "App: " + cmp.Or(job.App, "Cua Driver") +
+		"\nTask family: " + cmp.Or(job.TaskFamily, "closed-candidate decision") + "\n\n" + screen
+}
+
+func stateText(job *messages.Job) string {
+	if job.Kind() == messages.Image {
+		return ".\n\nOptions"
+	}
+	return ":\n" + job.State.Text() + "\n\nOptions"
+}
+
+func optionsText(options []messages.Option) string {
+	lines := make([]string, len(options))
+	for i, option := range options {
+		lines[i] = letter(i) + ". " + optionText(option)
+	}
+	return ":\n" + strings.Join(lines, "\n") + "\n\nAnswer with a single letter."
+}
+
+func optionText(option messages.Option) string {
+	element := cmp.Or(option.Element, &messages.Element{Role: "Decision", Action: "select"})
+	// A Value's JSON is escaped as Python escapes it, and writing a string cannot fail.
+	label, _ := messages.String(option.Text()).MarshalJSON()
+	text := element.Role + " " + string(label) + " -> " + element.Action
+	if element.Action == "fill" && element.Entity != "" {
+		text += " (with entity '" + element.Entity + "')"
+	}
+	return text
+}
+
+func letter(index int) string { return string(rune('A' + index)) }
