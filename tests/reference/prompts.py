@@ -28,7 +28,6 @@ class Prompter:
             image_processor=AutoImageProcessor.from_pretrained(folder),
             tokenizer=self.tokenizer,
             video_processor=Qwen3VLVideoProcessor(),
-            chat_template=self.tokenizer.chat_template,
         )
         self.letter_ids: list[int] = self.tokenizer.convert_tokens_to_ids(list(LETTERS))
 
@@ -41,7 +40,7 @@ class Prompter:
             {"role": "user", "content": parts if kind_of(job) == "image" else text},
         ]
         return str(
-            self.processor.apply_chat_template(
+            self.tokenizer.apply_chat_template(
                 messages, tokenize=False, add_generation_prompt=True, enable_thinking=True
             )
         )
