@@ -1,0 +1,100 @@
+package cpu
+
+import (
+	"math"
+
+	"github.com/s1q/s1q/engine/cpu/internal/kernel"
+	"github.com/s1q/s1q/engine/device"
+)
+
+// This file has what the language model's attention and the tower's have in common.
+
+// keyBlock is one head's keys, [size][block], and then its values, [block][size]: the right-hand
+// sides of attention's two products. Unused places hold zeros.
+type keyBlock []float32
+
+func (b keyBlock) headSize() int {
+	return len(b) / (2 * block)
+}
+
+func (b keyBlock) keys() kernel.Rows {
+	return kernel.Rows{Values: b[:len(b)/2], Stride: block}
+}
+
+func (b keyBlock) values() kernel.Rows {
+	return kernel.Rows{Values: b[len(b)/2:], Stride: b.headSize()}
+}
+
+func (b keyBlock) set(place int, key, value []float32) {
+	for i, x := range key {
+		b[i*block+place] = x
+	}
+	copy(b.values().Row(place, len(key)), value)
+}
+
+// attention is one head's work for up to a block of queries, which are already scaled.
+type attention struct {
+	out, queries kernel.Rows
+	rows         int
+	blocks       int
+	block        func(i int) keyBlock
+	visible      func(row int) int // how many keys, from the first, a row sees
+}
+
+// scoreStride staggers the rows of scores, which would otherwise compete for the same cache sets.
+func scoreStride(keys int) int {
+	return roundUp(keys, block) + kernel.Lanes
+}
+
+// attend gives a hidden key a weight of exactly zero, so a row does not depend on what follows it.
+func (p *pass) attend(t *thread, a attention) {
+	keys, size := a.blocks*block, a.block(0).headSize()
+	scores := kernel.Rows{Values: t.scores, Stride: scoreStride(keys)}
+	for i := range a.blocks {
+		p.kernels.Multiply(kernel.Product{
+			Out: scores.From(0, i*block), Left: a.queries, Right: a.block(i).keys(),
+			Rows: a.rows, Columns: block, Depth: size,
+		})
+	}
+	var sums [block]float32
+	for row := range a.rows {
+		weights := scores.Row(row, keys)
+		fill(weights[a.visible(row):], float32(math.Inf(-1)))
+		sums[row] = p.kernels.Exponentiate(weights)
+	}
+	for i := range a.blocks {
+		p.kernels.Multiply(kernel.Product{
+			Out: a.out, Left: scores.From(0, i*block), Right: a.block(i).values(),
+			Rows: a.rows, Columns: size, Depth: block, Accumulate: i > 0,
+		})
+	}
+	for row := range a.rows {
+		scale(a.out.Row(row, size), 1/sums[row])
+	}
+}
+
+// rotaryPairs is the same in both models: dimension j turns with dimension j+rotaryPairs.
+const rotaryPairs = device.RotarySize / 2
+
+type rotation [rotaryPairs]struct{ sin, cos float32 }
+
+// rotaryFrequencies rounds where Transformers does, which shows at large positions.
+func rotaryFrequencies(base float64, count int) []float32 {
+	frequencies := make([]float32, count)
+	for j := range frequencies {
+		frequencies[j] = 1 / float32(math.Pow(base, float64(j)/float64(count)))
+	}
+	return frequencies
+}
+
+func (r *rotation) set(pair int, angle float32) {
+	sin, cos := math.Sincos(float64(angle))
+	r[pair].sin, r[pair].cos = float32(sin), float32(cos)
+}
+
+func (r *rotation) apply(head []float32) {
+	for j, turn := range r {
+		a, b := head[j], head[j+rotaryPairs]
+		head[j], head[j+rotaryPairs] = a*turn.cos-b*turn.sin, b*turn.cos+a*turn.sin
+	}
+}

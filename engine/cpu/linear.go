@@ -1,0 +1,150 @@
+package cpu
+
+import (
+	"fmt"
+	"math"
+
+	"github.com/s1q/s1q/engine/cpu/internal/kernel"
+	"github.com/s1q/s1q/engine/device"
+)
+
+const (
+	// tileRows is how many rows share one reading of a panel from memory.
+	tileRows = 384
+	// depthStep keeps the weights that all those rows are reading within the second-level cache.
+	depthStep = 512
+)
+
+// operand is one part of a matrix, with the input that the batch's adapter has already reduced.
+type operand struct {
+	weight  panels
+	in      kernel.Rows
+	update  lowRank
+	reduced kernel.Rows
+}
+
+// tile is one task: a panel of outputs for a run of rows.
+type tile struct {
+	panel, firstRow, rows int
+}
+
+func (p *pass) Linear(out, in device.Buffer, weights device.Matrix, activation device.Activation) {
+	m, outputs := weights.(*matrix), out.(*buffer)
+	type place struct {
+		operand       *operand
+		panel, column int
+	}
+	var places []place
+	column := 0
+	for _, operand := range p.operands(outputs, in.(*buffer), m) {
+		for panel := range operand.weight.count() {
+			places = append(places, place{&operand, panel, column + panel*panelWidth})
+		}
+		column += operand.weight.outputs
+	}
+	p.eachTile(p.rows[outputs.kind], len(places), func(t *thread, tile tile) {
+		place, sums := places[tile.panel], t.tiles[0]
+		tile.panel = place.panel
+		width := p.project(sums, place.operand, tile)
+		if m.bias != nil {
+			for row := range tile.rows {
+				add(sums.Row(row, width), m.bias[place.column:])
+			}
+		}
+		p.activate(sums.Values[:tile.rows*panelWidth], t.tiles[1].Values, activation)
+		for row := range tile.rows {
+			copy(outputs.row(tile.firstRow + row)[place.column:], sums.Row(row, width))
+		}
+	})
+}
+
+func (p *pass) GatedLinear(out, in device.Buffer, weights device.Matrix) {
+	outputs := out.(*buffer)
+	operands := p.operands(outputs, in.(*buffer), weights.(*matrix))
+	p.eachTile(p.rows[outputs.kind], operands[0].weight.count(), func(t *thread, tile tile) {
+		gates, ups := t.tiles[0], t.tiles[1]
+		width := p.project(gates, &operands[0], tile)
+		p.project(ups, &operands[1], tile)
+		p.silu(gates.Values[:tile.rows*panelWidth])
+		for row := range tile.rows {
+			gated, up := outputs.row(tile.firstRow + row)[tile.panel*panelWidth:][:width], ups.Row(row, width)
+			for i, gate := range gates.Row(row, width) {
+				gated[i] = gate * up[i]
+			}
+		}
+	})
+}
+
+// operands applies the first half of each part's update, which all its panels then share.
+func (p *pass) operands(out, in *buffer, m *matrix) []operand {
+	if in.Stride != m.inputs || out.Stride != m.outputs || in.kind != out.kind {
+		panic(fmt.Sprintf("a matrix from %d to %d does not fit buffers of %d and %d", m.inputs, m.outputs, in.Stride, out.Stride))
+	}
+	operands := make([]operand, len(m.parts))
+	rows, free, adapted := p.rows[in.kind], p.scratch.lowRank, false
+	for i, part := range m.parts {
+		update := part.updates[p.adapter]
+		width := update.a.paddedOutputs()
+		operands[i] = operand{part.weight, in.Rows, update, kernel.Rows{Values: free[:rows*width], Stride: width}}
+		free, adapted = free[rows*width:], adapted || width > 0
+	}
+	if adapted {
+		p.each(ceilDiv(rows, block), func(_ *thread, i int) {
+			first := i * block
+			for _, o := range operands {
+				for panel := range o.update.a.count() {
+					p.multiply(o.reduced.From(first, panel*panelWidth), in.Rows, o.update.a, tile{panel, first, min(block, rows-first)}, false)
+				}
+			}
+		})
+	}
+	return operands
+}
+
+func (p *pass) eachTile(rows, panels int, task func(t *thread, tile tile)) {
+	p.each(ceilDiv(rows, tileRows)*panels, func(t *thread, i int) {
+		first := i / panels * tileRows
+		task(t, tile{i % panels, first, min(tileRows, rows-first)})
+	})
+}
+
+// project computes one tile, with its update, and returns how many of its columns are outputs.
+func (p *pass) project(sums kernel.Rows, o *operand, tile tile) int {
+	p.multiply(sums, o.in, o.weight, tile, false)
+	if o.update.b.values != nil {
+		p.multiply(sums, o.reduced, o.update.b, tile, true)
+	}
+	return min(panelWidth, o.weight.outputs-tile.panel*panelWidth)
+}
+
+func (p *pass) multiply(sums, in kernel.Rows, weight panels, tile tile, accumulate bool) {
+	panel := weight.panel(tile.panel)
+	for first := 0; first < weight.inputs; first += depthStep {
+		p.kernels.Multiply(kernel.Product{
+			Out: sums, Left: in.From(tile.firstRow, first), Right: panel.From(first, 0),
+			Rows: tile.rows, Columns: panel.Stride, Depth: min(depthStep, weight.inputs-first),
+			Accumulate: accumulate || first > 0,
+		})
+	}
+}
+
+func (p *pass) activate(values, scratch []float32, activation device.Activation) {
+	switch activation {
+	case device.Identity:
+	case device.GELUTanh:
+		// ½(1 + tanh u) = σ(2u)
+		const twiceRootTwoOverPi = 2 * math.Sqrt2 / math.SqrtPi
+		for i, x := range values {
+			scratch[i] = twiceRootTwoOverPi * (x + 0.044715*x*x*x)
+		}
+		p.kernels.Gate(values, values, scratch)
+	case device.GELUErf:
+		for i, x := range values {
+			values[i] = 0.5 * x * float32(1+math.Erf(float64(x)/math.Sqrt2))
+		}
+	}
+}
+
+func (p *pass) silu(values []float32) {
+	p.kernels.Gate(values, values, values)
+}

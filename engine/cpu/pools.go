@@ -1,0 +1,92 @@
+package cpu
+
+import (
+	"github.com/s1q/s1q/engine/cpu/internal/kernel"
+	"github.com/s1q/s1q/engine/device"
+)
+
+const (
+	block = device.BlockTokens
+
+	pageHeadFloats  = 2 * block * device.AttentionHeadSize
+	recurrentFloats = len(kernel.DeltaState{})
+	convolutionRows = device.ConvolutionWidth - 1
+)
+
+// pools is the memory that outlives a batch. Each row is one entry.
+type pools struct {
+	pages    kernel.Rows // [layer][KV head] of a keyBlock
+	states   kernel.Rows // [layer] of [value head][key][value], then [convolutionRows][channel]
+	features kernel.Rows
+}
+
+// scratch is what operations share between their threads.
+type scratch struct {
+	lowRank    []float32 // [row][rank], part after part
+	queries    []float32 // normalised, rotated and scaled
+	visionKeys []float32 // [head][block] of a keyBlock
+}
+
+func stateLayerFloats(layout device.Layout) int {
+	return layout.ValueHeads*recurrentFloats + convolutionRows*layout.ConvolutionChannels()
+}
+
+// Footprint implements device.Device.
+func (d *Device) Footprint(layout device.Layout) device.Footprint {
+	return device.Footprint{
+		Page:       floatBytes * int64(layout.AttentionLayers*layout.KVHeads*pageHeadFloats),
+		State:      floatBytes * int64(layout.DeltaLayers*stateLayerFloats(layout)),
+		FeatureRow: floatBytes * int64(layout.Hidden),
+	}
+}
+
+// Reserve implements device.Device.
+func (d *Device) Reserve(layout device.Layout, capacity device.Capacity, counts device.Pools) error {
+	d.layout, d.capacity, d.reserved = layout, capacity, true
+	pool := func(entries int, entryBytes int64) kernel.Rows {
+		stride := int(entryBytes / floatBytes)
+		return kernel.Rows{Values: d.memory.floats(entries * stride), Stride: stride}
+	}
+	footprint := d.Footprint(layout)
+	d.pools = pools{
+		pages:    pool(counts.Pages, footprint.Page),
+		states:   pool(counts.States, footprint.State),
+		features: pool(counts.FeatureRows, footprint.FeatureRow),
+	}
+
+	visionWidth := layout.VisionHeads * device.VisionHeadSize
+	d.scratch = scratch{
+		lowRank:    d.memory.floats(max(capacity.Tokens, capacity.Sequences, capacity.Patches) * d.widestLowRank),
+		queries:    d.memory.floats(max(capacity.Tokens*layout.QueryHeads*device.AttentionHeadSize, capacity.Patches*visionWidth)),
+		visionKeys: d.memory.floats(2 * (capacity.Patches + capacity.Images*block) * visionWidth),
+	}
+	for _, t := range d.threads {
+		t.reserve(&d.memory, max(capacity.PromptTokens, capacity.Tokens, capacity.Patches))
+	}
+	return d.memory.err
+}
+
+func (d *Device) page(page device.Page, layer, head int) keyBlock {
+	heads := d.pools.pages.Row(int(page), d.pools.pages.Stride)
+	return heads[(layer*d.layout.KVHeads+head)*pageHeadFloats:][:pageHeadFloats]
+}
+
+// layerState is one delta-rule layer's share of a state.
+type layerState struct {
+	recurrent   []float32
+	convolution kernel.Rows
+}
+
+func (d *Device) state(state device.State, layer int) layerState {
+	size, recurrent := stateLayerFloats(d.layout), d.layout.ValueHeads*recurrentFloats
+	values := d.pools.states.Row(int(state), d.pools.states.Stride)[layer*size:][:size]
+	return layerState{values[:recurrent], kernel.Rows{Values: values[recurrent:], Stride: d.layout.ConvolutionChannels()}}
+}
+
+func (s layerState) head(head int) *kernel.DeltaState {
+	return (*kernel.DeltaState)(s.recurrent[head*recurrentFloats:])
+}
+
+func (d *Device) feature(row device.FeatureRow) []float32 {
+	return d.pools.features.Row(int(row), d.layout.Hidden)
+}

@@ -1,0 +1,109 @@
+package cpu
+
+import (
+	"math"
+
+	"github.com/s1q/s1q/engine/device"
+)
+
+// This file has the language operations that treat each row alone.
+
+func (p *pass) Embed(out device.Buffer, table device.Matrix) {
+	rows, embeddings := out.(*buffer), table.(device.Tensor)
+	p.eachSpan(func(s span) {
+		sequence := &p.sequences[s.owner]
+		for i := range s.count {
+			if feature, isImage := featureAt(sequence, s.offset+i); isImage {
+				copy(rows.row(s.row+i), p.feature(feature))
+			} else if err := embeddings.ReadFloats(rows.row(s.row+i), int(sequence.Tokens[s.offset+i])*rows.Stride); err != nil {
+				panic("a token is outside the vocabulary")
+			}
+		}
+	})
+}
+
+func featureAt(sequence *device.Sequence, offset int) (device.FeatureRow, bool) {
+	for _, run := range sequence.Images {
+		if offset >= run.Offset && offset < run.Offset+run.Count {
+			return run.First + device.FeatureRow(offset-run.Offset), true
+		}
+	}
+	return 0, false
+}
+
+func (p *pass) AddNorm(out, residual, update device.Buffer, weight device.Vector) {
+	normed, sums := out.(*buffer), residual.(*buffer)
+	p.eachRow(sums, func(row int) {
+		zeroCentredNorm(normed.row(row), addUpdate(sums, update, row), weight.([]float32), p.layout.Epsilon)
+	})
+}
+
+func (p *pass) KeepFinal(out, in device.Buffer) {
+	finals := out.(*buffer)
+	p.eachRow(finals, func(row int) {
+		copy(finals.row(row), in.(*buffer).row(p.finalRows[row]))
+	})
+}
+
+func (p *pass) LetterLogits(in device.Buffer, letters device.Vector) {
+	finals, embeddings := in.(*buffer), letters.([]float32)
+	p.eachRow(finals, func(row int) {
+		for letter := range p.logits[row] {
+			p.logits[row][letter] = dot(finals.row(row), embeddings[letter*finals.Stride:])
+		}
+	})
+}
+
+// addUpdate returns the residual's row.
+func addUpdate(residual *buffer, update device.Buffer, row int) []float32 {
+	if update != nil {
+		add(residual.row(row), update.(*buffer).row(row))
+	}
+	return residual.row(row)
+}
+
+func zeroCentredNorm(out, in, weight []float32, epsilon float32) {
+	scale := inverseRMS(in, epsilon)
+	out, weight = out[:len(in)], weight[:len(in)]
+	for i, x := range in {
+		out[i] = x * scale * (1 + weight[i])
+	}
+}
+
+func inverseRMS(values []float32, epsilon float32) float32 {
+	return inverseRoot(dot(values, values)/float32(len(values)) + epsilon)
+}
+
+func inverseRoot(x float32) float32 {
+	return float32(1 / math.Sqrt(float64(x)))
+}
+
+// dot keeps four sums so that its additions overlap. The length is a multiple of four.
+func dot(a, b []float32) float32 {
+	var s0, s1, s2, s3 float32
+	for b = b[:len(a)]; len(a) >= 4 && len(b) >= 4; a, b = a[4:], b[4:] {
+		s0 += a[0] * b[0]
+		s1 += a[1] * b[1]
+		s2 += a[2] * b[2]
+		s3 += a[3] * b[3]
+	}
+	return (s0 + s1) + (s2 + s3)
+}
+
+func add(sums, values []float32) {
+	for i, value := range values[:len(sums)] {
+		sums[i] += value
+	}
+}
+
+func scale(values []float32, factor float32) {
+	for i := range values {
+		values[i] *= factor
+	}
+}
+
+func fill(values []float32, value float32) {
+	for i := range values {
+		values[i] = value
+	}
+}
