@@ -21,8 +21,9 @@ type Device interface {
 	// Reserve allocates the pools and the operations' own scratch.
 	Reserve(layout Layout, capacity Capacity, pools Pools) error
 	// Prepare does the work that would otherwise slow the first jobs, such as choosing
-	// algorithms and recording the language pass of each adapter.
-	Prepare(adapters []Adapter, language func(Ops)) error
+	// algorithms and recording the language pass of each adapter. tower is all of the vision
+	// tower's steps, or nil.
+	Prepare(adapters []Adapter, language, tower func(Ops)) error
 
 	// Run computes one batch and returns the logits of its Final sequences, in order. A device
 	// may record the pass and replay it, so the pass must issue the same operations every
