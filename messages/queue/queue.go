@@ -22,6 +22,8 @@ const (
 	// HeaderJobTime holds, on a result, the time at which its job's stream stored the job, in
 	// nanoseconds since 1970. It tells a repeated result from that of a newer job with the same id.
 	HeaderJobTime = "S1q-Job-Time"
+	// HeaderJobMsgID holds, on a result, the Nats-Msg-Id of its job, by which a sender knows its own.
+	HeaderJobMsgID = "S1q-Job-Msg-Id"
 )
 
 // Queue is one namespace on one connection. Its methods are safe for concurrent use.

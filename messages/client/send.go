@@ -1,0 +1,189 @@
+package client
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/s1q/s1q/messages"
+	"github.com/s1q/s1q/messages/queue"
+)
+
+// Request is a job that is already encoded.
+type Request struct {
+	Kind        messages.Kind // empty means messages.Text
+	Episode, ID string        // made up when empty
+	Encoding    messages.Encoding
+	Body        []byte
+	Traceparent string // optional: the W3C trace context, which the worker logs
+}
+
+// Response is a result, with the bytes that the worker sent.
+type Response struct {
+	Result *messages.Result
+	Body   []byte // in the request's encoding
+}
+
+// Send sends a body unchanged and waits for its result. Unlike Decide, it returns
+// a worker's rejection as a response; an error means that no result came.
+func (c *Client) Send(ctx context.Context, request Request) (*Response, error) {
+	request.Kind = cmp.Or(request.Kind, messages.Text)
+	request.Episode, request.ID = nameOrNew(request.Episode), nameOrNew(request.ID)
+	if err := request.check(); err != nil {
+		return nil, err
+	}
+	if c.open.Err() != nil {
+		return nil, ErrClosed
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(c.open, cancel)()
+
+	job := &call{Request: request, messageID: rand.Text(), reply: make(chan *nats.Msg, 1)}
+	c.waiting.Store(job.messageID, job.reply)
+	defer c.waiting.Delete(job.messageID)
+	if err := c.publish(ctx, job); err != nil {
+		return nil, c.explain(ctx, err)
+	}
+	response, err := c.await(ctx, job)
+	return response, c.explain(ctx, err)
+}
+
+func nameOrNew(name string) string {
+	if name == "" {
+		return rand.Text()
+	}
+	return name
+}
+
+// check refuses what would change the meaning of a subject or a header.
+func (r *Request) check() error {
+	const nameRule = "1 to 128 of A-Z a-z 0-9 _ -"
+	switch {
+	case r.Kind != messages.Text && r.Kind != messages.Image:
+		return messages.Errorf(messages.CodeInvalid, "kind: %q is neither text nor image", r.Kind)
+	case !messages.ValidName(r.Episode):
+		return messages.Errorf(messages.CodeInvalid, "episode: %.140q is not %s", r.Episode, nameRule)
+	case !messages.ValidName(r.ID):
+		return messages.Errorf(messages.CodeInvalid, "id: %.140q is not %s", r.ID, nameRule)
+	case strings.ContainsAny(r.Traceparent, "\r\n"):
+		return messages.Errorf(messages.CodeInvalid, "traceparent: must be one line")
+	}
+	return nil
+}
+
+// explain gives one form to the many errors that closing or a deadline can cause.
+func (c *Client) explain(ctx context.Context, err error) error {
+	switch {
+	case err == nil:
+		return nil
+	case c.open.Err() != nil, errors.Is(err, nats.ErrConnectionClosed):
+		return ErrClosed
+	case errors.Is(ctx.Err(), context.DeadlineExceeded):
+		late := messages.Errorf(messages.CodeDeadlineExceeded, "no result came before the deadline")
+		return fmt.Errorf("%w (%w)", late, ctx.Err())
+	default:
+		return cmp.Or(ctx.Err(), err)
+	}
+}
+
+// call is one job on its way.
+type call struct {
+	Request
+	messageID string // the same for every attempt, so that the broker keeps one
+	reply     chan *nats.Msg
+}
+
+func (c *Client) message(ctx context.Context, job *call) *nats.Msg {
+	message := &nats.Msg{
+		Subject: c.queue.JobSubject(job.Kind, job.Episode, job.ID),
+		Data:    job.Body,
+		Header: nats.Header{
+			messages.HeaderContentType: {job.Encoding.ContentType()},
+			messages.HeaderReply:       {c.inbox + job.messageID},
+			jetstream.MsgIDHeader:      {job.messageID},
+		},
+	}
+	if deadline, limited := ctx.Deadline(); limited {
+		message.Header.Set(messages.HeaderDeadline, deadline.UTC().Format(time.RFC3339Nano))
+	}
+	if job.Traceparent != "" {
+		message.Header.Set(messages.HeaderTraceparent, job.Traceparent)
+	}
+	return message
+}
+
+// deliver hands a reply to the call that waits for it, if one still does.
+func (c *Client) deliver(message *nats.Msg) {
+	if reply, waiting := c.waiting.Load(strings.TrimPrefix(message.Subject, c.inbox)); waiting {
+		select {
+		case reply.(chan *nats.Msg) <- message:
+		default: // a redelivered job's second answer
+		}
+	}
+}
+
+const firstLook, longestLook = 250 * time.Millisecond, 4 * time.Second
+
+// await returns the job's result. A reply is lost if either end is disconnected
+// at that moment, so while none comes it looks for the stored result too.
+func (c *Client) await(ctx context.Context, job *call) (*Response, error) {
+	digest := messages.Digest(job.Body)
+	for pause := firstLook; ; pause = min(2*pause, longestLook) {
+		select {
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		case reply := <-job.reply:
+			if response := job.accept(reply.Data, digest, true); response != nil {
+				return response, nil
+			}
+		case <-time.After(pause):
+			if c.queue.Conn.IsClosed() {
+				return nil, ErrClosed
+			}
+			if response := c.stored(ctx, job, digest); response != nil {
+				return response, nil
+			}
+		}
+	}
+}
+
+// stored returns the job's stored result, or nil if there is none to be had now.
+func (c *Client) stored(ctx context.Context, job *call, digest string) *Response {
+	if !c.queue.Conn.IsConnected() {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, time.Second)
+	defer cancel()
+	directGet := jetstream.DefaultAPIPrefix + "DIRECT.GET." + c.queue.ResultStream() + "." + c.queue.StoredSubject(job.Episode, job.ID)
+	found, err := c.queue.Conn.RequestWithContext(ctx, directGet, nil)
+	if err != nil || len(found.Data) == 0 {
+		return nil
+	}
+	return job.accept(found.Data, digest, found.Header.Get(queue.HeaderJobMsgID) == job.messageID)
+}
+
+// accept returns the response in body, or nil if it is for something else.
+// Answers to the same bytes are good whoever asked. An error counts only when it
+// is addressed to this call: an earlier use of the id may have had less time.
+func (job *call) accept(body []byte, digest string, addressed bool) *Response {
+	result, err := messages.DecodeResult(body, job.Encoding)
+	if err != nil {
+		return nil
+	}
+	ours := result.Meta.RequestSHA256 == digest
+	if result.Error != nil {
+		ours = addressed // a worker that could not read the body has no digest
+	}
+	if !ours {
+		return nil
+	}
+	return &Response{Result: result, Body: body}
+}
