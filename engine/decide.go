@@ -1,0 +1,116 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/s1q/s1q/engine/internal/batch"
+	"github.com/s1q/s1q/messages"
+)
+
+// Request is a valid job, as messages.DecodeJob gives it, and how to run it.
+type Request struct {
+	Job *messages.Job
+	// Episode, if set, lets the cache follow what stays the same from one step to the next.
+	Episode string
+	// Alone keeps every other job out of this one's passes.
+	Alone bool
+}
+
+// Decide answers a job. Of the result's Meta it sets CachedTokens, QueueMS and ComputeMS.
+//
+// A *messages.Error is the job's result, and that includes the passing of ctx's deadline. Any
+// other error means that the job was not answered: ctx was cancelled, or the engine stopped.
+func (e *Engine) Decide(ctx context.Context, request Request) (*messages.Result, error) {
+	e.inUse.RLock()
+	defer e.inUse.RUnlock()
+	result, err := e.decide(ctx, request)
+	if errors.Is(err, context.DeadlineExceeded) {
+		return nil, messages.Errorf(messages.CodeDeadlineExceeded, "the deadline passed before the job was answered")
+	}
+	return result, err
+}
+
+func (e *Engine) decide(ctx context.Context, request Request) (*messages.Result, error) {
+	arrived := time.Now()
+	d, err := e.prepare(ctx, request)
+	if err != nil {
+		return nil, err
+	}
+	result := &messages.Result{Model: e.ModelName(request.Job.Kind()), Answers: make([]messages.Answer, len(d.ballots))}
+	submitted := time.Now()
+	job := e.serving.Load().Submit(ctx, d.spec, d.firstRounds())
+	err = d.collect(job, result)
+	waited := job.Close().Sub(submitted)
+	if err != nil {
+		return nil, err
+	}
+	result.Meta.QueueMS = milliseconds(waited)
+	result.Meta.ComputeMS = milliseconds(time.Since(arrived) - waited)
+	e.inputTokens.Add(int64(result.Usage.InputTokens))
+	e.cachedTokens.Add(int64(result.Meta.CachedTokens))
+	return result, nil
+}
+
+// admit turns away what can be seen to be unanswerable without reading the job's state.
+func (e *Engine) admit(job *messages.Job) error {
+	kind := job.Kind()
+	if _, served := e.adapters[kind]; !served {
+		return messages.Errorf(messages.CodeInvalid, "state: this worker answers only %s jobs, not %s jobs", e.Kinds()[0], kind)
+	}
+	if names := e.names(kind); job.Model != "" && !slices.Contains(names, job.Model) {
+		return messages.Errorf(messages.CodeInvalid, "model: %.200q is not served here; use one of %q, or leave it out", job.Model, names)
+	}
+	if len(job.Questions) == 0 {
+		return messages.Errorf(messages.CodeInvalid, "questions: there must be at least one")
+	}
+	for _, question := range job.Questions {
+		if count := len(question.Options); count == 0 || count > mostOptions {
+			return messages.Errorf(messages.CodeInvalid, "question %.200q: it has %d options", question.Key, count)
+		}
+	}
+	return nil
+}
+
+// names lists what a job may call the model: with or without its adapter and its revision.
+func (e *Engine) names(kind messages.Kind) []string {
+	unpinned, _, _ := strings.Cut(e.options.Name, "@")
+	return slices.Concat(slices.Compact([]string{e.ModelName(kind), e.options.Name, unpinned}), e.options.Aliases)
+}
+
+// collect answers each question as its rounds finish.
+func (d *decision) collect(job *batch.Job, result *messages.Result) error {
+	for unanswered := len(d.ballots); unanswered > 0; {
+		round, err := job.Wait()
+		if err != nil {
+			return err
+		}
+		i := slices.IndexFunc(d.ballots, func(b *ballot) bool { return b.round == round })
+		b := d.ballots[i]
+		result.Meta.CachedTokens += round.Skipped
+		for _, prompt := range round.Prompts {
+			result.Usage.InputTokens += len(prompt.Tokens)
+		}
+		probabilities, err := b.count()
+		if err != nil {
+			return err
+		}
+		if probabilities != nil {
+			result.Answers[i] = b.question.Answer(probabilities, d.engine.options.Confidence)
+			unanswered--
+			continue
+		}
+		if err := d.buildFinal(b, b.winners()); err != nil {
+			return err
+		}
+		job.Continue(round, b.round)
+	}
+	return nil
+}
+
+func milliseconds(d time.Duration) float64 {
+	return float64(d.Microseconds()) / 1000
+}

@@ -1,0 +1,176 @@
+// Package engine turns jobs into answers on one device. It knows nothing of queues, and is not a
+// public API.
+//
+// Decide builds a job's prompts and its answers on the caller's goroutine. In between, package
+// batch packs the prompts of all callers into passes, and package cache skips what they share.
+// Neither changes an answer by a single bit.
+package engine
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/s1q/s1q/engine/device"
+	"github.com/s1q/s1q/engine/internal/batch"
+	"github.com/s1q/s1q/engine/internal/prompt"
+	"github.com/s1q/s1q/engine/internal/tokenizer"
+	"github.com/s1q/s1q/engine/model"
+	"github.com/s1q/s1q/messages"
+)
+
+// Errors that are no fault of the job, which another engine could answer.
+var (
+	ErrClosed       = batch.ErrClosed
+	ErrDeviceFailed = batch.ErrDeviceFailed
+)
+
+// Pass describes one call to the device: Tokens and Sequences for the language model or Images
+// for the vision tower, and its Duration.
+type Pass = batch.Pass
+
+// Engine is a loaded model. It is safe for concurrent use.
+type Engine struct {
+	options   Options
+	device    device.Device
+	model     *model.Model
+	tokenizer *tokenizer.Tokenizer
+	prompts   *prompt.Builder
+	adapters  map[messages.Kind]device.Adapter
+	memory    memory
+
+	serving atomic.Pointer[serving]
+	failed  chan struct{}
+
+	inputTokens, cachedTokens atomic.Int64
+
+	// inUse is read-locked by each call that needs the tokenizer or the scheduler.
+	inUse  sync.RWMutex
+	closed bool
+}
+
+// serving is a scheduler with its settings.
+type serving struct {
+	*batch.Scheduler
+	cacheBytes  int64
+	batchTokens int
+}
+
+// Open loads a model onto dev, which it owns from then on, even if it fails.
+func Open(dev device.Device, options Options) (*Engine, error) {
+	e := &Engine{device: dev, failed: make(chan struct{})}
+	var err error
+	if e.options, err = options.complete(dev.Info()); err == nil {
+		err = e.load()
+	}
+	if err != nil {
+		return nil, errors.Join(err, e.free())
+	}
+	e.serve(e.memory.cacheBytes, e.options.BatchTokens)
+	return e, nil
+}
+
+func (e *Engine) serve(cacheBytes int64, batchTokens int) {
+	config := e.memory.schedule(cacheBytes, batchTokens)
+	config.TowerSteps, config.Observe = e.model.TowerSteps(), e.options.Observe
+	scheduler := batch.Start(runner{e.device, e.model}, config)
+	e.serving.Store(&serving{scheduler, cacheBytes, batchTokens})
+	go func() {
+		if <-scheduler.Stopped(); errors.Is(scheduler.Err(), ErrDeviceFailed) {
+			close(e.failed)
+		}
+	}()
+}
+
+// Retune waits for the jobs in flight, empties the cache, and goes on with budgets no larger
+// than those it was opened with. It lets one loaded model be measured under many.
+func (e *Engine) Retune(cacheBytes int64, batchTokens int) error {
+	if err := checkBatchTokens(batchTokens); err != nil {
+		return err
+	}
+	if cacheBytes < 0 || cacheBytes > e.memory.cacheBytes || batchTokens > e.options.BatchTokens {
+		return fmt.Errorf("a cache of %d bytes and batches of %d tokens were asked for, but %d and %d are reserved",
+			cacheBytes, batchTokens, e.memory.cacheBytes, e.options.BatchTokens)
+	}
+	e.inUse.Lock()
+	defer e.inUse.Unlock()
+	if e.closed {
+		return ErrClosed
+	}
+	old := e.serving.Load()
+	if old.Stop(); errors.Is(old.Err(), ErrDeviceFailed) {
+		return old.Err()
+	}
+	e.serve(cacheBytes, batchTokens)
+	return nil
+}
+
+// Close waits for the running pass and frees the device. Jobs in flight get ErrClosed.
+func (e *Engine) Close() error {
+	e.serving.Load().Stop()
+	e.inUse.Lock()
+	defer e.inUse.Unlock()
+	if e.closed {
+		return nil
+	}
+	e.closed = true
+	e.serving.Load().Stop() // Retune may have started another
+	return e.free()
+}
+
+func (e *Engine) free() error {
+	if e.tokenizer == nil {
+		return e.device.Close()
+	}
+	return errors.Join(e.tokenizer.Close(), e.device.Close())
+}
+
+// Kinds lists the kinds of job that are answered.
+func (e *Engine) Kinds() []messages.Kind {
+	return slices.DeleteFunc([]messages.Kind{messages.Text, messages.Image}, func(kind messages.Kind) bool {
+		_, served := e.adapters[kind]
+		return !served
+	})
+}
+
+// ModelName is what the results of this kind of job call the model.
+func (e *Engine) ModelName(kind messages.Kind) string {
+	return e.options.Name + ":" + adapterFolder(kind)
+}
+
+// BatchTokens is the most tokens in a pass.
+func (e *Engine) BatchTokens() int {
+	return e.serving.Load().batchTokens
+}
+
+// Stalled is how long the device has been on its current pass, and 0 when it is idle.
+func (e *Engine) Stalled() time.Duration {
+	return e.serving.Load().PassAge()
+}
+
+// Failed is closed when the device has failed for good.
+func (e *Engine) Failed() <-chan struct{} {
+	return e.failed
+}
+
+// Err says why the engine answers no more jobs. It is nil while it does.
+func (e *Engine) Err() error {
+	return e.serving.Load().Err()
+}
+
+// runner is the model on its device.
+type runner struct {
+	device device.Device
+	model  *model.Model
+}
+
+func (r runner) Run(batch *device.Batch) ([]device.Logits, error) {
+	return r.device.Run(batch, r.model.Language)
+}
+
+func (r runner) RunTower(batch *device.ImageBatch) error {
+	return r.device.RunTower(batch, r.model.Tower(batch.Steps))
+}

@@ -1,0 +1,63 @@
+package cache
+
+import "github.com/s1q/s1q/engine/device"
+
+// scope parts prompts that may share nothing.
+type scope struct {
+	adapter device.Adapter
+	owner   uint64
+}
+
+// block names a prefix exactly: a map compares its tokens on every hit.
+type block struct {
+	parent *node
+	scope  scope
+	image  [32]byte // set where the block has image tokens
+	tokens [blockTokens]int32
+}
+
+// node is a prefix of whole blocks that a lease or a snapshot lies on.
+type node struct {
+	block    block
+	holders  int // children, the leases that end here, and the snapshot
+	waiting  int // leases through here that have not started
+	snapshot *snapshot
+	// promised is the last pass with a lease that has yet to compute this block.
+	promised uint64
+}
+
+// insert returns the nodes that the prompt could resume from, and holds them. The block of its
+// last token is not one: that token must be computed for its logits.
+func (c *Cache) insert(prompt *Prompt) []*node {
+	path := make([]*node, (len(prompt.Tokens)-1)/blockTokens)
+	var parent *node
+	for i := range path {
+		first := i * blockTokens
+		key := block{parent: parent, scope: prompt.scope(), tokens: [blockTokens]int32(prompt.Tokens[first:])}
+		if image := prompt.Image; image != nil && first < image.end() && first+blockTokens > image.Offset {
+			key.image = image.Digest
+		}
+		child := c.nodes[key]
+		if child == nil {
+			child = &node{block: key}
+			c.nodes[key] = child
+			if parent != nil {
+				parent.holders++
+			}
+		}
+		path[i], parent = child, child
+	}
+	if parent != nil {
+		parent.holders++
+	}
+	return path
+}
+
+func (c *Cache) releaseNode(n *node) {
+	for ; n != nil; n = n.block.parent {
+		if n.holders--; n.holders > 0 {
+			return
+		}
+		delete(c.nodes, n.block)
+	}
+}

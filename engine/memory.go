@@ -1,0 +1,114 @@
+package engine
+
+import (
+	"cmp"
+	"fmt"
+	"math"
+
+	"github.com/s1q/s1q/engine/device"
+	"github.com/s1q/s1q/engine/internal/batch"
+	"github.com/s1q/s1q/engine/internal/cache"
+	"github.com/s1q/s1q/engine/internal/picture"
+)
+
+const (
+	// workingStates serve the prompts in flight: those split between passes, and the prefixes
+	// that others wait for. Two would do, but batches would then be poorly filled.
+	workingStates = 20
+	batchImages   = 16
+	maxCPUCache   = 2 << 30
+
+	// The reference's bounds on a resized image.
+	leastImagePixels = 1 << 16
+	mostImagePixels  = 1 << 24
+	mostAspectRatio  = 200
+)
+
+// memory divides the device's memory between work in flight and the cache.
+type memory struct {
+	capacity   device.Capacity
+	footprint  device.Footprint
+	cacheBytes int64 // reserved
+}
+
+func capacity(options Options, seesImages bool) device.Capacity {
+	c := device.Capacity{Tokens: options.BatchTokens, Sequences: batchSequences, PromptTokens: options.Limits.PromptTokens}
+	if seesImages {
+		// However small the largest image is, a pass of the tower can feed two language passes.
+		c.Patches, c.Images = max(mostImageTokens(options), 2*c.Tokens)*device.MergedPatches, batchImages
+	}
+	return c
+}
+
+// mostImageTokens allows for the row and the column of tokens that rounding can add to an image.
+func mostImageTokens(options Options) int {
+	const tokenPixels = picture.TokenSide * picture.TokenSide
+	area := max(min(options.Limits.Pixels, cmp.Or(options.ImagePixels, mostImagePixels)), leastImagePixels)
+	longestSide := math.Sqrt(float64(area)*mostAspectRatio) / picture.TokenSide
+	tokens := area/tokenPixels + int(longestSide+longestSide/mostAspectRatio) + 2
+	return min(tokens, max(options.ImagePixels, mostImagePixels)/tokenPixels, options.Limits.PromptTokens)
+}
+
+// chooseCache settles the cache's size, once the weights are loaded.
+func (m *memory) chooseCache(asked int64, dev device.Device) error {
+	stats, working := dev.Stats(), m.pools(0)
+	free := max(stats.FreeBytes-m.bytes(working.Pages, working.States), 0)
+	switch {
+	case asked > free && stats.TotalBytes > 0:
+		return fmt.Errorf("a cache of %d MiB does not fit: the model leaves %d MiB of %s free", asked>>20, free>>20, dev.Info().Name)
+	case asked != AutoCache:
+		m.cacheBytes = asked
+	case dev.Info().Kind != "cpu":
+		m.cacheBytes = free / 2
+	case stats.TotalBytes > 0:
+		m.cacheBytes = min(free/8, maxCPUCache)
+	default: // this host does not say what it has free
+		m.cacheBytes = maxCPUCache / 4
+	}
+	return nil
+}
+
+// bytes is the size of pages and states, with the feature rows that a snapshot may hold.
+func (m *memory) bytes(pages, states int) int64 {
+	return int64(pages)*m.footprint.Page + int64(states)*(m.footprint.State+int64(m.tailRows())*m.footprint.FeatureRow)
+}
+
+func (m *memory) tailRows() int {
+	if m.capacity.Patches == 0 {
+		return 0
+	}
+	return cache.TailRows
+}
+
+// budget gives two thirds of a cache to states. On the 4B that leaves 800 tokens of pages for
+// each, about what an agent's prompts have in common.
+func (m *memory) budget(cacheBytes int64) cache.Budget {
+	if cacheBytes < m.bytes(1, 1) {
+		return cache.Budget{}
+	}
+	states := max(int(cacheBytes/3*2/m.bytes(0, 1)), 1)
+	return cache.Budget{States: states, Pages: int((cacheBytes - m.bytes(0, states)) / m.footprint.Page)}
+}
+
+// pools has room for the cache, the longest prompt, and others beside it.
+func (m *memory) pools(cacheBytes int64) device.Pools {
+	budget := m.budget(cacheBytes)
+	promptPages := m.capacity.PromptTokens/device.BlockTokens + 1
+	batchPages := m.capacity.Tokens/device.BlockTokens + m.capacity.Sequences
+	states := workingStates + budget.States
+	return device.Pools{
+		Pages:       promptPages + max(promptPages/2, batchPages) + budget.Pages,
+		States:      states,
+		FeatureRows: 2*m.capacity.Rows(device.MergedRows) + states*m.tailRows(),
+	}
+}
+
+// schedule uses no more than was reserved, since rounding can give a smaller cache more pages.
+func (m *memory) schedule(cacheBytes int64, batchTokens int) batch.Config {
+	config := batch.Config{Capacity: m.capacity, Pools: m.pools(cacheBytes), Budget: m.budget(cacheBytes), Isolate: cacheBytes == 0}
+	config.Capacity.Tokens = batchTokens
+	excess := max(config.Pools.Pages-m.pools(m.cacheBytes).Pages, 0)
+	config.Pools.Pages -= excess
+	config.Budget.Pages -= excess
+	return config
+}

@@ -1,0 +1,77 @@
+package engine
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+
+	"github.com/s1q/s1q/engine/device"
+	"github.com/s1q/s1q/messages"
+)
+
+// AutoCache, as Options.CacheBytes, takes a share of the device's free memory.
+const AutoCache = -1
+
+const (
+	gpuBatchTokens = 2048
+	// The CPU gains nothing from a larger batch, and short jobs would wait for it.
+	cpuBatchTokens = 512
+	batchSequences = 64
+)
+
+// Options say what to load and how to serve it.
+type Options struct {
+	Checkpoint fs.FS // the weights and the tokenizer
+	Adapters   fs.FS // holds text/, multimodal/ or both; nil runs the base model
+
+	// Name names the weights in results, which add ":text" or ":multimodal".
+	Name string
+	// Aliases are other names that a job may ask for.
+	Aliases []string
+	// Kinds restricts the jobs that are answered. Empty means all that the model can.
+	Kinds []messages.Kind
+
+	// CacheBytes is the device memory for prefixes that later jobs may share. With 0, only the
+	// prompts of one job share anything.
+	CacheBytes int64
+	// BatchTokens is the most tokens in a pass, a multiple of 64. 0 suits the device.
+	BatchTokens int
+	// Limits are the defaults if left zero. The engine applies those on pixels and tokens.
+	Limits messages.Limits
+	// ImagePixels shrinks larger screenshots to this area. 0 resizes as the reference does.
+	ImagePixels int
+	Confidence  messages.Confidence
+
+	// ReferenceControlTokens lets a job's text become control tokens where it spells them.
+	ReferenceControlTokens bool
+	// Tokenizer is "library", "go", or for the best one linked, "auto" or "".
+	Tokenizer string
+	// FileSplitPattern splits text as tokenizer.json says, which the reference does not.
+	FileSplitPattern bool
+
+	// Observe, if set, is called after each pass. The device waits for it to return.
+	Observe func(Pass)
+}
+
+func (o Options) complete(info device.Info) (Options, error) {
+	o.Limits = cmp.Or(o.Limits, messages.DefaultLimits())
+	if info.Kind == "cpu" {
+		o.BatchTokens = cmp.Or(o.BatchTokens, cpuBatchTokens)
+	}
+	o.BatchTokens = cmp.Or(o.BatchTokens, gpuBatchTokens)
+	switch {
+	case o.Checkpoint == nil:
+		return o, errors.New("no checkpoint was given")
+	case o.CacheBytes < AutoCache:
+		return o, fmt.Errorf("the cache cannot have %d bytes", o.CacheBytes)
+	}
+	return o, checkBatchTokens(o.BatchTokens)
+}
+
+func checkBatchTokens(tokens int) error {
+	if tokens <= 0 || tokens%device.BlockTokens != 0 {
+		return fmt.Errorf("a batch's tokens must be a positive multiple of %d, not %d", device.BlockTokens, tokens)
+	}
+	return nil
+}
