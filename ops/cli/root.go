@@ -31,7 +31,8 @@ type commandGroup struct {
 func (a *app) commandGroups() []commandGroup {
 	return []commandGroup{
 		{"Start here:", []*cobra.Command{
-			// demo, pull, doctor
+			a.pullCommand(),
+			// demo, doctor
 		}},
 		{"Run a service:", []*cobra.Command{
 			// serve, broker, worker, gateway

@@ -1,0 +1,110 @@
+package hub
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"time"
+
+	"github.com/cenkalti/backoff/v4"
+)
+
+// retries is how often in a row a request may fail without getting any further.
+const retries = 4
+
+func (c *Client) retryPolicy(ctx context.Context) backoff.BackOff {
+	waits := backoff.NewExponentialBackOff(
+		backoff.WithInitialInterval(c.FirstRetry), backoff.WithMultiplier(2), backoff.WithMaxElapsedTime(0))
+	return backoff.WithContext(backoff.WithMaxRetries(waits, retries), ctx)
+}
+
+// get requests a path from the byte offset on, and hands a successful response to read. Errors
+// that a retry cannot mend are backoff.Permanent.
+func (c *Client) get(ctx context.Context, path string, offset int64, read func(*http.Response) error) error {
+	if c.Offline {
+		return backoff.Permanent(errors.New("that needs the hub, which HF_HUB_OFFLINE forbids; unset it, or use a copy with --model DIR"))
+	}
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	silence := time.AfterFunc(c.Patience, func() { cancel(fmt.Errorf("the hub sent nothing for %v", c.Patience)) })
+	defer silence.Stop()
+
+	request, err := c.newRequest(ctx, path, offset)
+	if err != nil {
+		return backoff.Permanent(err)
+	}
+	response, err := http.DefaultClient.Do(request)
+	if err != nil {
+		return unreachable(err)
+	}
+	defer func() { _ = response.Body.Close() }()
+	if err := c.checkStatus(response.StatusCode); err != nil {
+		return err
+	}
+	response.Body = watchedBody{response.Body, silence, c.Patience}
+	return read(response)
+}
+
+func (c *Client) newRequest(ctx context.Context, path string, offset int64) (*http.Request, error) {
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, c.Endpoint+path, nil)
+	if err != nil || request.URL.Host == "" || request.URL.Scheme != "http" && request.URL.Scheme != "https" {
+		return nil, errors.New("HF_ENDPOINT is not an http or https URL")
+	}
+	request.Header.Set("User-Agent", "s1q")
+	// Offsets into a compressed body would not be offsets into the file.
+	request.Header.Set("Accept-Encoding", "identity")
+	if c.Token != "" {
+		request.Header.Set("Authorization", "Bearer "+c.Token)
+	}
+	if offset > 0 {
+		request.Header.Set("Range", fmt.Sprintf("bytes=%d-", offset))
+	}
+	return request, nil
+}
+
+func unreachable(err error) error {
+	// The URL is left out: after a redirect it is long, and signed.
+	if withURL, ok := errors.AsType[*url.Error](err); ok {
+		err = withURL.Err
+	}
+	err = fmt.Errorf("cannot reach the hub: %w; set HF_ENDPOINT to a mirror, or use a copy with --model DIR", err)
+	if _, untrusted := errors.AsType[*tls.CertificateVerificationError](err); untrusted {
+		return backoff.Permanent(err)
+	}
+	return err
+}
+
+func (c *Client) checkStatus(status int) error {
+	if status == http.StatusOK || status == http.StatusPartialContent {
+		return nil
+	}
+	err := fmt.Errorf("the hub answered %d %s", status, http.StatusText(status))
+	if status >= 500 || status == http.StatusTooManyRequests || status == http.StatusRequestTimeout {
+		return err
+	}
+	advice := "set HF_TOKEN to a token that may read the repository"
+	if c.Token != "" {
+		advice = "check that HF_TOKEN may read the repository"
+	}
+	if status == http.StatusNotFound {
+		advice = "check the name and the revision, " + advice
+	}
+	return backoff.Permanent(fmt.Errorf("%w; %s, or use a copy with --model DIR", err, advice))
+}
+
+// watchedBody runs the timer only while it waits for bytes, so a slow disk is not a silent hub.
+type watchedBody struct {
+	io.ReadCloser
+	silence  *time.Timer
+	patience time.Duration
+}
+
+func (b watchedBody) Read(buffer []byte) (int, error) {
+	b.silence.Reset(b.patience)
+	defer b.silence.Stop()
+	return b.ReadCloser.Read(buffer)
+}
