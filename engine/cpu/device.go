@@ -76,7 +76,7 @@ func (d *Device) NewBuffer(rows device.Rows, width int, capacity device.Capacity
 }
 
 // Prepare has nothing to do on the CPU.
-func (d *Device) Prepare([]device.Adapter, func(device.Ops)) error {
+func (d *Device) Prepare(_ []device.Adapter, _, _ func(device.Ops)) error {
 	return nil
 }
 

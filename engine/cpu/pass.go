@@ -1,6 +1,7 @@
 package cpu
 
 import (
+	"cmp"
 	"fmt"
 
 	"github.com/s1q/s1q/engine/device"
@@ -85,7 +86,7 @@ func newTowerPass(d *Device, batch *device.ImageBatch) *pass {
 }
 
 func (p *pass) run(ops func(device.Ops)) (err error) {
-	if err := p.ready(); err != nil {
+	if err := cmp.Or(p.ready(), p.err); err != nil {
 		return err
 	}
 	defer catch(&err)

@@ -1,0 +1,68 @@
+package cpu
+
+import (
+	"errors"
+	"runtime"
+	"strings"
+	"testing"
+
+	"github.com/s1q/s1q/engine/checkpoint/checkpointtest"
+	"github.com/s1q/s1q/engine/device"
+)
+
+func TestABadBatchIsAnError(t *testing.T) {
+	r := newRig(t, New(2), checkpointtest.Open(t, checkpointtest.Small(), 1), 128, 0)
+	for name, test := range map[string]struct {
+		spoil func(*device.Sequence)
+		want  string
+	}{
+		"token":        {func(s *device.Sequence) { s.Tokens[1] = 1024 }, "outside the vocabulary"},
+		"page":         {func(s *device.Sequence) { s.Pages[0] = device.Page(r.counts.Pages) }, "out of range"},
+		"state":        {func(s *device.Sequence) { s.Saves = []device.Save{{Boundary: 64, State: -1}} }, "out of range"},
+		"feature":      {func(s *device.Sequence) { s.Images = []device.FeatureRun{{Count: 1}} }, "out of range"},
+		"boundary":     {func(s *device.Sequence) { s.Saves = []device.Save{{Boundary: 128}} }, "cannot save at 128"},
+		"start":        {func(s *device.Sequence) { s.Start = 3 }, "inside a block"},
+		"no tokens":    {func(s *device.Sequence) { s.Tokens = nil }, "empty"},
+		"a long batch": {func(s *device.Sequence) { s.Tokens = make([]int32, 129) }, "exceed the capacity"},
+	} {
+		r.reset()
+		sequence := r.prompt(make([]int32, 70))
+		test.spoil(&sequence)
+		_, err := r.Run(&device.Batch{Sequences: []device.Sequence{sequence}}, r.model.Language)
+		if err == nil || !strings.Contains(err.Error(), test.want) {
+			t.Errorf("%s: got %v, want an error with %q", name, err, test.want)
+		}
+	}
+}
+
+func TestAClosedDeviceRefusesWork(t *testing.T) {
+	r := newRig(t, New(1), checkpointtest.Open(t, checkpointtest.Small(), 1), 64, 0)
+	must(t, r.Close())
+	_, err := r.Run(&device.Batch{Sequences: []device.Sequence{r.prompt([]int32{1})}}, r.model.Language)
+	if !errors.Is(err, errClosed) || r.Stats().UsedBytes != 0 {
+		t.Errorf("got %v, with %d bytes in use", err, r.Stats().UsedBytes)
+	}
+}
+
+func TestPoolsStayOutOfGosHeap(t *testing.T) {
+	if runtime.GOOS != "linux" {
+		t.Skip("pools are mapped only on Linux")
+	}
+	dev, layout := New(1), checkpointtest.Size4B().Layout()
+	defer dev.Close()
+	var before, after runtime.MemStats
+	runtime.ReadMemStats(&before)
+	must(t, dev.Reserve(layout, device.Capacity{}, device.Pools{Pages: 100, States: 10}))
+	runtime.ReadMemStats(&after)
+
+	footprint, stats := dev.Footprint(layout), dev.Stats()
+	if want := 100*footprint.Page + 10*footprint.State; stats.UsedBytes < want || stats.UsedBytes > want+1<<20 {
+		t.Errorf("%d bytes are in use, but the footprint adds up to %d", stats.UsedBytes, want)
+	}
+	if grown := after.TotalAlloc - before.TotalAlloc; grown > 1<<20 {
+		t.Errorf("the heap grew by %d bytes", grown)
+	}
+	if stats.FreeBytes <= 0 || stats.FreeBytes > stats.TotalBytes {
+		t.Errorf("the host has %d of %d bytes free", stats.FreeBytes, stats.TotalBytes)
+	}
+}

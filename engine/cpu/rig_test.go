@@ -1,0 +1,162 @@
+package cpu
+
+import (
+	"math"
+	"math/rand/v2"
+	"testing"
+
+	"github.com/s1q/s1q/engine/checkpoint"
+	"github.com/s1q/s1q/engine/checkpoint/checkpointtest"
+	"github.com/s1q/s1q/engine/device"
+	"github.com/s1q/s1q/engine/model"
+)
+
+const (
+	textAdapter device.Adapter = iota
+	imageAdapter
+	noAdapter
+
+	tokenSide = 2 * device.PatchSide
+)
+
+// rig is a model on a CPU device. It hands out pages, states and feature rows in turn.
+type rig struct {
+	testing.TB
+	*Device
+	model        *model.Model
+	counts, used device.Pools
+}
+
+func must(tb testing.TB, err error) {
+	tb.Helper()
+	if err != nil {
+		tb.Fatal(err)
+	}
+}
+
+func newRig(tb testing.TB, dev *Device, source checkpointtest.Random, tokens, patches int) *rig {
+	tb.Helper()
+	tb.Cleanup(func() { must(tb, dev.Close()) })
+	options := model.Options{
+		Adapters:      []checkpoint.Adapter{source.Text, source.Multimodal, nil},
+		VisionAdapter: imageAdapter,
+		Capacity:      device.Capacity{Tokens: roundUp(tokens, block), Sequences: 16, PromptTokens: tokens, Patches: patches, Images: 4},
+	}
+	for i := range options.Letters {
+		options.Letters[i] = int32(32 + i)
+	}
+	loaded, err := model.Load(dev, source.Checkpoint, options)
+	must(tb, err)
+	r := &rig{TB: tb, Device: dev, model: loaded}
+	r.counts = device.Pools{Pages: tokens/block + 16, States: 32, FeatureRows: patches / device.MergedPatches}
+	must(tb, dev.Reserve(loaded.Layout(), options.Capacity, r.counts))
+	must(tb, dev.Prepare(loaded.Adapters(), loaded.Language, nil))
+	return r
+}
+
+func take[Index ~int32](used *int, count int) []Index {
+	indices := make([]Index, count)
+	for i := range indices {
+		indices[i] = Index(*used + i)
+	}
+	*used += count
+	return indices
+}
+
+// reset frees the pools, and poisons them.
+func (r *rig) reset() {
+	must(r, r.Poison(take[device.Page](new(int), r.used.Pages), take[device.State](new(int), r.used.States)))
+	r.used = device.Pools{}
+}
+
+func (r *rig) newState() device.State {
+	return take[device.State](&r.used.States, 1)[0]
+}
+
+func (r *rig) image(width, height int, pixels []byte) device.Image {
+	features := take[device.FeatureRow](&r.used.FeatureRows, width*height/(tokenSide*tokenSide))
+	return device.Image{Width: width, Height: height, Pixels: pixels, Features: features}
+}
+
+func (r *rig) encode(from, to int, images ...device.Image) {
+	r.Helper()
+	steps := device.Steps{From: from, To: to}
+	must(r, r.RunTower(&device.ImageBatch{Adapter: imageAdapter, Images: images, Steps: steps}, r.model.Tower(steps)))
+}
+
+func (r *rig) run(adapter device.Adapter, sequences ...device.Sequence) []device.Logits {
+	r.Helper()
+	logits, err := r.Run(&device.Batch{Adapter: adapter, Sequences: sequences}, r.model.Language)
+	must(r, err)
+	return logits
+}
+
+// prompt is a whole sequence of text.
+func (r *rig) prompt(tokens []int32) device.Sequence {
+	sequence := device.Sequence{Tokens: tokens, Pages: take[device.Page](&r.used.Pages, ceilDiv(len(tokens), block)), Final: true}
+	for i := range int32(len(tokens)) {
+		sequence.Positions = append(sequence.Positions, device.Position{i, i, i})
+	}
+	return sequence
+}
+
+// imagePrompt is a whole sequence in which the tokens from offset on stand for an image.
+func (r *rig) imagePrompt(tokens []int32, offset int, image device.Image) device.Sequence {
+	sequence := r.prompt(tokens)
+	sequence.Images = []device.FeatureRun{{Offset: offset, Count: len(image.Features), First: image.Features[0]}}
+	first, across, down := int32(offset), int32(image.Width/tokenSide), int32(image.Height/tokenSide)
+	for i := range int32(len(tokens) - offset) {
+		after := first + max(across, down) + i - across*down
+		sequence.Positions[first+i] = device.Position{after, after, after}
+		if i < across*down {
+			sequence.Positions[first+i] = device.Position{first, first + i/across, first + i%across}
+		}
+	}
+	return sequence
+}
+
+// split cuts a sequence at a boundary, and passes the state across.
+func (r *rig) split(whole device.Sequence, boundary int) (head, tail device.Sequence) {
+	count, state := boundary-whole.Start, r.newState()
+	head, tail = whole, whole
+	head.Tokens, head.Positions, head.Pages = whole.Tokens[:count], whole.Positions[:count], whole.Pages[:boundary/block]
+	head.Saves, head.Final, head.Images = []device.Save{{Boundary: boundary, State: state}}, false, clip(whole.Images, 0, count)
+	tail.Tokens, tail.Positions = whole.Tokens[count:], whole.Positions[count:]
+	tail.Start, tail.Resume, tail.Images = boundary, state, clip(whole.Images, count, len(whole.Tokens))
+	return head, tail
+}
+
+func clip(runs []device.FeatureRun, from, to int) (clipped []device.FeatureRun) {
+	for _, run := range runs {
+		if first, end := max(from, run.Offset), min(to, run.Offset+run.Count); first < end {
+			clipped = append(clipped, device.FeatureRun{Offset: first - from, Count: end - first, First: run.First + device.FeatureRow(first-run.Offset)})
+		}
+	}
+	return clipped
+}
+
+func randomTokens(random *rand.Rand, count int) []int32 {
+	tokens := make([]int32, count)
+	for i := range tokens {
+		tokens[i] = random.Int32N(1024)
+	}
+	return tokens
+}
+
+func randomPixels(random *rand.Rand, width, height int) []byte {
+	pixels := make([]byte, 3*width*height)
+	for i := range pixels {
+		pixels[i] = byte(random.Uint32())
+	}
+	return pixels
+}
+
+// requireSameBits fails on NaN too.
+func requireSameBits(tb testing.TB, what string, got, want device.Logits) {
+	tb.Helper()
+	for i := range want {
+		if got[i] != want[i] || math.Signbit(float64(got[i])) != math.Signbit(float64(want[i])) {
+			tb.Fatalf("%s: logit %d is %v, want %v", what, i, got[i], want[i])
+		}
+	}
+}
