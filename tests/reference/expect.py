@@ -5,7 +5,6 @@ The output has a line for each job, and is rewritten after each precision.
 
 import argparse
 import gc
-import sys
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -55,8 +54,6 @@ def fill(model: Any, prompter: Prompter, job: Json, line: Json, precision: str) 
 
 
 def write_expectations(base: Path, adapters: Path, jobs: list[Json], out: Path, device: str) -> None:
-    if "fla" in sys.modules:
-        raise RuntimeError("flash-linear-attention is importable, so Transformers would use it: take it off the path")
     torch.backends.cuda.matmul.allow_tf32 = False
     torch.backends.cudnn.allow_tf32 = False
     started = time.perf_counter()

@@ -10,11 +10,12 @@ from PIL import Image
 
 from jobs import Json, image_state, write_lines
 
+SEED = 1
 SCREENS = Path(__file__).resolve().parent.parent / "testdata" / "screens"
 SCREEN_SIZES = [(256, 256), (512, 256), (256, 512), (333, 777), (1280, 720), (1920, 1080)]
 
 # With Qwen3.5's tokenizer these give prompts from under 150 to over 15,000 tokens.
-TREE_LINES = [1, 2, 3, 4, 6, 8, 10, 13, 16, 20, 24, 28, 33, 40, 48, 56, 70, 90, 130, 200, 340, 620, 1250]
+TREE_LINES = [1, 2, 3, 4, 6, 8, 10, 13, 16, 20, 24, 28, 33, 40, 48, 56, 70, 90, 130, 200, 340, 620, 1310]
 
 ROLES = ["Button", "Link", "Edit", "CheckBox", "MenuItem", "Tab", "Text", "Row"]
 VERBS = ["Click", "Open", "Close", "Fill", "Select", "Remove", "Save", "Find"]
@@ -94,7 +95,7 @@ def image_jobs(rng: random.Random) -> Iterator[Json]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("out", type=Path)
-    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--seed", type=int, default=SEED)
     arguments = parser.parse_args()
     write_lines(arguments.out / "text.jsonl", text_jobs(random.Random(arguments.seed)))
     write_lines(arguments.out / "image.jsonl", image_jobs(random.Random(arguments.seed)))

@@ -1,5 +1,6 @@
 """Loads Transformers' Qwen3.5 with a PEFT adapter, and reads the letters' probabilities from it."""
 
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,8 @@ ADAPTERS = {"text": "text", "image": "multimodal"}
 MODEL_CLASSES = {"text": Qwen3_5ForCausalLM, "image": Qwen3_5ForConditionalGeneration}
 QUERY_BLOCK = 1024
 
+if "fla" in sys.modules:
+    raise ImportError("Transformers has picked up flash-linear-attention; take it off the import path")
 logging.disable_progress_bar()
 
 

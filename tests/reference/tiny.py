@@ -16,7 +16,21 @@ FOLDER = Path(__file__).resolve().parent.parent / "testdata" / "tiny"
 SEED = 1
 
 # Prompt lengths on either side of the 64-token chunks and pages, each with a number of options.
-LENGTHS = {191: 2, 192: 3, 193: 4, 218: 5, 255: 7, 256: 8, 257: 9, 292: 10, 448: 16, 513: 25, 712: 26, 1025: 13, 2100: 20}
+LENGTHS = {
+    191: 2,
+    192: 3,
+    193: 4,
+    218: 5,
+    255: 7,
+    256: 8,
+    257: 9,
+    292: 10,
+    448: 16,
+    513: 25,
+    712: 26,
+    1025: 13,
+    2100: 20,
+}
 
 
 def tiny_shape(first_added_token: int) -> Shape:
