@@ -39,6 +39,7 @@ type Settings struct {
 
 	Log     Log     `key:"log"`
 	CUDA    CUDA    `key:"cuda"`
+	Broker  Broker  `key:"broker"`
 	Queue   Queue   `key:"queue"`
 	Worker  Worker  `key:"worker"`
 	Gateway Gateway `key:"gateway"`
@@ -63,10 +64,15 @@ type CUDA struct {
 	Selections  string `key:"selections" help:"the folder of saved matrix algorithm selections; empty means s1q/selections in the user's cache folder"`
 }
 
-// Queue shapes the streams when they are first made.
+// Queue shapes the streams. Those of its settings that are not given keep the values that the
+// broker has, so the defaults apply only to a new queue.
 type Queue struct {
-	Replicas   int `key:"replicas" min:"1" help:"copies of each stream; 3 on a cluster"`
-	Partitions int `key:"partitions" min:"1" help:"partitions of each job stream; the whole fleet must agree"`
+	Replicas   int           `key:"replicas" min:"1" help:"copies of each stream; 3 on a cluster"`
+	Partitions int           `key:"partitions" min:"1" help:"partitions of each job stream; the whole fleet must agree"`
+	MaxJobs    int           `key:"max_jobs" min:"1" help:"the most jobs in each job stream, beyond which a publish is refused as overloaded"`
+	MaxBytes   Size          `key:"max_bytes" min:"1" help:"the most bytes in each job stream, and in the store of large bodies"`
+	AckWait    time.Duration `key:"ack_wait" min:"1" help:"how long a silent worker keeps a job before another gets it"`
+	ResultTTL  time.Duration `key:"result_ttl" min:"1" help:"how long a result stays stored"`
 }
 
 // Worker shapes how jobs are taken and given back.
@@ -74,6 +80,14 @@ type Worker struct {
 	ReplyPrefixes []string      `key:"reply_prefixes" help:"the subjects under which a job may ask for its result"`
 	OwnerOnly     bool          `key:"owner_only" help:"never take jobs from another worker's partitions"`
 	DrainTimeout  time.Duration `key:"drain_timeout" min:"1" help:"how long a drain may take before held jobs are handed back"`
+	HangTimeout   time.Duration `key:"hang_timeout" min:"0" help:"how long one call to the device may take before it counts as hung; 0 means 30s on a GPU and 30m on a CPU"`
+	MaxJobAge     time.Duration `key:"max_job_age" min:"1" help:"how long a job may wait in the queue before it gets deadline_exceeded; keep it under a week, for which large bodies are kept"`
+}
+
+// Broker applies to the embedded broker alone.
+type Broker struct {
+	Config     string `key:"config" help:"a nats-server configuration file, for clusters, TLS and permissions; it overrides listen and store"`
+	SyncAlways bool   `key:"sync_always" help:"write every message to the disk before acknowledging it, which survives power loss and is slower"`
 }
 
 // Gateway shapes the HTTP API.
@@ -109,8 +123,8 @@ func Defaults() *Settings {
 		HTTP:          "127.0.0.1:8080",
 		Log:           Log{Level: "info", Format: "auto"},
 		CUDA:          CUDA{AdapterMode: "merged", Graphs: true},
-		Queue:         Queue{Replicas: 1, Partitions: 64},
-		Worker:        Worker{ReplyPrefixes: []string{"_INBOX.", "s1q.reply."}, DrainTimeout: 30 * time.Second},
+		Queue:         Queue{Replicas: 1, Partitions: 64, MaxJobs: 100_000, MaxBytes: 1 << 30, AckWait: 4 * time.Second, ResultTTL: time.Hour},
+		Worker:        Worker{ReplyPrefixes: []string{"_INBOX.", "s1q.reply."}, DrainTimeout: 30 * time.Second, MaxJobAge: 24 * time.Hour},
 		Limits: Limits{
 			TextBody: 4 << 20, ImageBody: 24 << 20, Pixels: 1 << 24, Questions: 64,
 			PromptTokens: 32768, JobTokens: 262144, Nesting: 64, Result: 960 << 10,

@@ -21,30 +21,58 @@ const concurrentRequests = 16
 // Ensure creates the assets that are missing, checks the others, and applies the settings that
 // are not zero. It returns the settings in force. It waits out a broker that is electing a leader
 // or reconnecting, for half a minute at most.
-func (q *Queue) Ensure(ctx context.Context, given Settings) (Settings, error) {
+func (q *Queue) Ensure(ctx context.Context, given Settings) (settings Settings, err error) {
 	pace := backoff.NewExponentialBackOff(backoff.WithInitialInterval(100*time.Millisecond),
 		backoff.WithMaxInterval(time.Second), backoff.WithMaxElapsedTime(30*time.Second))
-	return backoff.RetryWithData(func() (Settings, error) {
-		settings, err := q.reconcile(ctx, given, DefaultSettings())
-		if err != nil && !q.mayPass(err) {
-			err = backoff.Permanent(err)
-		}
-		return settings, err
-	}, backoff.WithContext(pace, ctx))
+	err = q.UntilRefused(ctx, func(ctx context.Context) error {
+		return backoff.Retry(func() (err error) {
+			if settings, err = q.reconcile(ctx, given, DefaultSettings()); err != nil && !q.mayPass(err) {
+				return backoff.Permanent(err)
+			}
+			return err
+		}, backoff.WithContext(pace, ctx))
+	})
+	return settings, err
 }
 
-// Repair creates the assets that have been deleted since Ensure returned settings.
-func (q *Queue) Repair(ctx context.Context, settings Settings) error {
+// Repair creates the assets that have been deleted since Ensure returned settings, and reports
+// whether there were any.
+func (q *Queue) Repair(ctx context.Context, settings Settings) (bool, error) {
+	if whole, err := q.whole(ctx, settings); whole || err != nil {
+		return false, err
+	}
 	_, err := q.reconcile(ctx, Settings{Partitions: settings.Partitions}, settings)
-	return err
+	return true, err
+}
+
+// whole goes by names, which a cluster can list even while their leaders are being elected.
+func (q *Queue) whole(ctx context.Context, settings Settings) (bool, error) {
+	streams, err := q.names(ctx, "STREAM.NAMES")
+	if err != nil {
+		return false, err
+	}
+	for _, want := range q.streams(settings) {
+		if !streams[want.Name] {
+			return false, nil
+		}
+	}
+	for _, kind := range Kinds {
+		consumers, err := q.names(ctx, "CONSUMER.NAMES."+q.JobStream(kind))
+		if err != nil {
+			return false, err
+		}
+		for partition := range settings.Partitions {
+			if !consumers[Consumer(partition)] {
+				return false, nil
+			}
+		}
+	}
+	return true, nil
 }
 
 // mayPass reports whether the same requests might succeed in a moment.
 func (q *Queue) mayPass(err error) bool {
 	if _, permanent := errors.AsType[incompatibleError](err); permanent || q.Conn.IsClosed() {
-		return false
-	}
-	if errors.Is(q.Conn.LastError(), nats.ErrPermissionViolation) {
 		return false
 	}
 	_, refused := errors.AsType[*jetstream.APIError](err)

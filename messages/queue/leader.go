@@ -10,7 +10,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 )
 
-// These requests go to a stream's leader. A jetstream.Stream would cost a round trip to obtain,
+// These requests go to a leader. A jetstream.Stream would cost a round trip to obtain,
 // and would read from any replica, however far behind.
 
 const requestTimeout = 3 * time.Second
@@ -45,9 +45,27 @@ func (q *Queue) purge(ctx context.Context, stream string, request jetstream.Stre
 	return err
 }
 
+// names reads every page of a list of streams or of consumers.
+func (q *Queue) names(ctx context.Context, api string) (map[string]bool, error) {
+	names := map[string]bool{}
+	for offset := 0; ; {
+		reply, err := q.ask(ctx, api, map[string]int{"offset": offset})
+		page := append(reply.Streams, reply.Consumers...)
+		for _, name := range page {
+			names[name] = true
+		}
+		if offset += len(page); len(page) == 0 || offset >= reply.Total {
+			return names, err
+		}
+	}
+}
+
 type leaderReply struct {
-	Error   *jetstream.APIError `json:"error"`
-	Message struct {
+	Streams   []string            `json:"streams"`
+	Consumers []string            `json:"consumers"`
+	Total     int                 `json:"total"`
+	Error     *jetstream.APIError `json:"error"`
+	Message   struct {
 		Subject  string    `json:"subject"`
 		Sequence uint64    `json:"seq"`
 		Header   []byte    `json:"hdrs"`

@@ -1,0 +1,48 @@
+package cli
+
+import (
+	"github.com/s1q/s1q/messages/queue"
+	"github.com/s1q/s1q/ops/internal/broker"
+	"github.com/s1q/s1q/worker"
+)
+
+func (a *app) workerOptions(name string) worker.Options {
+	settings := a.settings.Worker
+	return worker.Options{
+		Name: name, Version: version(), Aliases: a.settings.Aliases, Queue: a.queueSettings(), Limits: a.limits(),
+		ReplyPrefixes: ifGiven(a, "worker.reply_prefixes", append([]string{}, settings.ReplyPrefixes...)), // the default follows the namespace
+		OwnerOnly:     settings.OwnerOnly,
+		DrainTimeout:  settings.DrainTimeout, HangTimeout: settings.HangTimeout, MaxJobAge: settings.MaxJobAge,
+		Log: a.log,
+	}
+}
+
+// brokerOptions makes the embedded broker demand the token or password that its clients are set to give.
+func (a *app) brokerOptions(store string) broker.Options {
+	settings := a.settings
+	return broker.Options{
+		Listen: string(settings.Listen), Store: store, ConfigFile: settings.Broker.Config, SyncAlways: settings.Broker.SyncAlways,
+		Token: string(settings.NATSToken), User: settings.NATSUser, Password: string(settings.NATSPassword), Log: a.log,
+	}
+}
+
+// queueSettings leaves out what was not given, so that a process started with defaults does not
+// undo another's settings.
+func (a *app) queueSettings() queue.Settings {
+	given := a.settings.Queue
+	return queue.Settings{
+		Partitions: ifGiven(a, "queue.partitions", given.Partitions),
+		Replicas:   ifGiven(a, "queue.replicas", given.Replicas),
+		MaxJobs:    ifGiven(a, "queue.max_jobs", int64(given.MaxJobs)),
+		MaxBytes:   ifGiven(a, "queue.max_bytes", int64(given.MaxBytes)),
+		AckWait:    ifGiven(a, "queue.ack_wait", given.AckWait),
+		ResultTTL:  ifGiven(a, "queue.result_ttl", given.ResultTTL),
+	}
+}
+
+func ifGiven[T any](a *app, key string, value T) (orZero T) {
+	if a.settings.Given(key) {
+		return value
+	}
+	return orZero
+}

@@ -1,0 +1,108 @@
+package worker
+
+import (
+	"slices"
+	"time"
+
+	"github.com/s1q/s1q/messages"
+)
+
+const (
+	// A pull that has waited this long shows that its partition is empty.
+	settleTime = 100 * time.Millisecond
+	// A pull that the broker has not ended this long after its expiry was lost, with a leader for instance.
+	lostAfter = time.Second
+	// A standby rests after each job, so that the owner gets the partition back.
+	standbyRest = 250 * time.Millisecond
+	// A lane rests after a refused pull, which would otherwise be refused again at once.
+	failureRest = 250 * time.Millisecond
+
+	maxOpenPulls = 32
+)
+
+// pull is an open request for one job.
+type pull struct {
+	id       uint64
+	rank     int
+	opened   time.Time
+	expires  time.Time
+	reserved int // tokens of the budget, if a job is known to be waiting for it
+}
+
+// lane is this worker's side of one partition's consumer.
+type lane struct {
+	kind    messages.Kind
+	subject string // takes pull requests
+	rank    int
+
+	open      []pull // oldest first
+	backlog   int    // waiting jobs that no open pull asks for
+	empty     bool   // the partition was last seen empty
+	jobTokens int    // the estimate of the last job, as a guess at the next
+	restUntil time.Time
+}
+
+// wantsPull reports whether to open one more pull. Only an idle worker serves as a standby.
+func (l *lane) wantsPull(now time.Time, idle bool) bool {
+	switch {
+	case l.rank == rankNone || now.Before(l.restUntil) || len(l.open) >= maxOpenPulls:
+		return false
+	case l.rank != rankOwner:
+		return idle && len(l.open) == 0
+	}
+	open := 0
+	for _, p := range l.open {
+		if p.rank == rankOwner {
+			open++
+		}
+	}
+	// A second pull covers the moment in which the first is replaced. Screenshots come too seldom to
+	// need it, and with it a burst of the largest jobs could pass the broker's 64 MiB for a connection.
+	return open == 0 || l.backlog > 0 || open == 1 && l.empty && l.kind == messages.Text
+}
+
+// opened records a pull, and returns the tokens that it reserves.
+func (l *lane) opened(p pull) int {
+	if l.backlog > 0 {
+		l.backlog--
+		p.reserved = l.jobTokens
+	}
+	l.open = append(l.open, p)
+	return p.reserved
+}
+
+// delivered records a job, and how many more were waiting behind it.
+func (l *lane) delivered(now time.Time, tokens, waiting int) {
+	// A job does not say which pull it answers. The broker takes the oldest of the best rank.
+	if len(l.open) > 0 {
+		best := slices.MinFunc(l.open, func(a, b pull) int { return a.rank - b.rank })
+		l.ended(best.id)
+	}
+	l.jobTokens, l.empty, l.backlog = tokens, waiting == 0, max(0, waiting-len(l.open))
+	if l.rank != rankOwner && l.empty {
+		l.restUntil = now.Add(standbyRest)
+	}
+}
+
+func (l *lane) ended(id uint64) {
+	l.open = slices.DeleteFunc(l.open, func(p pull) bool { return p.id == id })
+}
+
+// age updates what the open pulls imply, and reports whether any was lost.
+func (l *lane) age(now time.Time) (lost bool) {
+	before := len(l.open)
+	l.open = slices.DeleteFunc(l.open, func(p pull) bool { return now.Sub(p.expires) > lostAfter })
+	for i, p := range l.open {
+		if now.Sub(p.opened) > settleTime {
+			l.open[i].reserved, l.backlog, l.empty = 0, 0, true
+		}
+	}
+	return len(l.open) < before
+}
+
+func (l *lane) reserved() (tokens int) {
+	for _, p := range l.open {
+		tokens += p.reserved
+	}
+	return tokens
+}

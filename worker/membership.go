@@ -1,0 +1,104 @@
+package worker
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/s1q/s1q/messages"
+	"github.com/s1q/s1q/messages/queue"
+)
+
+// keepMembership sends heartbeats, and takes this worker's share whenever the fleet changes.
+func (w *Worker) keepMembership(ctx context.Context, roster *queue.Roster) {
+	ticker := time.NewTicker(queue.HeartbeatInterval)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-ticker.C:
+			w.announce()
+		case <-roster.Changed():
+			w.rebalance(roster.Workers())
+		}
+	}
+}
+
+// rebalance points the pulls at this worker's partitions, and tells the others if those changed.
+func (w *Worker) rebalance(fleet []queue.Heartbeat) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.self.State != queue.Ready {
+		return
+	}
+	owned := map[messages.Kind][]int{}
+	for _, kind := range w.engine.Kinds() {
+		members, self := membersOf(fleet, w.self, kind)
+		byPartition := ranks(members, self, w.settings.Partitions)
+		owned[kind] = []int{}
+		for partition, rank := range byPartition {
+			if rank == rankOwner {
+				owned[kind] = append(owned[kind], partition)
+			} else if w.options.OwnerOnly {
+				byPartition[partition] = rankNone
+			}
+		}
+		w.puller.setRanks(kind, byPartition)
+	}
+	if !maps.EqualFunc(owned, w.self.Partitions, slices.Equal) {
+		w.self.Partitions = owned
+		w.announceLocked()
+		w.log.Debug().Interface("partitions", owned).Msg("ownership changed")
+	}
+}
+
+// membersOf lists those who serve a kind, and finds this worker among them.
+func membersOf(fleet []queue.Heartbeat, own queue.Heartbeat, kind messages.Kind) (members []member, self int) {
+	serving := []queue.Heartbeat{own}
+	for _, peer := range fleet {
+		if peer.ID != own.ID && peer.Serves(kind) {
+			serving = append(serving, peer)
+		}
+	}
+	slices.SortFunc(serving, func(a, b queue.Heartbeat) int { return cmp.Compare(a.ID, b.ID) })
+	namesakes := map[string]int{}
+	for i, peer := range serving {
+		if peer.ID == own.ID {
+			self = i
+		}
+		members = append(members, member{strconv.Itoa(namesakes[peer.Name]) + "/" + peer.Name, peer.Partitions[kind]})
+		namesakes[peer.Name]++
+	}
+	return members, self
+}
+
+// enter moves the worker to a state. From Draining on it owns nothing.
+func (w *Worker) enter(state queue.State) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.self.State = state
+	if state != queue.Ready {
+		w.self.Partitions = nil
+		w.announceLocked()
+	}
+}
+
+func (w *Worker) announce() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.announceLocked()
+}
+
+// announceLocked says nothing while disconnected: the library would send it later, when it is stale.
+func (w *Worker) announceLocked() {
+	if !w.queue.Conn.IsConnected() {
+		return
+	}
+	if err := w.queue.Announce(w.self); err != nil {
+		w.log.Warn().Err(err).Msg("could not send a heartbeat")
+	}
+}

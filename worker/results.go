@@ -1,0 +1,91 @@
+package worker
+
+import (
+	"context"
+	"errors"
+	"strconv"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/s1q/s1q/messages"
+	"github.com/s1q/s1q/messages/queue"
+)
+
+const (
+	publishTimeout   = 2 * time.Second
+	resultHeaderRoom = 2 << 10
+)
+
+// resultMessage completes and encodes a result. One that is too large becomes an error.
+func (w *Worker) resultMessage(j *job, result *messages.Result) *nats.Msg {
+	meta := &result.Meta
+	meta.Episode, meta.ID, meta.Worker, meta.RequestSHA256, meta.Deliveries = j.episode, j.id, w.options.Name, j.digest, j.deliveries
+	message := nats.NewMsg(w.queue.StoredSubject(j.episode, j.id))
+	message.Data = result.Encode(j.encoding)
+	if limit := min(w.options.Limits.ResultBytes, int(w.queue.Conn.MaxPayload())-resultHeaderRoom); len(message.Data) > limit {
+		*result = messages.Result{Meta: *meta, Error: messages.Errorf(messages.CodeTooLarge,
+			"questions: the result has %d bytes, and the limit is %d; ask fewer questions or use shorter keys", len(message.Data), limit)}
+		message.Data = result.Encode(j.encoding)
+	}
+	message.Header.Set(messages.HeaderContentType, j.encoding.ContentType())
+	message.Header.Set(queue.HeaderJobTime, strconv.FormatInt(j.key.time, 10))
+	if id := j.get(jetstream.MsgIDHeader); id != "" && len(id) <= 1024 {
+		message.Header.Set(queue.HeaderJobMsgID, id)
+	}
+	if trace := j.traceparent(); trace != "" {
+		message.Header.Set(messages.HeaderTraceparent, trace)
+	}
+	return message
+}
+
+// store publishes a result unless the stream has one for the same job or a newer one, so that a
+// redelivered job never overwrites what came after it. For the same job, message becomes the stored
+// result. A new id, the usual case, costs one round trip.
+func (w *Worker) store(ctx context.Context, j *job, message *nats.Msg) error {
+	ctx, cancel := context.WithTimeout(ctx, publishTimeout)
+	defer cancel()
+	defer message.Header.Del(jetstream.ExpectedLastSubjSeqHeader)
+	for replaces := uint64(0); ; {
+		message.Header.Set(jetstream.ExpectedLastSubjSeqHeader, strconv.FormatUint(replaces, 10))
+		_, err := w.queue.JetStream.PublishMsg(ctx, message)
+		if errors.Is(err, jetstream.ErrNoStreamResponse) {
+			w.requestRepair()
+		}
+		if !isConflict(err) {
+			return err
+		}
+		stored, storedErr := w.queue.LastMessage(ctx, w.queue.ResultStream(), message.Subject)
+		if storedErr != nil {
+			return storedErr
+		}
+		if stored == nil || stored.Sequence == replaces {
+			return err // another result is still on its way into the stream
+		}
+		storedTime, _ := strconv.ParseInt(stored.Header.Get(queue.HeaderJobTime), 10, 64) // without one it counts as oldest
+		if storedTime == j.key.time {
+			message.Data = stored.Data
+			message.Header.Set(messages.HeaderContentType, stored.Header.Get(messages.HeaderContentType))
+		}
+		if storedTime >= j.key.time {
+			return nil
+		}
+		replaces = stored.Sequence
+	}
+}
+
+func isConflict(err error) bool {
+	refusal, refused := errors.AsType[*jetstream.APIError](err)
+	return refused && (refusal.ErrorCode == jetstream.JSErrCodeStreamWrongLastSequence ||
+		refusal.ErrorCode == jetstream.JSErrCodeStreamWrongLastSequenceConstant)
+}
+
+func (w *Worker) sendReply(j *job, message *nats.Msg) {
+	if j.reply == "" {
+		return
+	}
+	if err := w.queue.Conn.PublishMsg(&nats.Msg{Subject: j.reply, Header: message.Header, Data: message.Data}); err != nil {
+		j.describe(w.log.Warn()).Err(err).Msg("could not send a result to its reply subject")
+	}
+}

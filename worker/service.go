@@ -1,0 +1,71 @@
+package worker
+
+import (
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/nats-io/nats.go/micro"
+
+	"github.com/s1q/s1q/messages/queue"
+)
+
+// serviceVersion is that of the service's endpoints and of Status. The binary's is in the metadata.
+const serviceVersion = "1.0.0"
+
+// Status is a worker's own account of itself, and the data of its statistics in NATS's service API.
+type Status struct {
+	queue.Heartbeat
+	Version string    `json:"version"`
+	Started time.Time `json:"started"`
+	Held    int       `json:"held"` // jobs that it has taken and not yet acknowledged
+	Totals
+	Recent
+	CacheBytes       int64 `json:"cache_bytes"`
+	CacheBudgetBytes int64 `json:"cache_budget_bytes"`
+}
+
+// Status may be called at any time.
+func (w *Worker) Status() Status {
+	w.mu.Lock()
+	status := Status{Heartbeat: w.self, Version: w.options.Version, Started: w.tally.since}
+	w.mu.Unlock()
+	status.Held = len(w.puller.heldJobs())
+	status.Totals, status.Recent = w.tally.read(time.Now())
+	stats := w.engine.Stats()
+	status.CacheBytes, status.CacheBudgetBytes = stats.CacheUsedBytes, stats.CacheBytes
+	return status
+}
+
+// weightsOf names an engine's weights without the suffix that results add for the adapter.
+func weightsOf(e Engine) string {
+	return strings.TrimSuffix(strings.TrimSuffix(e.ModelName(e.Kinds()[0]), ":text"), ":multimodal")
+}
+
+// serveOperators answers roll calls, requests to drain, and NATS's service API.
+func (w *Worker) serveOperators() (stop func(), err error) {
+	service, err := micro.AddService(w.queue.Conn, micro.Config{
+		Name: w.queue.Service(), Version: serviceVersion, Description: "s1q worker",
+		Metadata:     map[string]string{"name": w.options.Name, "model": weightsOf(w.engine), "version": w.options.Version},
+		StatsHandler: func(*micro.Endpoint) any { return w.Status() },
+	})
+	if err != nil {
+		return nil, fmt.Errorf("registering the worker as a service: %w", err)
+	}
+	err = service.AddEndpoint("drain", micro.HandlerFunc(func(request micro.Request) {
+		w.Drain()
+		_ = request.Respond(nil) // whoever asked sees the heartbeats too
+	}), micro.WithEndpointSubject(w.queue.DrainSubject(w.self.ID)))
+	if err != nil {
+		return nil, fmt.Errorf("listening for requests to drain: %w", err)
+	}
+	rollCalls, err := w.queue.OnRollCall(w.announce)
+	if err != nil {
+		return nil, fmt.Errorf("listening for roll calls: %w", err)
+	}
+	return func() {
+		// These fail only on a closed connection, which has done the same.
+		_ = rollCalls.Unsubscribe()
+		_ = service.Stop()
+	}, nil
+}

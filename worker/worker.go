@@ -1,0 +1,242 @@
+// Package worker takes jobs from the queue, has an engine decide them, stores the results and
+// acknowledges the jobs. It is not a public API.
+//
+// A job passes through puller.go, answer.go and results.go. Workers share the partitions out
+// among themselves from their heartbeats alone (membership.go); a wrong view of the fleet costs
+// cache hits, never jobs.
+package worker
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/nats-io/nuid"
+	"github.com/rs/zerolog"
+	"golang.org/x/sync/semaphore"
+
+	"github.com/s1q/s1q/engine"
+	"github.com/s1q/s1q/messages"
+	"github.com/s1q/s1q/messages/queue"
+)
+
+// Engine is what a worker needs of an *engine.Engine.
+type Engine interface {
+	Decide(context.Context, engine.Request) (*messages.Result, error)
+	Kinds() []messages.Kind
+	ModelName(messages.Kind) string
+	BatchTokens() int
+	Stats() engine.Stats
+	Stalled() time.Duration
+	Err() error
+}
+
+// Options configure a worker. Any of them may be left out.
+type Options struct {
+	Name    string   // in results and in the fleet's status
+	Version string   // of the binary
+	Aliases []string // of the model, for gateways to list
+
+	Queue         queue.Settings
+	Limits        messages.Limits
+	ReplyPrefixes []string // nil means _INBOX. and the namespace's reply.
+	OwnerOnly     bool     // never serve as a standby
+
+	DrainTimeout time.Duration // after which a drain hands back what is left
+	HangTimeout  time.Duration // after which one call to the device counts as hung
+	MaxJobAge    time.Duration // after which a job gets deadline_exceeded
+
+	Log     zerolog.Logger
+	Observe func(Outcome) // called for every job, concurrently
+}
+
+func (o Options) withDefaults(namespace queue.Namespace, e Engine) Options {
+	o.Name = cmp.Or(o.Name, "worker")
+	o.Limits = cmp.Or(o.Limits, messages.DefaultLimits())
+	o.DrainTimeout = cmp.Or(o.DrainTimeout, 30*time.Second)
+	if e.Stats().Device.Kind == "cpu" {
+		o.HangTimeout = cmp.Or(o.HangTimeout, 30*time.Minute) // one pass of a large model can take minutes
+	}
+	o.HangTimeout = cmp.Or(o.HangTimeout, 30*time.Second)
+	o.MaxJobAge = cmp.Or(o.MaxJobAge, 24*time.Hour)
+	if o.ReplyPrefixes == nil {
+		o.ReplyPrefixes = []string{"_INBOX.", string(namespace) + ".reply."}
+	}
+	return o
+}
+
+// Worker answers the jobs of one queue with one engine. It runs once.
+type Worker struct {
+	queue   *queue.Queue
+	engine  Engine
+	options Options
+	log     zerolog.Logger
+
+	settings queue.Settings // those in force
+	puller   *puller
+	objects  *semaphore.Weighted
+	suspects *semaphore.Weighted
+	tally    tally
+
+	// work ends when the worker gives up what it holds. Its cause says why.
+	work         context.Context
+	giveUp       context.CancelCauseFunc
+	started      chan struct{}
+	drainWanted  chan struct{}
+	repairWanted chan struct{}
+
+	mu   sync.Mutex
+	self queue.Heartbeat
+}
+
+var errAborted = errors.New("aborted")
+
+// New returns a worker that does nothing until Run. The connection and the engine stay the caller's.
+func New(q *queue.Queue, e Engine, options Options) *Worker {
+	options = options.withDefaults(q.Namespace, e)
+	w := &Worker{
+		queue: q, engine: e, options: options, log: options.Log.With().Str("worker", options.Name).Logger(),
+		objects: semaphore.NewWeighted(maxObjects), suspects: semaphore.NewWeighted(1),
+		started: make(chan struct{}), drainWanted: make(chan struct{}, 1), repairWanted: make(chan struct{}, 1),
+		self: queue.Heartbeat{ID: nuid.Next(), Name: options.Name, State: queue.Starting, Model: weightsOf(e), Aliases: options.Aliases},
+	}
+	w.tally.since = time.Now()
+	w.work, w.giveUp = context.WithCancelCause(context.Background())
+	w.puller = newPuller(q.Conn, e.BatchTokens(), func(j *job) { go w.handle(w.work, j) }, w.requestRepair)
+	return w
+}
+
+// Run creates the queue's assets if need be, and answers jobs until ctx ends or a drain is asked
+// for. Then it finishes those that it holds and returns nil.
+//
+// If the device fails or hangs, or the drain runs out of time, Run hands its jobs back and says so.
+// Calls to the engine may then be under way still.
+func (w *Worker) Run(ctx context.Context) error {
+	var loops sync.WaitGroup
+	defer loops.Wait()
+	defer w.giveUp(nil)
+	roster, leave, err := w.join(ctx)
+	if err != nil {
+		w.enter(queue.Stopped)
+		if ctx.Err() != nil {
+			return nil //nolint:nilerr // it was asked to stop, and held nothing
+		}
+		return err
+	}
+	defer leave()
+	loops.Go(func() { w.keepMembership(w.work, roster) })
+	loops.Go(func() { w.puller.watch(w.work) })
+	loops.Go(func() { w.reportProgress(w.work) })
+	loops.Go(func() { w.watchHealth(w.work) })
+	loops.Go(func() { w.repairAssets(w.work) })
+	close(w.started)
+	w.log.Info().Str("model", weightsOf(w.engine)).Int("fleet", len(roster.Workers())).Msg("ready for jobs")
+
+	select {
+	case <-ctx.Done():
+		w.drain()
+	case <-w.drainWanted:
+		w.drain()
+	case <-w.work.Done():
+	}
+	return w.stop()
+}
+
+// join sets up all that the worker needs at the broker, and takes its share of the partitions.
+func (w *Worker) join(ctx context.Context) (roster *queue.Roster, leave func(), err error) {
+	if roster, err = w.queue.Watch(w.work); err != nil {
+		return nil, nil, err
+	}
+	heard := make(chan error, 1)
+	go func() { heard <- w.queue.AwaitRollCall(ctx) }()
+	if w.settings, err = w.queue.Ensure(ctx, w.options.Queue); err != nil {
+		return nil, nil, err
+	}
+	if err := w.puller.listen(w.queue.Namespace, w.engine.Kinds(), w.settings.Partitions); err != nil {
+		return nil, nil, err
+	}
+	// Without the others' answers it would claim too much for a moment, which does no harm.
+	if <-heard; ctx.Err() != nil {
+		return nil, nil, ctx.Err()
+	}
+	if leave, err = w.serveOperators(); err != nil {
+		return nil, nil, err
+	}
+	w.enter(queue.Ready)
+	w.rebalance(roster.Workers())
+	return roster, leave, nil
+}
+
+func (w *Worker) drain() {
+	w.enter(queue.Draining)
+	w.puller.stop()
+	w.log.Info().Int("held", len(w.puller.heldJobs())).Msg("draining")
+	select {
+	case <-w.puller.emptied:
+	case <-w.work.Done():
+	case <-time.After(w.options.DrainTimeout):
+		if len(w.puller.heldJobs()) > 0 {
+			w.giveUp(fmt.Errorf("the drain took more than %s (worker.drain_timeout)", w.options.DrainTimeout))
+		}
+	}
+}
+
+// stop hands back whatever is still held. The pulls go first, or the jobs would come straight back.
+func (w *Worker) stop() error {
+	reason := context.Cause(w.work)
+	w.giveUp(nil)
+	w.enter(queue.Stopped)
+	w.puller.cancel()
+	held := w.puller.heldJobs()
+	for _, j := range held {
+		w.ack(j, ackHandBack)
+	}
+	if w.queue.Conn.IsConnected() {
+		_ = w.queue.Conn.FlushTimeout(time.Second) // what is not heard comes again after the ack wait
+	}
+	if reason != nil && !errors.Is(reason, errAborted) {
+		return fmt.Errorf("%w; handed back %d jobs", reason, len(held))
+	}
+	w.log.Info().Int("handed_back", len(held)).Msg("stopped")
+	return nil
+}
+
+// Started is closed once the worker takes jobs. If Run fails before that, it never is.
+func (w *Worker) Started() <-chan struct{} { return w.started }
+
+// Ready reports whether the worker can take a job now.
+func (w *Worker) Ready() bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.self.State == queue.Ready && w.work.Err() == nil && w.queue.Conn.IsConnected()
+}
+
+// Drain asks Run to finish the jobs that it holds and return.
+func (w *Worker) Drain() { signal(w.drainWanted) }
+
+// Abort asks Run to hand its jobs back and return nil, without the second that a drain takes.
+func (w *Worker) Abort() { w.giveUp(errAborted) }
+
+// signal leaves a value in a channel that has room for one.
+func signal(channel chan struct{}) {
+	select {
+	case channel <- struct{}{}:
+	default:
+	}
+}
+
+func every(ctx context.Context, interval time.Duration, do func()) {
+	ticker := time.NewTicker(interval)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-ticker.C:
+			do()
+		}
+	}
+}
