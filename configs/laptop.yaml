@@ -3,7 +3,8 @@
 #   s1q serve --config configs/laptop.yaml
 
 # The embedded toy needs no download. For a real model that a CPU can carry, run
-# `s1q pull Qwen/Qwen3.5-0.8B` and name it here. It has no Cua-S1 adapter.
+# `s1q pull Qwen/Qwen3.5-0.8B` and put the folder that it prints here.
+# It has no Cua-S1 adapter.
 model: demo
 device: cpu
 cache_bytes: 512MiB

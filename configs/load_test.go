@@ -76,7 +76,7 @@ func TestMistakesInTheFileNameTheirLineAndTheFix(t *testing.T) {
 		"cache_bytes: -1":                    "want a size",
 		"cache_bytes: 9EiB":                  "want a size",
 		"worker:\n  drain_timeout: 30":       "want a duration such as",
-		"worker:\n  drain_timeout: 0s":       "want more than 0",
+		"worker:\n  drain_timeout: 0s":       "want at least 1ms",
 		"threads: -1":                        "want at least 0",
 		"device: gpu":                        "want auto, cpu, cuda or cuda:N",
 		"device: cpu:1":                      "want auto, cpu, cuda or cuda:N",

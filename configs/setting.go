@@ -162,16 +162,14 @@ func (s Setting) word(text string) (string, error) {
 }
 
 func (s Setting) checkLeast() error {
-	least, err := strconv.ParseInt(s.least, 10, 64)
-	switch {
-	case err != nil:
+	least := Setting{field: reflect.New(s.field.Type()).Elem()}
+	if err := least.parse(s.least); err != nil {
 		panic(fmt.Sprintf("setting %s has the unreadable min %q", s.Key, s.least))
-	case s.field.Int() >= least:
-		return nil
-	case least == 1:
-		return errors.New("want more than 0")
 	}
-	return fmt.Errorf("want at least %d", least)
+	if s.field.Int() < least.field.Int() {
+		return fmt.Errorf("want at least %s", s.least)
+	}
+	return nil
 }
 
 func parseBool(text string) (bool, error) {

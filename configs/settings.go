@@ -20,6 +20,8 @@ type Settings struct {
 	ImagePixels   int      `key:"image_pixels" min:"0" help:"shrink screenshots to this many pixels, for speed; 0 resizes as the reference does"`
 	Confidence    string   `key:"confidence" oneof:"entropy margin" help:"the formula for a choice's confidence"`
 	ControlTokens string   `key:"control_tokens" oneof:"text reference" help:"what page text that spells a control token becomes"`
+	Tokenizer     string   `key:"tokenizer" oneof:"auto library go" help:"daulet/tokenizers or pure Go, which give the same tokens; auto takes the library where it is linked"`
+	SplitPattern  string   `key:"split_pattern" oneof:"reference file" help:"split words as Transformers does, or as tokenizer.json says; they differ around combining marks"`
 
 	NATS            URLs   `key:"nats" help:"the broker's URL, or several with commas between"`
 	NATSCredentials string `key:"nats_credentials" help:"a NATS credentials file"`
@@ -35,7 +37,7 @@ type Settings struct {
 	Name   string  `key:"name" help:"this worker's name; empty makes one from the host's"`
 	Listen Address `key:"listen" help:"the embedded broker's address"`
 	Store  string  `key:"store" help:"the embedded broker's data folder; empty means s1q/store in the user's state folder"`
-	HTTP   Address `key:"http" help:"the address of the gateway's API, or of a worker's health and metrics"`
+	HTTP   Address `key:"http" help:"the address of the gateway's API, or of a worker's health and metrics, for which the default port is 9464"`
 
 	Log     Log     `key:"log"`
 	CUDA    CUDA    `key:"cuda"`
@@ -71,17 +73,17 @@ type Queue struct {
 	Partitions int           `key:"partitions" min:"1" help:"partitions of each job stream; the whole fleet must agree"`
 	MaxJobs    int           `key:"max_jobs" min:"1" help:"the most jobs in each job stream, beyond which a publish is refused as overloaded"`
 	MaxBytes   Size          `key:"max_bytes" min:"1" help:"the most bytes in each job stream, and in the store of large bodies"`
-	AckWait    time.Duration `key:"ack_wait" min:"1" help:"how long a silent worker keeps a job before another gets it"`
-	ResultTTL  time.Duration `key:"result_ttl" min:"1" help:"how long a result stays stored"`
+	AckWait    time.Duration `key:"ack_wait" min:"100ms" help:"how long a silent worker keeps a job before another gets it"`
+	ResultTTL  time.Duration `key:"result_ttl" min:"1s" help:"how long a result stays stored"`
 }
 
 // Worker shapes how jobs are taken and given back.
 type Worker struct {
 	ReplyPrefixes []string      `key:"reply_prefixes" help:"the subjects under which a job may ask for its result"`
 	OwnerOnly     bool          `key:"owner_only" help:"never take jobs from another worker's partitions"`
-	DrainTimeout  time.Duration `key:"drain_timeout" min:"1" help:"how long a drain may take before held jobs are handed back"`
+	DrainTimeout  time.Duration `key:"drain_timeout" min:"1ms" help:"how long a drain may take before held jobs are handed back"`
 	HangTimeout   time.Duration `key:"hang_timeout" min:"0" help:"how long one call to the device may take before it counts as hung; 0 means 30s on a GPU and 30m on a CPU"`
-	MaxJobAge     time.Duration `key:"max_job_age" min:"1" help:"how long a job may wait in the queue before it gets deadline_exceeded; keep it under a week, for which large bodies are kept"`
+	MaxJobAge     time.Duration `key:"max_job_age" min:"1ms" help:"how long a job may wait in the queue before it gets deadline_exceeded; keep it under a week, for which large bodies are kept"`
 }
 
 // Broker applies to the embedded broker alone.
@@ -117,6 +119,8 @@ func Defaults() *Settings {
 		CacheBytes:    Budget{Auto: true},
 		Confidence:    "entropy",
 		ControlTokens: "text",
+		Tokenizer:     "auto",
+		SplitPattern:  "reference",
 		NATS:          "nats://127.0.0.1:4222",
 		Namespace:     "s1q",
 		Listen:        "127.0.0.1:4222",
