@@ -13,11 +13,9 @@ import (
 	"fmt"
 	"iter"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
-	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/s1q/s1q/messages"
 	"github.com/s1q/s1q/messages/fanout"
@@ -56,8 +54,6 @@ type Client struct {
 
 	open  context.Context
 	close context.CancelFunc
-
-	bodies atomic.Pointer[jetstream.ObjectStore] // nil until a body needs it
 }
 
 // New returns a client that uses conn, which stays the caller's to close.

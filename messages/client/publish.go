@@ -1,7 +1,6 @@
 package client
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -16,13 +15,10 @@ import (
 	"github.com/s1q/s1q/messages"
 )
 
-const (
-	acknowledgementWait = 2 * time.Second
-	uploadWait          = 30 * time.Second
-	// Workers fetch a body one chunk at a time, so large chunks save round trips.
-	chunkBytes = 512 << 10
+const acknowledgementWait = 5 * time.Second
 
-	// JetStream's error codes.
+// JetStream's error codes.
+const (
 	streamFull      jetstream.ErrorCode = 10077
 	messageTooLarge jetstream.ErrorCode = 10054
 	headersTooLarge jetstream.ErrorCode = 10097
@@ -33,46 +29,44 @@ const (
 // publish returns once the broker has stored the job.
 func (c *Client) publish(ctx context.Context, job *call) error {
 	message := c.message(ctx, job)
-	var object *jetstream.ObjectInfo
+	var body object
 	if len(job.Body) > messages.MaxInlineBytes {
 		err := c.retry(ctx, func() (err error) {
-			object, err = c.upload(ctx, job)
+			body, err = c.upload(ctx, job.Body, job.digest())
 			return err
 		})
 		if err != nil {
 			return err
 		}
 		message.Data = nil
-		message.Header.Set(messages.HeaderObject, object.Name)
+		message.Header.Set(messages.HeaderObject, string(body))
 	}
 	mayBeStored := false
 	err := c.retry(ctx, func() error {
-		attempt, cancel := context.WithTimeout(ctx, acknowledgementWait)
-		defer cancel()
-		_, err := c.queue.JetStream.PublishMsg(attempt, message, jetstream.WithRetryAttempts(0))
+		err := c.store(ctx, message)
 		_, refused := errors.AsType[*jetstream.APIError](err)
 		mayBeStored = mayBeStored || !refused && !errors.Is(err, jetstream.ErrNoStreamResponse)
-		if denied := c.denial(err, message.Subject); denied != nil {
-			return denied
-		}
 		return err
 	})
-	if object != nil && !mayBeStored {
-		c.discard(object)
+	if body != "" && !mayBeStored {
+		c.discard(body)
 	}
 	return err
 }
 
-// denial returns the broker's complaint about a subject, which comes apart from
-// the publish and leaves that unanswered.
-func (c *Client) denial(publishErr error, subject string) error {
-	if publishErr == nil {
+// store makes one attempt to put a message in its stream.
+func (c *Client) store(ctx context.Context, message *nats.Msg) error {
+	ctx, cancel := context.WithTimeout(ctx, acknowledgementWait)
+	defer cancel()
+	_, err := c.queue.JetStream.PublishMsg(ctx, message, jetstream.WithRetryAttempts(0))
+	if err == nil {
 		return nil
 	}
-	if err := c.queue.Conn.LastError(); errors.Is(err, nats.ErrPermissionViolation) && strings.Contains(err.Error(), subject) {
-		return err
+	// The broker complains of a forbidden subject separately, and leaves the publish unanswered.
+	if last := c.queue.Conn.LastError(); errors.Is(last, nats.ErrPermissionViolation) && strings.Contains(last.Error(), message.Subject) {
+		return last
 	}
-	return nil
+	return err
 }
 
 // retry repeats an attempt, with backoff, for as long as its failure may pass.
@@ -114,46 +108,10 @@ func (c *Client) classify(err error) error {
 		return backoff.Permanent(ErrClosed)
 	case errors.Is(err, nats.ErrPermissionViolation):
 		return backoff.Permanent(err)
-	case errors.Is(err, jetstream.ErrNoStreamResponse), errors.Is(err, jetstream.ErrBucketNotFound):
+	case errors.Is(err, jetstream.ErrNoStreamResponse):
 		return fmt.Errorf("%w: no stream takes the jobs of the namespace %q; start a worker, or check the namespace", ErrUnavailable, c.queue.Namespace)
 	default:
 		// Not wrapped: an attempt's timeout must not look like the caller's deadline.
 		return fmt.Errorf("%w: %s", ErrUnavailable, err.Error())
 	}
-}
-
-// upload stores a large body under the job's message id. The worker removes it.
-func (c *Client) upload(ctx context.Context, job *call) (*jetstream.ObjectInfo, error) {
-	ctx, cancel := context.WithTimeout(ctx, uploadWait)
-	defer cancel()
-	store, err := c.bodyStore(ctx)
-	if err != nil {
-		return nil, err
-	}
-	// A chunk comes back to the worker in base64, and must still fit in a message.
-	chunk := min(chunkBytes, c.queue.Conn.MaxPayload()/2)
-	description := jetstream.ObjectMeta{Name: job.messageID, Opts: &jetstream.ObjectMetaOptions{ChunkSize: uint32(chunk)}}
-	return store.Put(ctx, description, bytes.NewReader(job.Body))
-}
-
-func (c *Client) bodyStore(ctx context.Context) (jetstream.ObjectStore, error) {
-	if store := c.bodies.Load(); store != nil {
-		return *store, nil
-	}
-	ctx, cancel := context.WithTimeout(ctx, acknowledgementWait)
-	defer cancel()
-	store, err := c.queue.JetStream.ObjectStore(ctx, c.queue.BodyStore())
-	if err == nil {
-		c.bodies.Store(&store)
-	}
-	return store, err
-}
-
-// discard frees the body of a job that was refused. It replaces the chunks with
-// an empty message, as senders have no permission to purge.
-func (c *Client) discard(object *jetstream.ObjectInfo) {
-	_ = c.queue.Conn.PublishMsg(&nats.Msg{ // at worst, the body stays until it expires
-		Subject: "$O." + object.Bucket + ".C." + object.NUID,
-		Header:  nats.Header{jetstream.MsgRollup: {jetstream.MsgRollupSubject}},
-	})
 }

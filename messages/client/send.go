@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -47,6 +48,7 @@ func (c *Client) Send(ctx context.Context, request Request) (*Response, error) {
 	defer context.AfterFunc(c.open, cancel)()
 
 	job := &call{Request: request, messageID: rand.Text(), reply: make(chan *nats.Msg, 1)}
+	job.digest = sync.OnceValue(func() string { return messages.Digest(job.Body) })
 	c.waiting.Store(job.messageID, job.reply)
 	defer c.waiting.Delete(job.messageID)
 	if err := c.publish(ctx, job); err != nil {
@@ -99,6 +101,7 @@ type call struct {
 	Request
 	messageID string // the same for every attempt, so that the broker keeps one
 	reply     chan *nats.Msg
+	digest    func() string // lazy, so that a small body is hashed while it is being answered
 }
 
 func (c *Client) message(ctx context.Context, job *call) *nats.Msg {
@@ -135,7 +138,7 @@ const firstLook, longestLook = 250 * time.Millisecond, 4 * time.Second
 // await returns the job's result. A reply is lost if either end is disconnected
 // at that moment, so while none comes it looks for the stored result too.
 func (c *Client) await(ctx context.Context, job *call) (*Response, error) {
-	digest := messages.Digest(job.Body)
+	digest := job.digest()
 	for pause := firstLook; ; pause = min(2*pause, longestLook) {
 		select {
 		case <-ctx.Done():
