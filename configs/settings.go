@@ -94,8 +94,10 @@ type Broker struct {
 
 // Gateway shapes the HTTP API.
 type Gateway struct {
-	Keys      Secrets `key:"keys" help:"bearer keys, one of which every request must carry"`
-	AllowOpen bool    `key:"allow_open" help:"listen beyond loopback without keys"`
+	Keys        Secrets       `key:"keys" help:"bearer keys, one of which every request under /v1 must carry"`
+	AllowOpen   bool          `key:"allow_open" help:"listen beyond loopback without keys"`
+	MaxRequests int           `key:"max_requests" min:"1" help:"the most requests in flight; more get 503"`
+	Timeout     time.Duration `key:"timeout" min:"1ms" help:"how long a request waits for its result before it gets 504"`
 }
 
 // Limits bounds one job.
@@ -129,6 +131,7 @@ func Defaults() *Settings {
 		CUDA:          CUDA{AdapterMode: "merged", Graphs: true},
 		Queue:         Queue{Replicas: 1, Partitions: 64, MaxJobs: 100_000, MaxBytes: 1 << 30, AckWait: 4 * time.Second, ResultTTL: time.Hour},
 		Worker:        Worker{ReplyPrefixes: []string{"_INBOX.", "s1q.reply."}, DrainTimeout: 30 * time.Second, MaxJobAge: 24 * time.Hour},
+		Gateway:       Gateway{MaxRequests: 1024, Timeout: time.Minute},
 		Limits: Limits{
 			TextBody: 4 << 20, ImageBody: 24 << 20, Pixels: 1 << 24, Questions: 64,
 			PromptTokens: 32768, JobTokens: 262144, Nesting: 64, Result: 960 << 10,

@@ -35,16 +35,19 @@ func (a *app) commandGroups() []commandGroup {
 			// demo, doctor
 		}},
 		{"Run a service:", []*cobra.Command{
-			// serve, broker, worker, gateway
+			a.serveCommand(), a.brokerCommand(), a.workerCommand(),
+			a.gatewayCommand(),
 		}},
 		{"Send jobs:", []*cobra.Command{
-			// decide, submit
+			a.decideCommand(),
+			a.submitCommand(),
 		}},
 		{"Operate a fleet:", []*cobra.Command{
-			// status, pause, resume, drain, dead
+			a.statusCommand(), a.pauseCommand(), a.resumeCommand(), a.drainCommand(), a.deadCommand(),
 		}},
 		{"Measure:", []*cobra.Command{
-			// bench, replay
+			a.benchCommand(),
+			a.replayCommand(),
 		}},
 	}
 }

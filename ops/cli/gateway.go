@@ -1,0 +1,85 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+
+	"github.com/nats-io/nats.go"
+	"github.com/spf13/cobra"
+
+	"github.com/s1q/s1q/messages/queue"
+	"github.com/s1q/s1q/ops/internal/gateway"
+)
+
+func (a *app) gatewayCommand() *cobra.Command {
+	command := &cobra.Command{
+		Use:   "gateway",
+		Short: "Serve the HTTP API in front of a queue",
+		Long: `Answers POST /v1/systemone and GET /v1/models through the workers of a broker.
+
+To listen beyond loopback, set bearer keys in S1Q_GATEWAY_KEYS, with commas between.`,
+		Example: `  s1q gateway --nats nats://broker:4222
+  curl http://127.0.0.1:8080/v1/systemone --data-binary @docs/examples/job.json`,
+		Args: cobra.NoArgs,
+		RunE: a.runGateway,
+	}
+	addSettingFlags(command, natsFlags...)
+	addSettingFlags(command, "http", "gateway.allow_open", "gateway.max_requests", "gateway.timeout")
+	return command
+}
+
+func (a *app) runGateway(command *cobra.Command, _ []string) error {
+	ctx := command.Context()
+	listener, err := a.listenForGateway()
+	if err != nil {
+		return err
+	}
+	defer listener.Close()
+	connection := a.connection()
+	connection.Wait = true
+	conn, err := queue.Connect(ctx, connection)
+	if errors.Is(err, context.Canceled) {
+		return nil // stopped while it waited for the broker
+	} else if err != nil {
+		return err
+	}
+	defer conn.Close()
+	return a.serveGateway(ctx, conn, listener, nil)
+}
+
+// listenForGateway opens the http address, unless that would expose the API without keys.
+func (a *app) listenForGateway() (net.Listener, error) {
+	settings := a.settings.Gateway
+	listener, err := gateway.Listen(string(a.settings.HTTP), len(settings.Keys) > 0 || settings.AllowOpen)
+	if errors.Is(err, gateway.ErrExposed) {
+		return nil, wrongCall("--http: %w, and the gateway has no keys; set S1Q_GATEWAY_KEYS, or pass --gateway-allow-open to serve anyone", err)
+	} else if err != nil {
+		return nil, fmt.Errorf("the gateway cannot listen; choose another address with --http: %w", err)
+	}
+	return listener, nil
+}
+
+// serveGateway serves the API, and metrics at /metrics unless that is nil. When ctx ends it
+// finishes the requests in flight, so the workers should stop after it has returned.
+func (a *app) serveGateway(ctx context.Context, conn *nats.Conn, listener net.Listener, metrics http.Handler) error {
+	q, err := queue.Open(conn, a.settings.Namespace)
+	if err != nil {
+		return err
+	}
+	settings := a.settings.Gateway
+	api, err := gateway.New(q, gateway.Options{
+		Keys: settings.Keys, Limits: a.limits(), MaxRequests: settings.MaxRequests, Timeout: settings.Timeout, Log: a.log,
+	})
+	if err != nil {
+		return err
+	}
+	defer api.Close()
+	if metrics != nil {
+		api.Handle("GET /metrics", metrics)
+	}
+	a.log.Info().Str("url", "http://"+listener.Addr().String()).Int("keys", len(settings.Keys)).Msg("the gateway is listening")
+	return api.Serve(ctx, listener)
+}

@@ -1,0 +1,169 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"io"
+	"os"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/s1q/s1q/messages"
+	"github.com/s1q/s1q/ops/internal/jobfile"
+)
+
+const jobFilesHelp = `A FILE holds JSON jobs: one a line, pretty-printed, or in an array. - is standard input. Results
+are written one a line, in the order of the jobs. A bad job gets an error result that names its
+line, the others go on, and the exit status is 1.`
+
+// jobFlags are what decide and submit share.
+type jobFlags struct {
+	image, output string
+	resume        bool
+	concurrency   int
+	timeout       time.Duration
+}
+
+func (f *jobFlags) addTo(command *cobra.Command, concurrency int) {
+	flags := command.Flags()
+	flags.StringVar(&f.image, "image", "", "a PNG, JPEG or WebP `file` to use as the state of every job")
+	flags.StringVarP(&f.output, "output", "o", "", "write the results to this `file` instead of standard output")
+	flags.BoolVar(&f.resume, "resume", false, "skip the jobs whose results are in the --output file already")
+	flags.IntVar(&f.concurrency, "concurrency", concurrency, "the most jobs in flight")
+	flags.DurationVar(&f.timeout, "timeout", 0, "how long each job may take; 0 sets no limit")
+}
+
+func (f *jobFlags) check() error {
+	const maxConcurrency = 1 << 16
+	switch {
+	case f.concurrency < 1 || f.concurrency > maxConcurrency:
+		return wrongCall("--concurrency must be from 1 to %d", maxConcurrency)
+	case f.timeout < 0:
+		return wrongCall("--timeout must not be negative")
+	case f.resume && f.output == "":
+		return wrongCall("--resume needs --output, the file of the run to resume")
+	}
+	return nil
+}
+
+func needsJobFiles(_ *cobra.Command, paths []string) error {
+	if len(paths) == 0 {
+		return wrongCall("name a file of jobs, or - for standard input")
+	}
+	return nil
+}
+
+type answerFunc = func(context.Context, jobfile.Job) (*messages.Result, error)
+
+// answerFiles is the body of decide and submit. It checks every file before calling start, which may be slow.
+func (a *app) answerFiles(command *cobra.Command, paths []string, flags jobFlags,
+	start func(context.Context) (answer answerFunc, stop func(), err error),
+) (err error) {
+	if err := flags.check(); err != nil {
+		return err
+	}
+	run := jobfile.Run{Limits: a.limits(), Concurrency: flags.concurrency, Output: command.OutOrStdout()}
+	var inputBytes int64
+	if run.Files, inputBytes, err = findJobFiles(paths, command.InOrStdin()); err != nil {
+		return err
+	}
+	if run.Screenshot, err = readScreenshot(flags.image, run.Limits.ImageBytes); err != nil {
+		return err
+	}
+	if flags.output != "" {
+		output, openErr := openOutput(flags)
+		if openErr != nil {
+			return openErr
+		}
+		defer func() { err = errors.Join(err, output.Close()) }()
+		run.Output = output
+	}
+	ctx, cancel := context.WithCancel(command.Context())
+	defer cancel()
+	answer, stop, err := start(ctx)
+	if err != nil {
+		return err
+	}
+	defer stop()
+	progress := a.newJobProgress(command.ErrOrStderr(), inputBytes, isTerminal(run.Output))
+	run.Answer, run.Observe = withTimeout(answer, flags.timeout), progress.observe
+	err = run.Do(ctx)
+	progress.finish()
+	switch {
+	case err != nil && ctx.Err() != nil && flags.output != "":
+		return errors.New("interrupted; the same command with --resume goes on from here")
+	case err != nil && ctx.Err() != nil:
+		return errors.New("interrupted")
+	case err == nil && progress.failed > 0:
+		return errReported
+	}
+	return err
+}
+
+func withTimeout(answer answerFunc, timeout time.Duration) answerFunc {
+	if timeout == 0 {
+		return answer
+	}
+	return func(ctx context.Context, job jobfile.Job) (*messages.Result, error) {
+		ctx, cancel := context.WithTimeout(ctx, timeout)
+		defer cancel()
+		return answer(ctx, job)
+	}
+}
+
+// findJobFiles also returns their total size, or 0 if one of them is a stream.
+func findJobFiles(paths []string, stdin io.Reader) (files []jobfile.File, size int64, err error) {
+	streams := false
+	for _, path := range paths {
+		if path == "-" {
+			streams = true
+			files = append(files, jobfile.File{Name: "standard input", Open: func() (io.ReadCloser, error) { return io.NopCloser(stdin), nil }})
+			continue
+		}
+		info, err := os.Stat(path)
+		if err != nil {
+			return nil, 0, wrongCall("cannot read %s: %w", path, errors.Unwrap(err))
+		} else if info.IsDir() {
+			return nil, 0, wrongCall("%s is a folder; name the files of jobs in it", path)
+		}
+		streams = streams || !info.Mode().IsRegular()
+		size += info.Size()
+		files = append(files, jobfile.File{Name: path, Open: func() (io.ReadCloser, error) { return os.Open(path) }})
+	}
+	if streams {
+		size = 0
+	}
+	return files, size, nil
+}
+
+func readScreenshot(path string, limit int) ([]byte, error) {
+	if path == "" {
+		return nil, nil
+	}
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, wrongCall("--image: %w", err)
+	}
+	defer file.Close()
+	image, err := io.ReadAll(io.LimitReader(file, int64(limit)+1))
+	switch {
+	case err != nil:
+		return nil, wrongCall("--image: %w", err)
+	case len(image) == 0:
+		return nil, wrongCall("--image: %s is empty", path)
+	case len(image) > limit:
+		return nil, wrongCall("--image: %s is over limits.image_body, %d bytes", path, limit)
+	}
+	return image, nil
+}
+
+func openOutput(flags jobFlags) (*jobfile.Output, error) {
+	output, err := jobfile.OpenOutput(flags.output, flags.resume)
+	if errors.Is(err, jobfile.ErrOutputExists) {
+		return nil, wrongCall("--output: %w; add --resume to go on from it, or remove it", err)
+	} else if err != nil {
+		return nil, wrongCall("--output: %w", err)
+	}
+	return output, nil
+}

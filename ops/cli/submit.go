@@ -1,0 +1,108 @@
+package cli
+
+import (
+	"context"
+	"math"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/spf13/cobra"
+
+	"github.com/s1q/s1q/messages"
+	"github.com/s1q/s1q/messages/client"
+	"github.com/s1q/s1q/messages/queue"
+	"github.com/s1q/s1q/ops/internal/jobfile"
+)
+
+func (a *app) submitCommand() *cobra.Command {
+	var files jobFlags
+	command := &cobra.Command{
+		Use:   "submit FILE...",
+		Short: "Answer files of jobs through the queue",
+		Long: `Sends the jobs to the workers and waits for their results, through a full queue or a lost
+connection. A job's x_episode and x_id fields name its subject.
+
+` + jobFilesHelp,
+		Example: `  s1q submit docs/examples/job.json
+  s1q submit --image shot.png questions.json
+  s1q submit --concurrency 256 --output results.jsonl --resume jobs.jsonl`,
+		Args: needsJobFiles,
+		RunE: func(command *cobra.Command, paths []string) error {
+			return a.answerFiles(command, paths, files, a.answerThroughQueue)
+		},
+	}
+	files.addTo(command, 64)
+	addSettingFlags(command, natsFlags...)
+	return command
+}
+
+func (a *app) answerThroughQueue(ctx context.Context) (answerFunc, func(), error) {
+	conn, err := a.connect(ctx)
+	if err != nil {
+		return nil, nil, err
+	}
+	answer, err := a.answerOn(ctx, conn)
+	if err != nil {
+		conn.Close()
+		return nil, nil, err
+	}
+	return answer, conn.Close, nil
+}
+
+func (a *app) answerOn(ctx context.Context, conn *nats.Conn) (answerFunc, error) {
+	q, err := queue.Open(conn, a.settings.Namespace)
+	if err != nil {
+		return nil, err
+	}
+	// The client would wait for a missing stream as patiently as for a leader's election.
+	if _, err := q.Depth(ctx, messages.Text); err != nil {
+		return nil, err
+	}
+	noteKind, err := a.warnOfUnservedKinds(ctx, q)
+	if err != nil {
+		return nil, err
+	}
+	jobs, err := client.New(conn, client.Options{Namespace: a.settings.Namespace, RetryFor: math.MaxInt64})
+	if err != nil {
+		return nil, err
+	}
+	return func(ctx context.Context, job jobfile.Job) (*messages.Result, error) {
+		noteKind(job.Kind())
+		response, err := jobs.Send(ctx, client.Request{Kind: job.Kind(), Episode: job.Episode, ID: job.ID, Encoding: job.Encoding, Body: job.Body})
+		if err != nil {
+			return nil, err
+		}
+		return response.Result, nil
+	}, nil
+}
+
+// warnOfUnservedKinds explains a wait that would otherwise be silent: until ctx ends, it logs
+// whenever a kind passed to note comes to have no worker.
+func (a *app) warnOfUnservedKinds(ctx context.Context, q *queue.Queue) (note func(messages.Kind), err error) {
+	roster, err := q.Watch(ctx)
+	if err != nil {
+		return nil, err
+	}
+	watch := func(kind messages.Kind) {
+		for wasServed := true; ; {
+			select {
+			case <-ctx.Done():
+				return
+			case <-time.After(2 * queue.HeartbeatInterval):
+			}
+			served := slices.ContainsFunc(roster.Workers(), func(worker queue.Heartbeat) bool { return worker.Serves(kind) })
+			if wasServed && !served {
+				a.log.Warn().Str("kind", string(kind)).Msg("no live worker takes this kind of job; waiting for one")
+			}
+			wasServed = served
+		}
+	}
+	var watched sync.Map
+	return func(kind messages.Kind) {
+		if _, already := watched.LoadOrStore(kind, true); !already {
+			go watch(kind)
+		}
+	}, nil
+}

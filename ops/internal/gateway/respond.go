@@ -1,0 +1,50 @@
+package gateway
+
+import (
+	"crypto/rand"
+	"encoding/json"
+	"net/http"
+	"strconv"
+
+	"github.com/s1q/s1q/messages"
+)
+
+const headerRequest = "X-Request-Id"
+
+// identified echoes a request's id, or gives it one.
+func identified(handle http.HandlerFunc) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		id := r.Header.Get(headerRequest)
+		if id == "" {
+			id = rand.Text()
+		}
+		w.Header().Set(headerRequest, id)
+		w.Header().Set("X-Typesafe-Request-Id", id) // where TypeSafe's SDKs look for it
+		handle(w, r)
+	}
+}
+
+func write(w http.ResponseWriter, status int, encoding messages.Encoding, body []byte) {
+	header := w.Header()
+	header.Set("Content-Type", encoding.ContentType())
+	header.Set("Content-Length", strconv.Itoa(len(body)))
+	header.Set("X-Content-Type-Options", "nosniff")
+	if status == http.StatusServiceUnavailable {
+		header.Set("Retry-After", "1")
+	}
+	w.WriteHeader(status)
+	_, _ = w.Write(body) // fails only when the caller has left
+}
+
+func writeJSON(w http.ResponseWriter, status int, value any) {
+	body, _ := json.Marshal(value) // only strings, numbers and booleans are passed
+	write(w, status, messages.JSON, body)
+}
+
+// refuse writes an error that only HTTP has, in the shape of a job's.
+func refuse(w http.ResponseWriter, status int, code, detail string) {
+	writeJSON(w, status, map[string]any{
+		"detail": detail,
+		"error":  map[string]any{"code": code, "status": status, "retryable": false},
+	})
+}

@@ -1,0 +1,131 @@
+// Package jobfile reads files of jobs as people save them, and keeps the file of their results.
+package jobfile
+
+import (
+	"bufio"
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"iter"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
+	"github.com/s1q/s1q/messages"
+)
+
+// Entry is the text of one job, which may turn out to be no job at all.
+type Entry struct {
+	File string
+	Line int    // where it starts, from 1
+	Size int64  // about how much of the file it used up, for a progress bar
+	Body []byte // in UTF-8; nil if it was over the limit
+}
+
+const bufferBytes = 64 << 10
+
+// Read yields the entries of a file, holding one at a time and at most maxBytes of it.
+// The jobs may be one a line, pretty-printed, or in one array; in UTF-8 or UTF-16.
+// A broken one does not take the following ones with it.
+func Read(file string, input io.Reader, maxBytes int) iter.Seq2[Entry, error] {
+	return func(yield func(Entry, error) bool) {
+		text, width := asUTF8(input)
+		s := &splitter{input: text, maxBytes: maxBytes, line: 1}
+		for {
+			start := s.offset
+			line, body, found := s.next()
+			if s.err != nil {
+				yield(Entry{}, fmt.Errorf("reading %s: %w", file, s.err))
+				return
+			}
+			if !found || !yield(Entry{File: file, Line: line, Size: width * (s.offset - start), Body: body}, nil) {
+				return
+			}
+		}
+	}
+}
+
+// asUTF8 also returns how many bytes of the input an ASCII character takes.
+func asUTF8(input io.Reader) (*bufio.Reader, int64) {
+	raw := bufio.NewReaderSize(input, bufferBytes)
+	start, _ := raw.Peek(2) // the next read meets the same error
+	var order unicode.Endianness
+	// JSON starts with ASCII, so without a byte-order mark a zero gives UTF-16 away.
+	switch {
+	case len(start) < 2:
+		return raw, 1
+	case string(start) == "\xff\xfe", start[0] != 0 && start[1] == 0:
+		order = unicode.LittleEndian
+	case string(start) == "\xfe\xff", start[0] == 0 && start[1] != 0:
+		order = unicode.BigEndian
+	default:
+		return raw, 1
+	}
+	return bufio.NewReaderSize(transform.NewReader(raw, unicode.UTF16(order, unicode.UseBOM).NewDecoder()), bufferBytes), 2
+}
+
+// Job is an entry that is ready to be sent.
+type Job struct {
+	*messages.Job
+	Body     []byte
+	Encoding messages.Encoding
+}
+
+// Decode validates the entry. A screenshot, if not nil, takes the place of its state.
+// With an error, the Job still has whatever is known: the body, the episode and the id.
+func (e Entry) Decode(screenshot []byte, limits messages.Limits) (Job, error) {
+	job := Job{Job: &messages.Job{}, Body: e.Body}
+	if e.Body == nil {
+		return job, messages.Errorf(messages.CodeTooLarge, "body: over the limit of %d bytes", max(limits.TextBytes, limits.ImageBytes))
+	}
+	text := e.Body
+	if screenshot != nil {
+		text = withAnyState(text)
+	}
+	decoded, err := messages.DecodeJob(text, messages.JSON, limits)
+	if decoded != nil {
+		job.Job = decoded
+	}
+	if err != nil || screenshot == nil {
+		return job, err
+	}
+	job.State, job.Image, job.Encoding = messages.Value{}, screenshot, messages.MessagePack
+	if job.Body, err = job.Encode(job.Encoding); err == nil && len(job.Body) > limits.ImageBytes {
+		err = messages.Errorf(messages.CodeTooLarge, "body: %d bytes with the screenshot is over the limit of %d", len(job.Body), limits.ImageBytes)
+	}
+	return job, err
+}
+
+// withAnyState makes a job pass validation whether its state is missing, a placeholder or real.
+// A body that is not a JSON object comes back as it is, for the decoder to explain.
+func withAnyState(body []byte) []byte {
+	const state = `{"state":"screenshot"`
+	decoder := json.NewDecoder(bytes.NewReader(body))
+	if opening, _ := decoder.Token(); opening != json.Delim('{') || !json.Valid(body) {
+		return body
+	}
+	out := []byte(state)
+	for decoder.More() {
+		start := decoder.InputOffset()
+		key, _ := decoder.Token() // the body is valid
+		_ = decoder.Decode(new(json.RawMessage))
+		if key != "state" {
+			out = append(append(out, ','), bytes.TrimLeft(body[start:decoder.InputOffset()], ", \t\r\n")...)
+		}
+	}
+	return append(out, '}')
+}
+
+// Locate returns the failure with the entry's place in front of its detail.
+func (e Entry) Locate(failure *messages.Error) *messages.Error {
+	line := e.Line
+	if failure.Code == messages.CodeMalformed {
+		// In a pretty-printed job, the line of a syntax error helps more than the first.
+		if syntax, found := errors.AsType[*json.SyntaxError](json.Unmarshal(e.Body, new(json.RawMessage))); found {
+			line += bytes.Count(e.Body[:max(syntax.Offset-1, 0)], []byte("\n"))
+		}
+	}
+	return messages.Errorf(failure.Code, "line %d of %s: %s", line, e.File, failure.Detail)
+}
