@@ -2,7 +2,10 @@ package cli
 
 import (
 	"fmt"
+	"os"
+	"path/filepath"
 
+	"github.com/s1q/s1q/cuda"
 	"github.com/s1q/s1q/engine/cpu"
 	"github.com/s1q/s1q/engine/device"
 )
@@ -11,7 +14,7 @@ import (
 func (a *app) openDevice() (device.Device, error) {
 	asked, why := a.settings.Device, "as asked"
 	if asked.Kind != "cpu" {
-		gpu, err := a.openGPU()
+		gpu, err := cuda.Open(a.cudaOptions())
 		switch {
 		case err == nil && asked.Kind == "auto":
 			return a.logDevice(gpu, "a usable GPU was found"), nil
@@ -28,4 +31,17 @@ func (a *app) openDevice() (device.Device, error) {
 func (a *app) logDevice(dev device.Device, why string) device.Device {
 	a.log.Info().Str("device", dev.Info().Kind).Str("name", dev.Info().Name).Str("why", why).Msg("opened the device")
 	return dev
+}
+func (a *app) cudaOptions() cuda.Options {
+	settings := a.settings.CUDA
+	options := cuda.Options{
+		Index: a.settings.Device.Index, Library: settings.Library, SelectionDir: settings.Selections,
+		Separate: settings.AdapterMode == "separate", NoGraphs: !settings.Graphs, Portable: settings.Portable,
+		Log: a.log,
+	}
+	// Without a cache folder the selections are made again at every start.
+	if cache, err := os.UserCacheDir(); err == nil && options.SelectionDir == "" {
+		options.SelectionDir = filepath.Join(cache, "s1q", "selections")
+	}
+	return options
 }

@@ -1,0 +1,105 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/s1q/s1q/messages/queue"
+	"github.com/s1q/s1q/ops/internal/broker"
+)
+
+// brokerChoice says which broker a command works with.
+type brokerChoice int
+
+const (
+	outsideBroker   brokerChoice = iota // at --nats, waited for until it answers
+	embeddedBroker                      // in this process, at --listen, with its data in --store
+	temporaryBroker                     // in this process, on any free port, and leaving nothing behind
+)
+
+// link is an open queue, with the broker behind it when that is in this process.
+type link struct {
+	queue     *queue.Queue
+	broker    *broker.Broker
+	temporary string // a folder to remove
+}
+
+// openLink connects, and makes the queue's streams if they are missing.
+func (a *app) openLink(ctx context.Context, choice brokerChoice) (*link, error) {
+	l := &link{}
+	err := a.startBroker(ctx, l, choice)
+	if err == nil {
+		err = a.joinQueue(ctx, l)
+	}
+	if err != nil {
+		l.close()
+		return nil, err
+	}
+	return l, nil
+}
+
+func (a *app) startBroker(ctx context.Context, l *link, choice brokerChoice) (err error) {
+	options := a.brokerOptions(a.settings.Store)
+	switch {
+	case choice == outsideBroker:
+		return nil
+	case choice == temporaryBroker:
+		l.temporary, err = os.MkdirTemp("", "s1q-")
+		options.Listen, options.Store, options.ConfigFile = "127.0.0.1:0", l.temporary, ""
+	case options.Store == "":
+		options.Store, err = defaultStore()
+	}
+	if err != nil {
+		return err
+	}
+	if l.broker, err = broker.Start(ctx, options); err == nil && choice == embeddedBroker {
+		a.log.Info().Str("url", l.broker.URL()).Str("store", options.Store).Msg("the broker is listening")
+	}
+	return err
+}
+
+func (a *app) joinQueue(ctx context.Context, l *link) error {
+	connection, extra := a.connection(), []nats.Option(nil)
+	connection.Wait = l.broker == nil
+	if l.broker != nil {
+		connection.URL, extra = l.broker.URL(), []nats.Option{nats.InProcessServer(l.broker)}
+	}
+	conn, err := queue.Connect(ctx, connection, extra...)
+	if err != nil {
+		return err
+	}
+	if l.queue, err = queue.Open(conn, a.settings.Namespace); err != nil {
+		conn.Close()
+		return wrongCallError{err}
+	}
+	_, err = l.queue.Ensure(ctx, a.queueSettings())
+	return err
+}
+
+func (l *link) close() {
+	if l.queue != nil {
+		l.queue.Conn.Close()
+	}
+	if l.broker != nil {
+		l.broker.Close()
+	}
+	if l.temporary != "" {
+		_ = os.RemoveAll(l.temporary) // the system clears what is left
+	}
+}
+
+// defaultStore is not in the cache folder, which people delete: it holds accepted jobs.
+func defaultStore() (string, error) {
+	if state := os.Getenv("XDG_STATE_HOME"); filepath.IsAbs(state) {
+		return filepath.Join(state, "s1q", "store"), nil
+	}
+	home, err := os.UserHomeDir()
+	if err != nil {
+		return "", fmt.Errorf("the broker needs a data folder, so give --store: %w", err)
+	}
+	return filepath.Join(home, ".local", "state", "s1q", "store"), nil
+}

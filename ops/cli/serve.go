@@ -1,0 +1,51 @@
+package cli
+
+import (
+	"context"
+	"errors"
+
+	"github.com/spf13/cobra"
+)
+
+func (a *app) serveCommand() *cobra.Command {
+	command := &cobra.Command{
+		Use:   "serve",
+		Short: "Run a broker, a worker and the HTTP gateway in one process",
+		Long: `Takes jobs over NATS at --listen and over HTTP at --http, which also serves /livez, /readyz and
+/metrics. With --nats it uses that broker and starts none.
+
+SIGTERM or Ctrl-C makes it finish the jobs that it holds and exit; a second signal ends it at once.`,
+		Example: `  s1q serve --model demo
+  s1q serve --device cuda --cache-bytes 16GiB`,
+		Args: cobra.NoArgs,
+		RunE: func(command *cobra.Command, _ []string) error { return a.runServe(command.Context()) },
+	}
+	addSettingFlags(command, engineFlags...)
+	addSettingFlags(command, natsFlags...)
+	addSettingFlags(command, "name", "listen", "store", "http")
+	return command
+}
+
+func (a *app) runServe(ctx context.Context) error {
+	choice := embeddedBroker
+	if a.settings.Given("nats") {
+		choice = outsideBroker
+	}
+	listener, err := a.listenForGateway()
+	if err != nil {
+		return err
+	}
+	defer listener.Close()
+	n := newNode()
+	if err := n.start(ctx, a, choice); err != nil {
+		return unlessStopped(ctx, err)
+	}
+	served := make(chan error, 1)
+	go func() { served <- a.serveGateway(ctx, n.queue.Conn, listener, n.metrics.Handler()) }()
+	// On a signal the gateway stops first, because the requests that it has accepted need the worker.
+	select {
+	case err = <-served:
+	case <-n.stopped:
+	}
+	return errors.Join(unlessStopped(ctx, err), n.drain())
+}

@@ -1,0 +1,88 @@
+package metrics
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/s1q/s1q/engine"
+	"github.com/s1q/s1q/messages/queue"
+)
+
+// A scrape must still end in time when the broker does not answer.
+const brokerTimeout = 2 * time.Second
+
+// Watch adds the figures that are read at each scrape. The function that it returns takes them
+// away again, and must be called before the engine is closed.
+func (m *Metrics) Watch(e *engine.Engine, q *queue.Queue) (stop func()) {
+	r := &readings{engine: e, queue: q}
+	m.registry.MustRegister(r)
+	return func() {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		r.engine = nil
+	}
+}
+
+type readings struct {
+	mu     sync.Mutex
+	engine *engine.Engine // nil once stopped
+	queue  *queue.Queue
+}
+
+// Describe says nothing, since the queue's series come and go with the broker.
+func (*readings) Describe(chan<- *prometheus.Desc) {}
+
+func (r *readings) Collect(out chan<- prometheus.Metric) {
+	r.mu.Lock()
+	if r.engine != nil {
+		scrape(out).engine(r.engine.Stats())
+	}
+	r.mu.Unlock()
+	if r.queue.Conn.IsConnected() {
+		scrape(out).queue(r.queue)
+	}
+}
+
+type scrape chan<- prometheus.Metric
+
+func (s scrape) engine(stats engine.Stats) {
+	const counter, gauge = prometheus.CounterValue, prometheus.GaugeValue
+	s.add(counter, "s1q_computed_tokens_total", "Tokens run through the language model.", float64(stats.ComputedTokens), nil)
+	s.add(counter, "s1q_skipped_tokens_total", "Prompt tokens that came from the cache or from another prompt.", float64(stats.CachedTokens), nil)
+	s.add(counter, "s1q_cache_evictions_total", "Entries dropped from the prefix cache.", float64(stats.Evictions), nil)
+	s.add(counter, "s1q_graph_replays_total", "CUDA Graphs replayed.", float64(stats.Memory.GraphReplays), nil)
+	s.add(gauge, "s1q_engine_jobs", "Jobs waiting for the device, or on it.", float64(stats.Jobs), nil)
+	s.add(gauge, "s1q_cache_used_bytes", "What the prefix cache holds.", float64(stats.CacheUsedBytes), nil)
+	s.add(gauge, "s1q_cache_budget_bytes", "What the prefix cache may hold.", float64(stats.CacheBytes), nil)
+	s.add(gauge, "s1q_device_used_bytes", "Device memory that this worker has reserved.", float64(stats.Memory.UsedBytes), nil)
+	s.add(gauge, "s1q_device_free_bytes", "Device memory that no process holds.", float64(stats.Memory.FreeBytes), nil)
+}
+
+// queue leaves out what the broker does not tell: a zero would read as an empty queue.
+func (s scrape) queue(q *queue.Queue) {
+	const gauge = prometheus.GaugeValue
+	ctx, cancel := context.WithTimeout(context.Background(), brokerTimeout)
+	defer cancel()
+	for _, kind := range queue.Kinds {
+		depth, err := q.Depth(ctx, kind)
+		if err != nil {
+			return
+		}
+		age, labels := 0.0, prometheus.Labels{"kind": string(kind)}
+		if depth.Jobs > 0 {
+			age = max(time.Since(depth.Oldest).Seconds(), 0)
+		}
+		s.add(gauge, "s1q_queue_jobs", "Jobs without a result, in the whole fleet.", float64(depth.Jobs), labels)
+		s.add(gauge, "s1q_queue_oldest_job_seconds", "The age of the oldest of those jobs.", age, labels)
+	}
+	if dead, err := q.DeadCount(ctx); err == nil {
+		s.add(gauge, "s1q_dead_letters", "Jobs set aside after using up their deliveries, in the whole fleet.", float64(dead), nil)
+	}
+}
+
+func (s scrape) add(kind prometheus.ValueType, name, help string, value float64, labels prometheus.Labels) {
+	s <- prometheus.MustNewConstMetric(prometheus.NewDesc(name, help, nil, labels), kind, value)
+}
