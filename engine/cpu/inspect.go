@@ -80,7 +80,7 @@ func (d *Device) Poison(pages []device.Page, states []device.State) error {
 			}
 		}
 		for _, t := range d.threads {
-			spoilt = append(spoilt, t.tiles[0].Values, t.tiles[1].Values, t.scores, t.recurrent[:])
+			spoilt = append(spoilt, t.tiles[0].Values, t.tiles[1].Values, t.widened, t.scores, t.recurrent[:])
 		}
 		for _, values := range spoilt {
 			fill(values, float32(math.NaN()))

@@ -8,12 +8,8 @@ import (
 	"github.com/s1q/s1q/engine/device"
 )
 
-const (
-	// tileRows is how many rows share one reading of a panel from memory.
-	tileRows = 384
-	// depthStep keeps the weights that all those rows are reading within the second-level cache.
-	depthStep = 512
-)
+// tileRows is how many rows share one reading of a panel from memory.
+const tileRows = 384
 
 // operand is one part of a matrix, with the input that the batch's adapter has already reduced.
 type operand struct {
@@ -45,7 +41,7 @@ func (p *pass) Linear(out, in device.Buffer, weights device.Matrix, activation d
 	p.eachTile(p.rows[outputs.kind], len(places), func(t *thread, tile tile) {
 		place, sums := places[tile.panel], t.tiles[0]
 		tile.panel = place.panel
-		width := p.project(sums, place.operand, tile)
+		width := p.project(t, sums, place.operand, tile)
 		if m.bias != nil {
 			for row := range tile.rows {
 				add(sums.Row(row, width), m.bias[place.column:])
@@ -63,8 +59,8 @@ func (p *pass) GatedLinear(out, in device.Buffer, weights device.Matrix) {
 	operands := p.operands(outputs, in.(*buffer), weights.(*matrix))
 	p.eachTile(p.rows[outputs.kind], operands[0].weight.count(), func(t *thread, tile tile) {
 		gates, ups := t.tiles[0], t.tiles[1]
-		width := p.project(gates, &operands[0], tile)
-		p.project(ups, &operands[1], tile)
+		width := p.project(t, gates, &operands[0], tile)
+		p.project(t, ups, &operands[1], tile)
 		p.silu(gates.Values[:tile.rows*panelWidth])
 		for row := range tile.rows {
 			gated, up := outputs.row(tile.firstRow + row)[tile.panel*panelWidth:][:width], ups.Row(row, width)
@@ -89,11 +85,11 @@ func (p *pass) operands(out, in *buffer, m *matrix) []operand {
 		free, adapted = free[rows*width:], adapted || width > 0
 	}
 	if adapted {
-		p.each(ceilDiv(rows, block), func(_ *thread, i int) {
+		p.each(ceilDiv(rows, block), func(t *thread, i int) {
 			first := i * block
 			for _, o := range operands {
 				for panel := range o.update.a.count() {
-					p.multiply(o.reduced.From(first, panel*panelWidth), in.Rows, o.update.a, tile{panel, first, min(block, rows-first)}, false)
+					p.multiply(t, o.reduced.From(first, panel*panelWidth), in.Rows, o.update.a, tile{panel, first, min(block, rows-first)}, false)
 				}
 			}
 		})
@@ -109,23 +105,12 @@ func (p *pass) eachTile(rows, panels int, task func(t *thread, tile tile)) {
 }
 
 // project computes one tile, with its update, and returns how many of its columns are outputs.
-func (p *pass) project(sums kernel.Rows, o *operand, tile tile) int {
-	p.multiply(sums, o.in, o.weight, tile, false)
-	if o.update.b.values != nil {
-		p.multiply(sums, o.reduced, o.update.b, tile, true)
+func (p *pass) project(t *thread, sums kernel.Rows, o *operand, tile tile) int {
+	p.multiply(t, sums, o.in, o.weight, tile, false)
+	if o.update.b.outputs > 0 {
+		p.multiply(t, sums, o.reduced, o.update.b, tile, true)
 	}
 	return min(panelWidth, o.weight.outputs-tile.panel*panelWidth)
-}
-
-func (p *pass) multiply(sums, in kernel.Rows, weight panels, tile tile, accumulate bool) {
-	panel := weight.panel(tile.panel)
-	for first := 0; first < weight.inputs; first += depthStep {
-		p.kernels.Multiply(kernel.Product{
-			Out: sums, Left: in.From(tile.firstRow, first), Right: panel.From(first, 0),
-			Rows: tile.rows, Columns: panel.Stride, Depth: min(depthStep, weight.inputs-first),
-			Accumulate: accumulate || first > 0,
-		})
-	}
 }
 
 func (p *pass) activate(values, scratch []float32, activation device.Activation) {

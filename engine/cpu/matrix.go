@@ -6,12 +6,8 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/s1q/s1q/engine/cpu/internal/kernel"
 	"github.com/s1q/s1q/engine/device"
 )
-
-// panelWidth is the outputs whose weights are stored together, and computed by one task.
-const panelWidth = 64
 
 type matrix struct {
 	parts           []part
@@ -27,27 +23,6 @@ type part struct {
 // lowRank has the adapter's scale folded into b.
 type lowRank struct {
 	a, b panels
-}
-
-// panels is a weight transposed into [panel][input][output within the panel], so that a product
-// reads it in order. The last panel may be narrower, and is padded with zeros to whole vectors.
-type panels struct {
-	values          []float32
-	inputs, outputs int
-}
-
-func (w panels) count() int {
-	return ceilDiv(w.outputs, panelWidth)
-}
-
-func (w panels) paddedOutputs() int {
-	return roundUp(w.outputs, kernel.Lanes)
-}
-
-// panel's Stride is its width.
-func (w panels) panel(i int) kernel.Rows {
-	width := min(panelWidth, w.paddedOutputs()-i*panelWidth)
-	return kernel.Rows{Values: w.values[i*panelWidth*w.inputs:][:width*w.inputs], Stride: width}
 }
 
 // NewMatrix implements device.Device.
@@ -102,31 +77,6 @@ func (d *Device) newPart(source device.MatrixPart) (part, error) {
 		updates[adapter] = lowRank{a, b}
 	}
 	return part{weight, updates}, nil
-}
-
-func (d *Device) pack(weight device.Tensor, scale float32) (panels, error) {
-	w := panels{outputs: weight.Shape[0], inputs: weight.Len() / weight.Shape[0]}
-	if w.values = d.memory.floats(w.paddedOutputs() * w.inputs); d.memory.err != nil {
-		return panels{}, d.memory.err
-	}
-	return w, d.parallel(w.count(), func(_ *thread, i int) error {
-		// A vector's worth of outputs at a time fills whole cache lines of the panel.
-		panel, rows := w.panel(i), make([]float32, kernel.Lanes*w.inputs)
-		for column := 0; column < panel.Stride; column += kernel.Lanes {
-			first := i*panelWidth + column
-			count := min(kernel.Lanes, w.outputs-first)
-			if err := weight.ReadFloats(rows[:count*w.inputs], first*w.inputs); err != nil {
-				return err
-			}
-			for input := range w.inputs {
-				line := panel.Values[input*panel.Stride+column:][:count]
-				for output := range line {
-					line[output] = scale * rows[output*w.inputs+input]
-				}
-			}
-		}
-		return nil
-	})
 }
 
 // newTable keeps embeddings in their stored type: they are large, and few rows are ever read.

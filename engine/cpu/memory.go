@@ -32,9 +32,14 @@ func (m *memory) bytes(count int) []byte {
 	return block
 }
 
+func allocate[Element float32 | uint16](m *memory, count int) []Element {
+	size := int(unsafe.Sizeof(Element(0)))
+	block := m.bytes(count * size)
+	return unsafe.Slice((*Element)(unsafe.Pointer(unsafe.SliceData(block))), len(block)/size)
+}
+
 func (m *memory) floats(count int) []float32 {
-	block := m.bytes(count * floatBytes)
-	return unsafe.Slice((*float32)(unsafe.Pointer(unsafe.SliceData(block))), len(block)/floatBytes)
+	return allocate[float32](m, count)
 }
 
 func (m *memory) release() error {

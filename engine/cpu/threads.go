@@ -12,6 +12,7 @@ import (
 // thread is the scratch that one task at a time may use.
 type thread struct {
 	tiles     [2]kernel.Rows // a product's outputs, before their activation
+	widened   []float32
 	scores    []float32
 	recurrent *kernel.DeltaState
 }
@@ -20,6 +21,7 @@ func (t *thread) reserve(memory *memory, longestKeys int) {
 	for i := range t.tiles {
 		t.tiles[i] = kernel.Rows{Values: memory.floats(tileRows * panelWidth), Stride: panelWidth}
 	}
+	t.widened = memory.floats(depthStep * panelWidth)
 	t.scores = memory.floats(block * scoreStride(longestKeys))
 	if recurrent := memory.floats(recurrentFloats); recurrent != nil {
 		t.recurrent = (*kernel.DeltaState)(recurrent)

@@ -57,6 +57,21 @@ func TestMultiply(t *testing.T) {
 	})
 }
 
+func TestWiden(t *testing.T) {
+	eachSet(t, func(t *testing.T, set Set, _ *rand.Rand) {
+		halves, out := make([]uint16, 1<<16), make([]float32, 1<<16)
+		for i := range halves {
+			halves[i] = uint16(i)
+		}
+		set.Widen(out, halves)
+		for i, value := range out {
+			if bits := math.Float32bits(value); bits != uint32(i)<<16 {
+				t.Fatalf("%#x became %#x", i, bits)
+			}
+		}
+	})
+}
+
 func TestGate(t *testing.T) {
 	eachSet(t, func(t *testing.T, set Set, random *rand.Rand) {
 		gates := append([]float32{nan, infinity, -infinity, 1e30, -1e30, 0}, normals(random, 4090, 20)...)

@@ -3,6 +3,8 @@ package kernel
 import (
 	"math"
 	"slices"
+
+	"github.com/s1q/s1q/engine/device"
 )
 
 type portable struct{}
@@ -36,6 +38,12 @@ func addEight(out *[8]float32, left []float32, right Rows) {
 		s7 += x * w[7]
 	}
 	*out = [8]float32{s0, s1, s2, s3, s4, s5, s6, s7}
+}
+
+func (portable) Widen(out []float32, halves []uint16) {
+	for i, half := range halves {
+		out[i] = device.FromBF16(half)
+	}
 }
 
 func (portable) Gate(out, values, gates []float32) {

@@ -5,10 +5,12 @@ package kernel
 /*
 #cgo CFLAGS: -O3
 #cgo noescape s1q_multiply
+#cgo noescape s1q_widen
 #cgo noescape s1q_gate
 #cgo noescape s1q_exponentiate
 #cgo noescape s1q_delta_step
 #cgo nocallback s1q_multiply
+#cgo nocallback s1q_widen
 #cgo nocallback s1q_gate
 #cgo nocallback s1q_exponentiate
 #cgo nocallback s1q_delta_step
@@ -17,6 +19,9 @@ package kernel
 // Go cannot call through a C function pointer.
 static void s1q_multiply(const Kernels *set, float *out, const float *left, const float *right, Shape shape) {
 	set->multiply(out, left, right, shape);
+}
+static void s1q_widen(const Kernels *set, float *out, const unsigned short *halves, long count) {
+	set->widen(out, halves, count);
 }
 static void s1q_gate(const Kernels *set, float *out, const float *values, const float *gates, long count) {
 	set->gate(out, values, gates, count);
@@ -61,6 +66,10 @@ func (s vectorSet) Multiply(p Product) {
 		accumulate: C.bool(p.Accumulate),
 	}
 	C.s1q_multiply(s.kernels, p.Out.start(p.Rows, p.Columns), p.Left.start(p.Rows, p.Depth), p.Right.start(p.Depth, p.Columns), shape)
+}
+
+func (s vectorSet) Widen(out []float32, halves []uint16) {
+	C.s1q_widen(s.kernels, start(out, len(halves)), (*C.ushort)(&halves[0]), wholeVectors(len(halves)))
 }
 
 func (s vectorSet) Gate(out, values, gates []float32) {

@@ -17,6 +17,7 @@
 
 typedef float Floats __attribute__((vector_size(4 * LANES)));
 typedef unsigned Bits __attribute__((vector_size(4 * LANES)));
+typedef unsigned short Halves __attribute__((vector_size(2 * LANES), aligned(2)));
 
 enum { TILE_ROWS = 6 };
 
@@ -62,6 +63,12 @@ KERNEL void multiply(float *out, const float *left, const float *right, Shape sh
     }
     out += TILE_ROWS * shape.out_stride;
     left += TILE_ROWS * shape.left_stride;
+  }
+}
+
+KERNEL void widen(float *out, const unsigned short *halves, long count) {
+  for (long i = 0; i < count; i += LANES) {
+    store(out + i, (Floats)(__builtin_convertvector(*(const Halves *)(halves + i), Bits) << 16));
   }
 }
 
@@ -129,4 +136,4 @@ KERNEL void delta_step(float *state, const DeltaToken *token, float *out) {
   }
 }
 
-const Kernels KERNELS = {multiply, gate, exponentiate, delta_step};
+const Kernels KERNELS = {multiply, widen, gate, exponentiate, delta_step};
