@@ -42,6 +42,9 @@ func (e *Engine) decide(ctx context.Context, request Request) (*messages.Result,
 	}
 	result := &messages.Result{Model: e.ModelName(request.Job.Kind()), Answers: make([]messages.Answer, len(d.ballots))}
 	submitted := time.Now()
+	if observe := e.options.ObservePreparation; observe != nil {
+		observe(request.Job.Kind(), submitted.Sub(arrived))
+	}
 	job := e.serving.Load().Submit(ctx, d.spec, d.firstRounds())
 	err = d.collect(job, result)
 	waited := job.Close().Sub(submitted)

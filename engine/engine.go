@@ -49,7 +49,7 @@ type Engine struct {
 
 	// inUse is read-locked by each call that needs the tokenizer or the scheduler.
 	inUse  sync.RWMutex
-	closed bool
+	closed atomic.Bool
 }
 
 // serving is a scheduler with its settings.
@@ -97,9 +97,10 @@ func (e *Engine) Retune(cacheBytes int64, batchTokens int) error {
 	}
 	e.inUse.Lock()
 	defer e.inUse.Unlock()
-	if e.closed {
+	if e.closed.Load() {
 		return ErrClosed
 	}
+	// A job that was cancelled may still be in a pass, which can fail.
 	old := e.serving.Load()
 	if old.Stop(); errors.Is(old.Err(), ErrDeviceFailed) {
 		return old.Err()
@@ -113,10 +114,9 @@ func (e *Engine) Close() error {
 	e.serving.Load().Stop()
 	e.inUse.Lock()
 	defer e.inUse.Unlock()
-	if e.closed {
+	if e.closed.Swap(true) {
 		return nil
 	}
-	e.closed = true
 	e.serving.Load().Stop() // Retune may have started another
 	return e.free()
 }
@@ -158,7 +158,13 @@ func (e *Engine) Failed() <-chan struct{} {
 
 // Err says why the engine answers no more jobs. It is nil while it does.
 func (e *Engine) Err() error {
-	return e.serving.Load().Err()
+	if err := e.serving.Load().Err(); errors.Is(err, ErrDeviceFailed) {
+		return err
+	}
+	if e.closed.Load() {
+		return ErrClosed
+	}
+	return nil
 }
 
 // runner is the model on its device.

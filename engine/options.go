@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"time"
 
 	"github.com/s1q/s1q/engine/device"
 	"github.com/s1q/s1q/messages"
@@ -52,6 +53,8 @@ type Options struct {
 
 	// Observe, if set, is called after each pass. The device waits for it to return.
 	Observe func(Pass)
+	// ObservePreparation, if set, is told how long each job took to decode and tokenize.
+	ObservePreparation func(messages.Kind, time.Duration)
 }
 
 func (o Options) complete(info device.Info) (Options, error) {

@@ -29,7 +29,7 @@ type decision struct {
 
 // prepare does all that comes before the device: checks, decoding and tokenizing.
 func (e *Engine) prepare(ctx context.Context, request Request) (*decision, error) {
-	if e.closed {
+	if e.closed.Load() {
 		return nil, ErrClosed
 	}
 	if err := ctx.Err(); err != nil {

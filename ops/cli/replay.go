@@ -1,0 +1,65 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"github.com/spf13/cobra"
+
+	"github.com/s1q/s1q/ops/internal/bench"
+)
+
+func (a *app) replayCommand() *cobra.Command {
+	var flags measureFlags
+	var think bool
+	var clients int
+	command := &cobra.Command{
+		Use:   "replay TRACE...",
+		Short: "Measure latency and throughput on recorded agent traces",
+		Long: `Replays s1-trace/1 files, with one client for each episode, and writes a row for each file.
+Jobs go through a broker and a worker in this process, or with --nats to a running fleet.
+The columns are those of s1q bench.`,
+		Example: `  s1q replay --model demo blackjack.trace.jsonl
+  s1q replay --nats nats://127.0.0.1:4222 --think --json browser.trace.jsonl`,
+		Args: cobra.MinimumNArgs(1),
+		RunE: func(command *cobra.Command, paths []string) error {
+			if flags.via != bench.ViaNATS && flags.via != bench.ViaEngine {
+				return wrongCall("--via is %s or %s, not %q", bench.ViaNATS, bench.ViaEngine, flags.via)
+			}
+			if clients < 0 {
+				return wrongCall("--clients cannot be %d", clients)
+			}
+			runs, traces := make([]bench.Run, len(paths)), make([]*bench.Trace, len(paths))
+			for i, path := range paths {
+				trace, err := a.readTrace(path)
+				if err != nil {
+					return err
+				}
+				traces[i] = trace
+				runs[i] = bench.Run{Name: printable(filepath.Base(path)), Via: flags.via, Clients: clients, Jobs: trace.Jobs}
+			}
+			return a.measure(command, flags, runs, func(ctx context.Context, b *bench.Bench, i int) ([]bench.Row, error) {
+				return b.Replay(ctx, runs[i], traces[i], think)
+			})
+		},
+	}
+	flags.addTo(command)
+	command.Flags().BoolVar(&think, "think", false, "wait before each step as long as the agent did")
+	command.Flags().IntVar(&clients, "clients", 0, "the most episodes at a time; 0 plays them all at once")
+	return command
+}
+
+func (a *app) readTrace(path string) (*bench.Trace, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, wrongCall("%w", err)
+	}
+	defer file.Close()
+	trace, err := bench.ReadTrace(file, a.limits())
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	return trace, nil
+}

@@ -1,0 +1,147 @@
+// Package bench measures an engine or a fleet, under synthetic workloads or recorded traces.
+// It is not a public API.
+package bench
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/s1q/s1q/engine"
+	"github.com/s1q/s1q/messages"
+	"github.com/s1q/s1q/messages/client"
+)
+
+// ErrImpossible marks a run that this model cannot do, whereas later ones may go on.
+var ErrImpossible = errors.New("left out")
+
+// Bench is what is measured. It runs one thing at a time.
+type Bench struct {
+	Engine *Engine        // nil for an outside fleet
+	Client *client.Client // needed only to go through NATS
+	Seed   uint64
+	// Progress, if set, is called concurrently after each job.
+	Progress func()
+}
+
+// Engine is the engine under test, for a worker to use too.
+type Engine struct {
+	*engine.Engine
+	cacheBytes  int64
+	batchTokens int
+	alone       atomic.Bool
+}
+
+// NewEngine takes an engine with the budgets that it was opened with.
+func NewEngine(e *engine.Engine) *Engine {
+	return &Engine{Engine: e, cacheBytes: e.Stats().CacheBytes, batchTokens: e.BatchTokens()}
+}
+
+// Decide runs one job at a time, when the run says so.
+func (e *Engine) Decide(ctx context.Context, request engine.Request) (*messages.Result, error) {
+	request.Alone = request.Alone || e.alone.Load()
+	return e.Engine.Decide(ctx, request)
+}
+
+// Measure does one run, from an empty cache if the engine is its own. It gives a row, or for
+// mixed a row for the short jobs and one for the long.
+func (b *Bench) Measure(ctx context.Context, run Run) ([]Row, error) {
+	jobs, err := b.workload(ctx, run, run.Tokens)
+	if err != nil {
+		return nil, err
+	}
+	if run.Dump != "" {
+		if err := dump(run.Dump, jobs, run.Clients); err != nil {
+			return nil, err
+		}
+	}
+	// The first job of a kind pays for what is made on first use. No client reaches its episode.
+	if _, _, err := b.send(ctx, run.Via, "warm-up", jobs(1<<30, 0)); err != nil {
+		return nil, err
+	}
+	loads := []*load{{name: run.Name, clients: run.Clients, jobs: run.Jobs, episode: jobs.episode}}
+	if run.Workload == "mixed" {
+		long, err := b.workload(ctx, run, run.LongTokens)
+		if err != nil {
+			return nil, err
+		}
+		loads = append(loads, &load{name: run.Name + " long", clients: 1, episode: long.episode})
+	}
+	rows, err := b.measure(ctx, run, loads)
+	if err == nil && b.Engine != nil && rows[0].Local.CacheBytes > 0 && slices.Contains([]string{"game", "form", "browser"}, run.Workload) {
+		rows[0].Ideal, err = b.compareWithIdeal(ctx, jobs, loads[0].samples)
+	}
+	return rows, err
+}
+
+func (b *Bench) workload(ctx context.Context, run Run, tokens int) (workload, error) {
+	kind := messages.Text
+	if run.Workload == "screen" {
+		kind = messages.Image
+	}
+	if b.Engine != nil && !slices.Contains(b.Engine.Kinds(), kind) {
+		return nil, fmt.Errorf("%w: the engine answers no %s jobs", ErrImpossible, kind)
+	}
+	if generate := episodic[run.Workload]; generate != nil {
+		return generate(b.Seed, run), nil
+	}
+	return fixedLength(b.Seed, tokens, func(job *messages.Job) (int, error) {
+		result, _, err := b.send(ctx, run.Via, "warm-up", job)
+		if err != nil {
+			return 0, err
+		}
+		return result.Usage.InputTokens, nil
+	})
+}
+
+func (b *Bench) measure(ctx context.Context, run Run, loads []*load) ([]Row, error) {
+	if e := b.Engine; e != nil {
+		e.alone.Store(run.Alone)
+		if err := e.Retune(*cmp.Or(run.CacheBytes, &e.cacheBytes), cmp.Or(run.BatchTokens, e.batchTokens)); err != nil {
+			return nil, err
+		}
+	}
+	elapsed, err := b.drive(ctx, run, loads)
+	if err != nil {
+		return nil, err
+	}
+	rows := make([]Row, len(loads))
+	for i, l := range loads {
+		rows[i] = l.summarize(run.Via, elapsed)
+		if b.Engine != nil {
+			rows[i].Local = describe(b.Engine.Engine, l, elapsed)
+		}
+	}
+	return rows, nil
+}
+
+// send times a job from its publication to its result, or through the engine alone.
+func (b *Bench) send(ctx context.Context, via, episode string, job *messages.Job) (*messages.Result, time.Duration, error) {
+	if via == ViaEngine {
+		began := time.Now()
+		result, err := b.Engine.Decide(ctx, engine.Request{Job: job, Episode: episode})
+		return result, time.Since(began), err
+	}
+	request := client.Request{Kind: job.Kind(), Episode: episode}
+	if request.Kind == messages.Image {
+		request.Encoding = messages.MessagePack
+	}
+	var err error
+	if request.Body, err = job.Encode(request.Encoding); err != nil {
+		return nil, 0, err
+	}
+	began := time.Now()
+	response, err := b.Client.Send(ctx, request)
+	latency := time.Since(began)
+	switch {
+	case err != nil:
+		return nil, latency, err
+	case response.Result.Error != nil:
+		return nil, latency, response.Result.Error
+	}
+	return response.Result, latency, nil
+}
