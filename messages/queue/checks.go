@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
-	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
 )
@@ -52,9 +51,6 @@ func (s Settings) check() error {
 	}
 	if s.Replicas < 1 || s.Replicas > 5 {
 		return incompatible("queue.replicas is %d, and must be from 1 to 5", s.Replicas)
-	}
-	if least := 100 * time.Millisecond; s.AckWait < least || s.ResultTTL < least {
-		return incompatible("queue.ack_wait is %s and queue.result_ttl is %s, and both must be at least %s", s.AckWait, s.ResultTTL, least)
 	}
 	return nil
 }

@@ -31,8 +31,8 @@ type commandGroup struct {
 func (a *app) commandGroups() []commandGroup {
 	return []commandGroup{
 		{"Start here:", []*cobra.Command{
-			a.pullCommand(),
-			// demo, doctor
+			a.demoCommand(), a.pullCommand(),
+			// doctor
 		}},
 		{"Run a service:", []*cobra.Command{
 			a.serveCommand(), a.brokerCommand(), a.workerCommand(),

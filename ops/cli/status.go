@@ -1,0 +1,177 @@
+package cli
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/micro"
+	"github.com/spf13/cobra"
+
+	"github.com/s1q/s1q/messages/queue"
+	"github.com/s1q/s1q/worker"
+)
+
+const (
+	// No one knows how many workers there are, so their answers are gathered until none has come for this long.
+	statusQuiet   = 400 * time.Millisecond
+	watchInterval = time.Second
+	clearScreen   = "\x1b[H\x1b[2J"
+)
+
+// fleetStatus is what s1q status --json writes.
+type fleetStatus struct {
+	Time        time.Time       `json:"time"`
+	Workers     []worker.Status `json:"workers"`
+	Queues      []queueStatus   `json:"queues"`
+	DeadLetters uint64          `json:"dead_letters"`
+	Warnings    []string        `json:"warnings"`
+}
+
+type queueStatus struct {
+	pauseState
+	Jobs          uint64  `json:"jobs"` // without a result yet, running ones included
+	Bytes         uint64  `json:"bytes"`
+	OldestSeconds float64 `json:"oldest_seconds"`
+}
+
+func (a *app) statusCommand() *cobra.Command {
+	var watch bool
+	command := a.fleetCommand(&cobra.Command{
+		Use:   "status",
+		Short: "Show the workers and the queues",
+		Long: `Show each worker's state, model, partitions and cache, with its rate and latency over the last
+ten seconds, and each queue's depth and oldest job.`,
+		Example: `  s1q status --watch
+  s1q status --json | jq '.workers[].name'`,
+		Args: cobra.NoArgs,
+	}, func(call fleetCall) error {
+		if watch {
+			return a.watchStatus(call)
+		}
+		return showStatus(call, "")
+	})
+	command.Flags().BoolVar(&watch, "watch", false, "show it again every second, until interrupted")
+	return command
+}
+
+// watchStatus outlasts the faults that it is used to watch.
+func (a *app) watchStatus(call fleetCall) error {
+	opening := "\n"
+	if isTerminal(call.OutOrStdout()) {
+		opening = clearScreen
+	}
+	for ticks := time.Tick(watchInterval); ; {
+		if err := showStatus(call, opening); err != nil && call.Context().Err() == nil {
+			a.log.Warn().Err(err).Msg("could not show the status")
+		}
+		select {
+		case <-call.Context().Done():
+			return nil
+		case <-ticks:
+		}
+	}
+}
+
+func showStatus(call fleetCall, opening string) error {
+	status, err := gatherStatus(call.Context(), call.queue)
+	if err != nil {
+		return err
+	}
+	if call.json {
+		return call.writeJSON(status)
+	}
+	page := bytes.NewBufferString(opening)
+	if err := status.write(page); err != nil {
+		return err
+	}
+	_, err = page.WriteTo(call.OutOrStdout())
+	return err
+}
+
+func gatherStatus(ctx context.Context, q *queue.Queue) (status fleetStatus, err error) {
+	if status.Workers, err = gatherWorkers(ctx, q); err != nil {
+		return status, fmt.Errorf("asking the workers: %w", err)
+	}
+	status.Time = time.Now()
+	for _, kind := range queue.Kinds {
+		depth, err := q.Depth(ctx, kind)
+		if err != nil {
+			return status, err
+		}
+		until, err := q.PausedUntil(ctx, kind)
+		if err != nil {
+			return status, err
+		}
+		entry := queueStatus{pauseState: newPauseState(kind, until), Jobs: depth.Jobs, Bytes: depth.Bytes}
+		if depth.Jobs > 0 {
+			entry.OldestSeconds = max(0, time.Since(depth.Oldest).Seconds())
+		}
+		status.Queues = append(status.Queues, entry)
+	}
+	status.DeadLetters, err = q.DeadCount(ctx)
+	status.Warnings = status.warnings()
+	return status, err
+}
+
+func gatherWorkers(ctx context.Context, q *queue.Queue) ([]worker.Status, error) {
+	subject, err := micro.ControlSubject(micro.StatsVerb, q.Service(), "")
+	if err != nil {
+		return nil, err
+	}
+	answers, err := q.Conn.SubscribeSync(q.Conn.NewInbox())
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = answers.Unsubscribe() }() // fails only on a closed connection
+	if err := q.Conn.PublishRequest(subject, answers.Subject, nil); err != nil {
+		return nil, err
+	}
+	roundTrip, err := q.Conn.RTT()
+	if err != nil {
+		return nil, err
+	}
+	workers := []worker.Status{}
+	for ctx.Err() == nil {
+		answer, err := answers.NextMsg(roundTrip + statusQuiet)
+		if errors.Is(err, nats.ErrTimeout) || errors.Is(err, nats.ErrNoResponders) {
+			break
+		} else if err != nil {
+			return nil, err
+		}
+		var stats struct{ Endpoints []struct{ Data worker.Status } }
+		if json.Unmarshal(answer.Data, &stats) == nil && len(stats.Endpoints) > 0 && stats.Endpoints[0].Data.ID != "" {
+			workers = append(workers, stats.Endpoints[0].Data)
+		}
+	}
+	slices.SortFunc(workers, func(a, b worker.Status) int { return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.ID, b.ID)) })
+	return workers, ctx.Err()
+}
+
+func (s fleetStatus) warnings() []string {
+	warnings, byModel := []string{}, map[string][]string{}
+	for _, w := range s.Workers {
+		byModel[w.Model] = append(byModel[w.Model], w.Name)
+	}
+	if len(byModel) > 1 {
+		var groups []string
+		for _, model := range slices.Sorted(maps.Keys(byModel)) {
+			groups = append(groups, model+" on "+strings.Join(byModel[model], ", "))
+		}
+		warnings = append(warnings, "the workers serve different weights, so an answer depends on who gives it: "+strings.Join(groups, "; "))
+	}
+	for _, q := range s.Queues {
+		if q.Jobs > 0 && !slices.ContainsFunc(s.Workers, func(w worker.Status) bool { return w.Serves(q.Kind) }) {
+			warnings = append(warnings, fmt.Sprintf("%s jobs are waiting, and no worker takes them", q.Kind))
+		}
+	}
+	return warnings
+}

@@ -1,0 +1,59 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/s1q/s1q/messages/queue"
+	"github.com/s1q/s1q/worker"
+)
+
+func (s fleetStatus) write(out io.Writer) error {
+	workers := [][]string{{"WORKER", "STATE", "PARTITIONS", "HELD", "JOBS/S", "P50 MS", "P99 MS", "CACHE MIB", "HIT", "STOLEN", "MODEL"}}
+	for _, w := range s.Workers {
+		workers = append(workers, workerRow(w))
+	}
+	if len(s.Workers) == 0 {
+		workers = [][]string{{"No worker is running."}}
+	}
+	queues := [][]string{{"QUEUE", "JOBS", "OLDEST", "STATE"}}
+	for _, q := range s.Queues {
+		oldest := "-"
+		if q.Jobs > 0 {
+			oldest = roughly(time.Duration(q.OldestSeconds * float64(time.Second)))
+		}
+		queues = append(queues, []string{string(q.Kind), strconv.FormatUint(q.Jobs, 10), oldest, q.describe()})
+	}
+	notes := [][]string{{fmt.Sprintf("Dead letters: %d", s.DeadLetters)}}
+	for _, warning := range s.Warnings {
+		notes = append(notes, []string{"Warning: " + oneLine(warning)})
+	}
+	return errors.Join(writeTable(out, append(workers, nil)), writeTable(out, append(queues, nil)), writeTable(out, notes))
+}
+
+func workerRow(w worker.Status) []string {
+	var partitions []string
+	for _, kind := range queue.Kinds {
+		if w.Serves(kind) {
+			partitions = append(partitions, fmt.Sprintf("%d %s", len(w.Partitions[kind]), kind))
+		}
+	}
+	shown := func(known bool, format string, args ...any) string {
+		if !known {
+			return "-"
+		}
+		return fmt.Sprintf(format, args...)
+	}
+	return []string{
+		w.Name, string(w.State), shown(len(partitions) > 0, "%s", strings.Join(partitions, ", ")), strconv.Itoa(w.Held),
+		fmt.Sprintf("%.1f", w.JobsPerSecond),
+		shown(w.JobsPerSecond > 0, "%.1f", w.LatencyP50MS), shown(w.JobsPerSecond > 0, "%.1f", w.LatencyP99MS),
+		shown(w.CacheBudgetBytes > 0, "%d/%d", w.CacheBytes>>20, w.CacheBudgetBytes>>20),
+		shown(w.InputTokens > 0, "%.0f%%", 100*float64(w.CachedTokens)/float64(w.InputTokens)),
+		strconv.FormatInt(w.Stolen, 10), w.Model,
+	}
+}

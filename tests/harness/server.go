@@ -1,0 +1,33 @@
+package harness
+
+import (
+	"testing"
+
+	"github.com/nats-io/nats-server/v2/server"
+)
+
+// StartServer runs a plain nats-server with JetStream inside the test, which spares the build of
+// the binary, and returns its URL.
+func StartServer(t testing.TB, changes ...func(*server.Options)) string {
+	t.Helper()
+	options := &server.Options{
+		Host: "127.0.0.1", Port: server.RANDOM_PORT, NoSigs: true,
+		JetStream: true, StoreDir: t.TempDir(), JetStreamMaxStore: 1 << 40,
+	}
+	for _, change := range changes {
+		change(options)
+	}
+	natsServer, err := server.NewServer(options)
+	if err != nil {
+		t.Fatal(err)
+	}
+	natsServer.Start()
+	t.Cleanup(func() {
+		natsServer.Shutdown()
+		natsServer.WaitForShutdown()
+	})
+	if !natsServer.ReadyForConnections(Patience) {
+		t.Fatal("the server did not start")
+	}
+	return natsServer.ClientURL()
+}
