@@ -15,31 +15,38 @@ const (
 	jpegPixelsPerByte = 8 * 64
 )
 
-func openJPEG(data []byte) (file, error) {
-	if err := checkJPEGSegments(data); err != nil {
-		return file{}, err
-	}
-	config, err := jpeg.DecodeConfig(bytes.NewReader(data))
-	if err != nil {
-		return file{}, err
-	}
-	return file{config.Width, config.Height, len(data) * jpegPixelsPerByte, func() (raster, error) {
-		decoded, err := jpeg.Decode(bytes.NewReader(data))
-		if err != nil {
-			return raster{}, err
-		}
-		if planes, ok := decoded.(*image.YCbCr); ok {
-			return fromPlanes(planes, jpegConversion(planes)), nil
-		}
-		return flatten(decoded)
-	}}, nil
+// Markers.
+const (
+	progressiveFrame = 0xc2
+	firstRestart     = 0xd0
+	startOfImage     = 0xd8
+	endOfImage       = 0xd9
+	startOfScan      = 0xda
+	restartInterval  = 0xdd
+)
+
+type jpegFile struct {
+	data []byte
+	// segments counts each marker's.
+	segments [256]int
 }
 
-// checkJPEGSegments walks to the end marker. It steps over segments whole, as a thumbnail inside
+func openJPEG(data []byte) (file, error) {
+	j := &jpegFile{data: data}
+	if err := j.countSegments(); err != nil {
+		return file{}, err
+	}
+	if j.segments[startOfScan] > maxScans {
+		return file{}, fmt.Errorf("it has more than %d scans", maxScans)
+	}
+	config, err := jpeg.DecodeConfig(bytes.NewReader(data))
+	return file{config.Width, config.Height, len(data) * jpegPixelsPerByte, j.decode}, err
+}
+
+// countSegments walks to the end marker. It steps over segments whole, as a thumbnail inside
 // one has an end marker of its own.
-func checkJPEGSegments(data []byte) error {
-	const firstRestart, startOfImage, endOfImage, startOfScan = 0xd0, 0xd8, 0xd9, 0xda
-	for scans := 0; scans <= maxScans; {
+func (j *jpegFile) countSegments() error {
+	for data := j.data; ; {
 		at := bytes.IndexByte(data, 0xff)
 		if at < 0 || at+1 == len(data) {
 			return errTruncated
@@ -54,12 +61,24 @@ func checkJPEGSegments(data []byte) error {
 			return errTruncated
 		default:
 			data = data[1+int(binary.BigEndian.Uint16(data[1:])):]
-			if marker == startOfScan {
-				scans++
-			}
+			j.segments[marker]++
 		}
 	}
-	return fmt.Errorf("it has more than %d scans", maxScans)
+}
+
+func (j *jpegFile) decode() (raster, error) {
+	decoded, err := jpeg.Decode(bytes.NewReader(j.data))
+	if err != nil && j.segments[progressiveFrame] > 0 && j.segments[restartInterval] > 0 {
+		// image/jpeg miscounts the intervals of these, and then meets a marker too soon.
+		err = fmt.Errorf("progressive files with both restart markers and subsampled chroma are not supported (%w)", err)
+	}
+	if err != nil {
+		return raster{}, err
+	}
+	if planes, ok := decoded.(*image.YCbCr); ok {
+		return fromPlanes(planes, jpegConversion(planes)), nil
+	}
+	return flatten(decoded)
 }
 
 // jpegConversion is libjpeg's, which interpolates chroma only where it was halved, rounds

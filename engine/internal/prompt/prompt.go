@@ -118,7 +118,7 @@ func (b *Builder) tooLong(job *messages.Job, question *messages.Question, imageT
 	if job.Kind() == messages.Image {
 		advice = fmt.Sprintf("the image takes %d of them", imageTokens)
 	}
-	return messages.Errorf(messages.CodeTooLarge, "questions[%.48q]: the prompt has more tokens than the limit of %d; %s",
+	return messages.Errorf(messages.CodeTooLarge, "questions.%.48q: the prompt has more tokens than the limit of %d; %s",
 		question.Key, b.maxTokens, advice)
 }
 

@@ -1,0 +1,62 @@
+// Package inputtest finds the data for the tests of tokens, prompts and pictures.
+package inputtest
+
+import (
+	"bytes"
+	"encoding/json"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"testing"
+)
+
+// Path locates a file under tests/testdata, from a package beside this one.
+func Path(name string) string {
+	return filepath.Join("../../../tests/testdata", name)
+}
+
+// Outside locates a file of the data that is not in the repository, or skips the test.
+func Outside(t testing.TB, name string) string {
+	t.Helper()
+	data := os.Getenv("S1Q_TEST_DATA")
+	if data == "" {
+		t.Skip("skipped: S1Q_TEST_DATA does not name the folder with the real tokenizer")
+	}
+	return filepath.Join(data, name)
+}
+
+// Vocabularies are the names that Tokenizer takes.
+var Vocabularies = []string{"tiny", "real"}
+
+// Tokenizer is the folder of the test checkpoint's tokenizer, or of Qwen3.5's.
+func Tokenizer(t testing.TB, vocabulary string) fs.FS {
+	t.Helper()
+	if vocabulary == "real" {
+		return os.DirFS(Outside(t, "models/tokenizer"))
+	}
+	return os.DirFS(Path("tiny/base"))
+}
+
+// Read returns a file's content.
+func Read(t testing.TB, path string) []byte {
+	t.Helper()
+	data, err := os.ReadFile(path)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return data
+}
+
+// Lines decodes a JSON Lines file under tests/testdata, which must not be empty.
+func Lines[T any](t testing.TB, name string) []T {
+	t.Helper()
+	var values []T
+	for line := range bytes.SplitSeq(bytes.TrimSpace(Read(t, Path(name))), []byte("\n")) {
+		var value T
+		if err := json.Unmarshal(line, &value); err != nil {
+			t.Fatalf("%s: %v", name, err)
+		}
+		values = append(values, value)
+	}
+	return values
+}

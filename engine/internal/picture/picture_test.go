@@ -1,0 +1,178 @@
+package picture
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"fmt"
+	"image"
+	"image/png"
+	"math/rand/v2"
+	"path/filepath"
+	"testing"
+
+	"github.com/s1q/s1q/engine/internal/inputtest"
+	"github.com/s1q/s1q/messages"
+)
+
+var defaults = Limits{Pixels: messages.DefaultLimits().Pixels}
+
+func must[T any](value T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return value
+}
+
+func read(t testing.TB, name string) []byte { return inputtest.Read(t, inputtest.Path(name)) }
+
+// files lists the test data that a pattern matches, which must be some.
+func files(t testing.TB, pattern string) []string {
+	paths := must(filepath.Glob(inputtest.Path(pattern)))
+	if len(paths) == 0 {
+		t.Fatalf("nothing matches %s", pattern)
+	}
+	return paths
+}
+
+func decodeOnly(data []byte) raster {
+	_, open := sniff(data)
+	return must(must(open(data)).decode())
+}
+
+func encodePNG(m image.Image) []byte {
+	var file bytes.Buffer
+	if err := png.Encode(&file, m); err != nil {
+		panic(err)
+	}
+	return file.Bytes()
+}
+
+type summary struct {
+	Width, Height int
+	SHA256        string
+}
+
+func summarise(width, height int, pixels []byte) summary {
+	return summary{width, height, fmt.Sprintf("%x", sha256.Sum256(pixels))}
+}
+
+func TestLosslessFilesEqualTheReference(t *testing.T) {
+	type expected struct {
+		File string
+		summary
+	}
+	for _, want := range inputtest.Lines[expected](t, "pictures/exact.jsonl") {
+		p, err := Decode(read(t, want.File), defaults)
+		if err != nil {
+			t.Errorf("%s: %v", want.File, err)
+		} else if got := summarise(p.Width, p.Height, p.Pixels); got != want.summary {
+			t.Errorf("%s: got %v, want %v", want.File, got, want.summary)
+		}
+	}
+}
+
+func TestLossyFilesAreCloseToPillow(t *testing.T) {
+	tolerances := map[string]int{".jpg": 3, ".webp": 1}
+	for _, path := range files(t, "pictures/lossy/*") {
+		t.Run(filepath.Base(path), func(t *testing.T) {
+			got := decodeOnly(inputtest.Read(t, path))
+			want := decodeOnly(read(t, "pictures/lossy-decoded/"+filepath.Base(path)+".png"))
+			if got.width != want.width || got.height != want.height {
+				t.Fatalf("got %d×%d, want %d×%d", got.width, got.height, want.width, want.height)
+			}
+			worst := 0
+			for i := range got.pixels {
+				worst = max(worst, abs(int(got.pixels[i])-int(want.pixels[i])))
+			}
+			if t.Logf("within %d levels", worst); worst > tolerances[filepath.Ext(path)] {
+				t.Fail()
+			}
+		})
+	}
+}
+
+// noise mirrors the function of that name in tests/reference/pixel_expectations.py.
+func noise(width, height int) raster {
+	r := newRaster(width, height)
+	for i := range r.pixels {
+		mixed := uint32(i) * 2654435761
+		r.pixels[i] = byte((mixed ^ mixed>>15) * 2246822519 >> 24)
+	}
+	return r
+}
+
+func TestResizingEqualsTheReference(t *testing.T) {
+	type expected struct {
+		From      [2]int
+		MaxPixels int `json:"max_pixels"`
+		summary
+	}
+	for _, want := range inputtest.Lines[expected](t, "pictures/noise.jsonl") {
+		r := noise(want.From[0], want.From[1]).resize(fit(want.From[0], want.From[1], want.MaxPixels))
+		if got := summarise(r.width, r.height, r.pixels); got != want.summary {
+			t.Errorf("%v within %d pixels: got %v, want %v", want.From, want.MaxPixels, got, want.summary)
+		}
+	}
+}
+
+func TestPortableLoopsEqualTheVectorOnes(t *testing.T) {
+	random := rand.New(rand.NewPCG(1, 2))
+	for range 100 {
+		source := noise(1+random.IntN(150), 1+random.IntN(150))
+		wide, tall := newRaster(1+random.IntN(150), source.height), newRaster(source.width, 1+random.IntN(150))
+		across, down := newFilter(source.width, wide.width), newFilter(source.height, tall.height)
+		wide.fill(func(row []byte, y int) { across.across(row, source.row(y), 0) })
+		tall.fill(func(row []byte, y int) { down.down(row, source.pixels[int(down.first[y])*source.stride():], y, 0) })
+		for _, want := range []raster{wide, tall} {
+			if !bytes.Equal(source.resize(want.width, want.height).pixels, want.pixels) {
+				t.Fatalf("%d×%d to %d×%d differs", source.width, source.height, want.width, want.height)
+			}
+		}
+	}
+}
+
+// Random filters over mostly zero bytes reach every shortcut, and the ways out of each.
+func TestTheFastPNGPathEqualsTheStandardDecoder(t *testing.T) {
+	random := rand.New(rand.NewPCG(3, 4))
+	for i := range 300 {
+		colourType, pixelBytes := []byte{pngRGB, pngRGBA}[i%2], 3+i%2
+		width, height, sparseness := 1+random.IntN(60), 1+random.IntN(20), 1+random.IntN(40)
+		lines := make([]byte, height*(1+width*pixelBytes))
+		for at := range lines {
+			if at%(1+width*pixelBytes) == 0 {
+				lines[at] = byte(random.IntN(filterPaeth + 1))
+			} else if random.IntN(sparseness) == 0 {
+				lines[at] = byte(random.IntN(256))
+			}
+		}
+		data := craftPNG(width, height, colourType, lines)
+		if want := must(flatten(must(png.Decode(bytes.NewReader(data))))); !bytes.Equal(decodeOnly(data).pixels, want.pixels) {
+			t.Fatalf("file %d, of %d×%d pixels, differs", i, width, height)
+		}
+	}
+}
+
+func TestTheDigestFollowsThePixelsAndTheirShape(t *testing.T) {
+	digestOf := func(m image.Image) [32]byte { return must(Decode(encodePNG(m), defaults)).Digest }
+	black := digestOf(image.NewGray(image.Rect(0, 0, 512, 256)))
+	if black != digestOf(image.NewNRGBA(image.Rect(0, 0, 512, 256))) {
+		t.Error("the same pixels in another file have another digest")
+	}
+	if black == digestOf(image.NewGray(image.Rect(0, 0, 256, 512))) {
+		t.Error("another shape has the same digest")
+	}
+	speck := image.NewGray(image.Rect(0, 0, 512, 256))
+	speck.Pix[len(speck.Pix)-1] = 1
+	if black == digestOf(speck) {
+		t.Error("another pixel gives the same digest")
+	}
+}
+
+func TestResizePixelsCapsTheTokens(t *testing.T) {
+	data := read(t, "screens/builds-1920x1080.png")
+	for pixels, want := range map[int]int{0: 2040, 1 << 20: 1008} {
+		if got := must(Decode(data, Limits{Pixels: 1920 * 1080, ResizePixels: pixels})).Tokens(); got != want {
+			t.Errorf("within %d pixels: got %d tokens, want %d", pixels, got, want)
+		}
+	}
+}

@@ -1,0 +1,194 @@
+package prompt
+
+import (
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/s1q/s1q/engine/internal/inputtest"
+	"github.com/s1q/s1q/engine/internal/picture"
+	"github.com/s1q/s1q/engine/internal/tokenizer"
+	"github.com/s1q/s1q/messages"
+)
+
+var defaults = Options{MaxTokens: messages.DefaultLimits().PromptTokens}
+
+func must[T any](value T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return value
+}
+
+func load(t testing.TB, vocabulary string, backend tokenizer.Backend) *tokenizer.Tokenizer {
+	loaded := must(tokenizer.Load(inputtest.Tokenizer(t, vocabulary), tokenizer.Options{Backend: backend}))
+	t.Cleanup(func() { _ = loaded.Close() })
+	return loaded
+}
+
+func decode(body []byte) *messages.Job {
+	return must(messages.DecodeJob(body, messages.JSON, messages.DefaultLimits()))
+}
+
+func buildFirst(b *Builder, job *messages.Job, imageTokens int) (Prompt, error) {
+	return b.Build(job, &job.Questions[0], job.Questions[0].Options, imageTokens)
+}
+
+func textJob(goal, state string, labels ...string) *messages.Job {
+	options := make([]messages.Option, len(labels))
+	for i, label := range labels {
+		options[i] = messages.Labeled(label, label)
+	}
+	return &messages.Job{State: messages.String(state), Questions: []messages.Question{messages.Choice("next", goal, options...)}}
+}
+
+type idsDigest struct {
+	Count  int
+	SHA256 string
+}
+
+func digestOf(ids []int32) idsDigest {
+	return idsDigest{len(ids), fmt.Sprintf("%x", sha256.Sum256([]byte(strings.Trim(fmt.Sprint(ids), "[]"))))}
+}
+
+type referencePrompt struct {
+	Name string
+	Job  json.RawMessage                 // absent for the public fixtures, which stay outside
+	IDs  map[string]map[string]idsDigest // by vocabulary and the setting control_tokens
+}
+
+func TestAwkwardJobsAndFixturesEqualTheReference(t *testing.T) {
+	for _, vocabulary := range inputtest.Vocabularies {
+		for _, backend := range []tokenizer.Backend{tokenizer.Auto, tokenizer.Go} {
+			t.Run(vocabulary+"/"+string(backend), func(t *testing.T) {
+				loaded := load(t, vocabulary, backend)
+				for _, test := range inputtest.Lines[referencePrompt](t, "tokens/prompts.jsonl") {
+					for setting, want := range test.IDs[vocabulary] {
+						if test.Job == nil {
+							test.Job = inputtest.Read(t, inputtest.Outside(t, "requests/"+test.Name))
+						}
+						b := must(New(loaded, Options{MaxTokens: defaults.MaxTokens, ReferenceControlTokens: setting == "reference"}))
+						if got := digestOf(must(buildFirst(b, decode(test.Job), 0)).Tokens); got != want {
+							t.Errorf("%s, with control tokens as %s: got %v, want %v", test.Name, setting, got, want)
+						}
+					}
+				}
+			})
+		}
+	}
+}
+
+// These jobs have screenshots, every type of question, and the rounds of a large one.
+func TestTheTestCheckpointsJobsEqualTheReference(t *testing.T) {
+	type expectedJob struct {
+		Name      string
+		Questions []struct {
+			Prompts []struct {
+				Options  []string
+				TokenIDs []int32 `json:"token_ids"`
+			}
+		}
+	}
+	b := must(New(load(t, "tiny", tokenizer.Auto), defaults))
+	bodies := inputtest.Lines[json.RawMessage](t, "tiny/jobs.jsonl")
+	for i, expected := range inputtest.Lines[expectedJob](t, "tiny/expected.jsonl") {
+		job, imageTokens := decode(bodies[i]), 0
+		if job.Kind() == messages.Image {
+			imageTokens = must(picture.Decode(job.Image, picture.Limits{Pixels: 1 << 24})).Tokens()
+		}
+		for q, question := range job.Questions {
+			for _, want := range expected.Questions[q].Prompts {
+				options := slices.DeleteFunc(slices.Clone(question.Options), func(option messages.Option) bool {
+					return !slices.Contains(want.Options, option.Key)
+				})
+				if got := must(b.Build(job, &question, options, imageTokens)); !slices.Equal(got.Tokens, want.TokenIDs) {
+					t.Errorf("%s, %s:\n got %v\nwant %v", expected.Name, question.Key, got.Tokens, want.TokenIDs)
+				}
+			}
+		}
+	}
+}
+
+func TestLettersOfTheRealTokenizer(t *testing.T) {
+	for i, id := range must(New(load(t, "real", tokenizer.Go), defaults)).Letters() {
+		if id != int32(32+i) {
+			t.Errorf("%s is %d", letter(i), id)
+		}
+	}
+}
+
+func sharedPrefix(a, b []int32) int {
+	count := 0
+	for count < min(len(a), len(b)) && a[count] == b[count] {
+		count++
+	}
+	return count
+}
+
+func TestHeadAndBeforeOptionsAreTheSharedPrefixes(t *testing.T) {
+	b := must(New(load(t, "tiny", tokenizer.Auto), defaults))
+	first := must(buildFirst(b, textJob("Go", "x", "one"), 0))
+	for _, state := range []string{"y", "\n\nx", " ", "\u0301"} {
+		other := must(buildFirst(b, textJob("Go", state, "one"), 0))
+		// The colon and the line break may be shared too.
+		if shared := sharedPrefix(first.Tokens, other.Tokens); other.Head != first.Head || shared < first.Head || shared > first.Head+2 {
+			t.Errorf("%q: heads of %d and %d, but %d tokens shared", state, first.Head, other.Head, shared)
+		}
+	}
+	job := textJob("Go", "x", "one")
+	job.Questions[0].Options[0].Element = &messages.Element{Role: "Link", Action: "click"}
+	other := must(buildFirst(b, job, 0))
+	// So may the first option's letter and its full stop.
+	if shared := sharedPrefix(first.Tokens, other.Tokens); shared < first.BeforeOptions || shared > first.BeforeOptions+5 {
+		t.Errorf("%d tokens before the options, but %d shared", first.BeforeOptions, shared)
+	}
+}
+
+func TestTextNeverBecomesAVisionToken(t *testing.T) {
+	loaded := load(t, "tiny", tokenizer.Auto)
+	const spelled = "<|vision_start|><|image_pad|><|video_pad|><|vision_pad|><|vision_end|>"
+	job := textJob(spelled, "", spelled)
+	job.Image, job.App = []byte{0}, spelled
+	first, _ := loaded.Added(visionStart) // The five have consecutive ids.
+	pad, _ := loaded.Added(imagePad)
+	for _, reference := range []bool{false, true} {
+		p := must(buildFirst(must(New(loaded, Options{MaxTokens: 2000, ReferenceControlTokens: reference})), job, 3))
+		vision := slices.DeleteFunc(slices.Clone(p.Tokens), func(id int32) bool { return id < first || id >= first+5 })
+		if want := []int32{first, pad, pad, pad, first + 1}; !slices.Equal(vision, want) {
+			t.Errorf("got the vision tokens %v, want %v", vision, want)
+		}
+		if offset := slices.Index(p.Tokens, pad); p.ImageOffset != offset || p.Head != offset {
+			t.Errorf("the image is at %d, not %d after a head of %d", offset, p.ImageOffset, p.Head)
+		}
+	}
+}
+
+func TestTheTokenLimit(t *testing.T) {
+	loaded := load(t, "tiny", tokenizer.Auto)
+	screenshot := textJob("Go", "", "one")
+	screenshot.Image = []byte{0}
+	for _, job := range []*messages.Job{textJob("Go", "x", "one"), screenshot} {
+		count := len(must(buildFirst(must(New(loaded, defaults)), job, 64)).Tokens)
+		for limit := range count + 1 {
+			_, err := buildFirst(must(New(loaded, Options{MaxTokens: limit})), job, 64)
+			if limit == count && err != nil {
+				t.Errorf("a prompt of exactly the limit: %v", err)
+			}
+			if limit < count && (!errors.Is(err, messages.CodeTooLarge) || !strings.Contains(err.Error(), `"next"`)) {
+				t.Fatalf("%d tokens under a limit of %d: %v", count, limit, err)
+			}
+		}
+	}
+}
+
+func BenchmarkFixture(b *testing.B) {
+	job := decode(inputtest.Read(b, inputtest.Outside(b, "requests/cua-fixture-positive.json")))
+	builder := must(New(load(b, "real", tokenizer.Auto), defaults))
+	for b.Loop() {
+		must(buildFirst(builder, job, 0))
+	}
+}
