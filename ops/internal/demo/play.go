@@ -71,6 +71,9 @@ func takeStep(ctx context.Context, decide Decide, v view, number int) (step, err
 
 func (s step) String() string {
 	var text strings.Builder
+	if s.number == 1 {
+		fmt.Fprintf(&text, "The model is %q, on the worker %q.\n", s.result.Model, s.result.Meta.Worker)
+	}
 	fmt.Fprintf(&text, "\nStep %d: %s\n", s.number, s.view.goal)
 	for _, line := range s.view.tree {
 		fmt.Fprintf(&text, "    %s\n", line)

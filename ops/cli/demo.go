@@ -1,0 +1,90 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"regexp"
+
+	"github.com/rs/zerolog"
+	"github.com/spf13/cobra"
+
+	"github.com/s1q/s1q/messages/client"
+	"github.com/s1q/s1q/ops/internal/demo"
+)
+
+func (a *app) demoCommand() *cobra.Command {
+	command := &cobra.Command{
+		Use:   "demo",
+		Short: "Play a short episode through a broker and a worker, and show each decision",
+		Long: `Starts a broker and a worker in this process. An agent then opens a page, fills in a form,
+submits it and answers dialogs from screenshots, and each decision drives the next state.
+The exit status is 1 if the episode misses its goal.
+
+Without --model it uses Cua-S1 if that is on disk, and otherwise the embedded toy. It downloads nothing.`,
+		Example: `  s1q demo
+  s1q demo --model demo --device cpu`,
+		Args: cobra.NoArgs,
+		RunE: func(command *cobra.Command, _ []string) error {
+			return a.runDemo(command.Context(), command.OutOrStdout())
+		},
+	}
+	addSettingFlags(command, "model", "adapter", "device", "cache_bytes")
+	return command
+}
+
+func (a *app) runDemo(ctx context.Context, out io.Writer) error {
+	a.chooseDemoModel()
+	n := newNode()
+	if err := n.start(ctx, a, temporaryBroker); err != nil {
+		return err
+	}
+	err := a.playDemo(ctx, n, out)
+	// When the worker has failed, its error is the cause of the episode's.
+	if err = cmp.Or(n.abort(), err); err != nil || a.settings.Model != demoModel {
+		return err
+	}
+	_, err = fmt.Fprintf(out, "\nThat was a toy that knows only these tasks. To run real Cua-S1 (a 9 GB download, and slow without a GPU):\n\n  %[1]s pull && %[1]s demo\n", commandName())
+	return err
+}
+
+func (a *app) chooseDemoModel() {
+	if !a.settings.Given("model") {
+		if _, err := findCheckpoint(a.settings.Model); err != nil {
+			a.settings.Model = demoModel
+		} else {
+			a.log.Info().Msg("Cua-S1 is on disk, so the demo uses it; --model demo runs the embedded toy")
+		}
+	}
+	// The toy starts at once, and a log of that would only bury the episode.
+	if a.settings.Model == demoModel && !a.settings.Given("log.level") {
+		a.log = a.log.Level(zerolog.WarnLevel)
+	}
+}
+
+func (a *app) playDemo(ctx context.Context, n *node, out io.Writer) error {
+	jobs, err := client.New(n.queue.Conn, client.Options{Namespace: a.settings.Namespace})
+	if err != nil {
+		return err
+	}
+	defer jobs.Close()
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	go func() {
+		<-n.stopped
+		stop()
+	}()
+	return demo.Play(ctx, jobs.Decide, out)
+}
+
+var plainPath = regexp.MustCompile(`^[\w./-]+$`)
+
+// commandName is how this program was called, where a shell would take that back unquoted.
+func commandName() string {
+	if plainPath.MatchString(os.Args[0]) {
+		return os.Args[0]
+	}
+	return "s1q"
+}
