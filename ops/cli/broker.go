@@ -37,7 +37,7 @@ func (a *app) runBroker(ctx context.Context) error {
 			return err
 		}
 	}
-	a.log.Info().Float64("seconds", secondsSinceStart()).Msg("started")
+	a.log.Info().Float64("seconds", secondsSinceStart()).Msg("the broker is ready")
 	<-ctx.Done()
 	return nil
 }
