@@ -85,10 +85,13 @@ func (e entry) link() error {
 	if err := os.MkdirAll(folder, 0o755); err != nil {
 		return err
 	}
-	if os.Symlink(target, e.snapshot) != nil {
-		return os.Rename(e.blob, e.snapshot)
+	// The link is renamed into place, so another process never finds the file missing.
+	staged := e.blob + ".link"
+	_ = os.Remove(staged) // A crash may have left one.
+	if os.Symlink(target, staged) != nil {
+		staged = e.blob
 	}
-	return nil
+	return os.Rename(staged, e.snapshot)
 }
 
 func hasSize(path string, size int64) bool {

@@ -3,9 +3,7 @@ package hub
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -71,9 +69,6 @@ func (c *Client) pullFile(ctx context.Context, e entry, v *verifier) error {
 		if err := c.download(ctx, e, v); err != nil {
 			return err
 		}
-	}
-	if err := os.Remove(e.snapshot); err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return err
 	}
 	return e.link()
 }

@@ -2,7 +2,7 @@ package hub
 
 import (
 	"context"
-	"crypto/sha1" //nolint:gosec // Git names its objects by SHA-1.
+	"crypto/sha1"
 	"crypto/sha256"
 	"encoding/hex"
 	"errors"
@@ -34,7 +34,7 @@ func (v *verifier) restart() {
 	}
 	v.hash, v.seen = sha256.New(), 0
 	if len(v.want.Digest) == 2*sha1.Size {
-		v.hash = sha1.New() //nolint:gosec // As above.
+		v.hash = sha1.New()
 		_, _ = fmt.Fprintf(v.hash, "blob %d\x00", v.want.Size)
 	}
 }

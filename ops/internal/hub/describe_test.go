@@ -1,0 +1,87 @@
+package hub
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"testing"
+
+	"github.com/s1q/s1q/configs"
+	"github.com/s1q/s1q/engine/checkpoint"
+)
+
+// configObjectID is what `git hash-object` prints for "{}".
+const configObjectID = "9e26dfeeb6e641a33dae4961196235bdb965b21b"
+
+func listingHub(t *testing.T, configPath string) *localHub {
+	h := newLocalHub(t)
+	weights := h.model.Base.Files[slices.IndexFunc(h.model.Base.Files, func(f configs.File) bool { return f.Size > 2 })]
+	h.files["/api/models/acme/base/revision/main"] = []byte(`{"sha": "` + revision + `"}`)
+	h.files["/api/models/acme/base/tree/"+revision] = fmt.Appendf(nil, `[
+		{"type": "file", "path": %q, "size": 2, "oid": %q},
+		{"type": "file", "path": "model.safetensors", "size": %d, "oid": %[2]q, "lfs": {"oid": %[4]q}},
+		{"type": "file", "path": "model.onnx", "size": 1, "oid": %[2]q}]`,
+		configPath, configObjectID, weights.Size, weights.Digest)
+	return h
+}
+
+func TestAModelThatIsNotPinnedIsVerifiedByTheHubsDigests(t *testing.T) {
+	h := listingHub(t, "config.json")
+	model, err := h.Describe(t.Context(), "acme/base")
+	if err != nil || model.Weights() != "acme/base@"+revision || len(model.Base.Files) != 2 {
+		t.Fatalf("got %+v, %v", model, err)
+	}
+	h.model = model
+	h.expectPull(t)
+}
+
+func TestDescribeRefusesBadNamesAndListings(t *testing.T) {
+	h := listingHub(t, "../config.json")
+	for _, name := range []string{"", "base", "../base", "acme/base/more"} {
+		if _, err := h.Describe(t.Context(), name); !errors.Is(err, ErrBadName) {
+			t.Errorf("%q: %v", name, err)
+		}
+	}
+	_, err := h.Describe(t.Context(), "acme/base")
+	expectError(t, err, `lists the file "../config.json"`)
+	_, err = h.Describe(t.Context(), "acme/base@v2")
+	expectError(t, err, "acme/base@v2", "404")
+}
+
+func TestTheRealHub(t *testing.T) {
+	if os.Getenv("S1Q_TEST_HUB") == "" {
+		t.Skip("skipped: S1Q_TEST_HUB=1 allows a download of 270 MB from the Hugging Face hub")
+	}
+	client := FromEnvironment()
+	client.Cache = t.TempDir()
+	model, err := client.Describe(t.Context(), "HuggingFaceTB/SmolLM2-135M-Instruct@12fd25f77366fa6b3b4b768ec3050bf629380bac")
+	pinned := configs.File{Path: "model.safetensors", Size: 269060552, Digest: "5af571cbf074e6d21a03528d2330792e532ca608f24ac70a143f6b369968ab8c"}
+	if err != nil || !slices.Contains(model.Base.Files, pinned) {
+		t.Fatalf("got %+v, %v", model, err)
+	}
+
+	ctx, interrupt := context.WithCancel(t.Context())
+	defer interrupt()
+	_, err = client.Pull(ctx, model, func(done, total int64) {
+		if done > total/2 {
+			interrupt()
+		}
+	})
+	if !errors.Is(err, context.Canceled) {
+		t.Fatalf("the interrupted pull: %v", err)
+	}
+	var furthest int64
+	restarted := false
+	folders, err := client.Pull(t.Context(), model, func(done, _ int64) {
+		restarted = restarted || done < furthest-pinned.Size/4
+		furthest = max(furthest, done)
+	})
+	if err != nil || restarted {
+		t.Fatalf("the second pull (restarted: %v): %v", restarted, err)
+	}
+
+	_, err = checkpoint.Open(os.DirFS(folders.Base))
+	expectError(t, err, "llama", "Qwen3.5")
+}
