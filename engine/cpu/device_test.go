@@ -2,7 +2,6 @@ package cpu
 
 import (
 	"errors"
-	"runtime"
 	"strings"
 	"testing"
 
@@ -41,28 +40,5 @@ func TestAClosedDeviceRefusesWork(t *testing.T) {
 	_, err := r.Run(&device.Batch{Sequences: []device.Sequence{r.prompt([]int32{1})}}, r.model.Language)
 	if !errors.Is(err, errClosed) || r.Stats().UsedBytes != 0 {
 		t.Errorf("got %v, with %d bytes in use", err, r.Stats().UsedBytes)
-	}
-}
-
-func TestPoolsStayOutOfGosHeap(t *testing.T) {
-	if runtime.GOOS != "linux" {
-		t.Skip("pools are mapped only on Linux")
-	}
-	dev, layout := New(1), checkpointtest.Size4B().Layout()
-	defer dev.Close()
-	var before, after runtime.MemStats
-	runtime.ReadMemStats(&before)
-	must(t, dev.Reserve(layout, device.Capacity{}, device.Pools{Pages: 100, States: 10}))
-	runtime.ReadMemStats(&after)
-
-	footprint, stats := dev.Footprint(layout), dev.Stats()
-	if want := 100*footprint.Page + 10*footprint.State; stats.UsedBytes < want || stats.UsedBytes > want+1<<20 {
-		t.Errorf("%d bytes are in use, but the footprint adds up to %d", stats.UsedBytes, want)
-	}
-	if grown := after.TotalAlloc - before.TotalAlloc; grown > 1<<20 {
-		t.Errorf("the heap grew by %d bytes", grown)
-	}
-	if stats.FreeBytes <= 0 || stats.FreeBytes > stats.TotalBytes {
-		t.Errorf("the host has %d of %d bytes free", stats.FreeBytes, stats.TotalBytes)
 	}
 }

@@ -2,6 +2,7 @@ package cpu
 
 import (
 	"fmt"
+	"io/fs"
 	"os"
 	"strings"
 
@@ -20,15 +21,23 @@ func unmapMemory(block []byte) error {
 	return unix.Munmap(block)
 }
 
+// hostMemory is the machine's, or a container's share of it.
 func hostMemory() (free, total int64) {
-	text, err := os.ReadFile("/proc/meminfo")
-	if err != nil {
-		return 0, 0
+	return memoryOf(os.DirFS("/"))
+}
+
+func memoryOf(root fs.FS) (free, total int64) {
+	// What is absent or no number, such as a limit of "max", counts as 0.
+	numberAfter := func(file, label string) (number int64) {
+		text, _ := fs.ReadFile(root, file)
+		_, rest, _ := strings.Cut("\n"+string(text), "\n"+label)
+		_, _ = fmt.Sscan(rest, &number)
+		return number
 	}
-	field := func(name string) (kibibytes int64) {
-		_, rest, _ := strings.Cut(string(text), name)
-		_, _ = fmt.Sscan(rest, &kibibytes) // an absent field is 0
-		return kibibytes
+	free, total = numberAfter("proc/meminfo", "MemAvailable:")<<10, numberAfter("proc/meminfo", "MemTotal:")<<10
+	if limit := numberAfter("sys/fs/cgroup/memory.max", ""); limit > 0 {
+		held := numberAfter("sys/fs/cgroup/memory.stat", "anon ") // cached files would make way
+		free, total = min(free, max(limit-held, 0)), min(total, limit)
 	}
-	return field("MemAvailable:") << 10, field("MemTotal:") << 10
+	return free, total
 }

@@ -1,0 +1,43 @@
+package cpu
+
+import (
+	"testing"
+	"testing/fstest"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/s1q/s1q/engine/checkpoint/checkpointtest"
+	"github.com/s1q/s1q/engine/device"
+)
+
+func TestPoolsCostNothingUntilUsed(t *testing.T) {
+	peakResidentBytes := func() int64 {
+		var usage unix.Rusage
+		must(t, unix.Getrusage(unix.RUSAGE_SELF, &usage))
+		return usage.Maxrss << 10
+	}
+	dev, layout, before := New(1), checkpointtest.Size4B().Layout(), peakResidentBytes()
+	defer dev.Close()
+	must(t, dev.Reserve(layout, device.Capacity{}, device.Pools{Pages: 200, States: 20}))
+
+	footprint, used := dev.Footprint(layout), dev.Stats().UsedBytes
+	if want := 200*footprint.Page + 20*footprint.State; used < want || used > want+1<<20 {
+		t.Errorf("%d bytes are in use, but the footprint adds up to %d", used, want)
+	}
+	if grown := peakResidentBytes() - before; grown > used/20 {
+		t.Errorf("reserving %d bytes took %d", used, grown)
+	}
+}
+
+func TestAContainersLimitBoundsTheHostsMemory(t *testing.T) {
+	for limit, want := range map[string][2]int64{"max\n": {6144, 8192}, "5000\n": {4000, 5000}, "9000\n": {6144, 8192}} {
+		free, total := memoryOf(fstest.MapFS{
+			"proc/meminfo":              {Data: []byte("MemTotal:   8 kB\nMemFree:   1 kB\nMemAvailable:   6 kB\n")},
+			"sys/fs/cgroup/memory.max":  {Data: []byte(limit)},
+			"sys/fs/cgroup/memory.stat": {Data: []byte("anon 1000\nfile 3000\ninactive_anon 7\n")},
+		})
+		if [2]int64{free, total} != want {
+			t.Errorf("with a limit of %q, %d of %d bytes are free, want %v", limit, free, total, want)
+		}
+	}
+}
