@@ -58,14 +58,10 @@ func (e *Engine) loadModel(source *checkpoint.Checkpoint) error {
 	}
 	_, seesImages := e.adapters[messages.Image]
 	e.memory.capacity = capacity(e.options, seesImages)
-	letters, err := waitForLetters()
-	if err != nil {
-		return err
-	}
 	e.model, err = model.Load(e.device, source, model.Options{
 		Adapters:      adapters,
 		VisionAdapter: e.adapters[messages.Image],
-		Letters:       letters,
+		Letters:       waitForLetters,
 		Capacity:      e.memory.capacity,
 	})
 	return err

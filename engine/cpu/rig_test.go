@@ -41,9 +41,7 @@ func newRig(tb testing.TB, dev *Device, source checkpointtest.Random, tokens, pa
 		Adapters:      []checkpoint.Adapter{source.Text, source.Multimodal, nil},
 		VisionAdapter: imageAdapter,
 		Capacity:      device.Capacity{Tokens: roundUp(tokens, block), Sequences: 16, PromptTokens: tokens, Patches: patches, Images: 4},
-	}
-	for i := range options.Letters {
-		options.Letters[i] = int32(32 + i)
+		Letters:       checkpointtest.Letters,
 	}
 	loaded, err := model.Load(dev, source.Checkpoint, options)
 	must(tb, err)

@@ -92,11 +92,10 @@ func (m *mlp) forward(ops device.Ops, rows *stream) {
 	ops.Linear(rows.update, rows.gated, m.down, device.Identity)
 }
 
-func newLanguage(s scope, config checkpoint.Config, letters device.Tensor) *language {
+func newLanguage(s scope, config checkpoint.Config) *language {
 	l := &language{}
 	s.matrix(&l.embeddings, device.ForLookup, "embed_tokens")
 	s.vector(&l.norm, "norm.weight")
-	s.values(&l.letters, letters)
 	l.tokens.load(s, device.TokenRows, config)
 	l.final.load(s, device.FinalRows, config)
 

@@ -15,8 +15,9 @@ type Options struct {
 	Adapters []checkpoint.Adapter
 	// VisionAdapter is the one adapter that the vision tower runs with.
 	VisionAdapter device.Adapter
-	// Letters has the token ids of A to Z.
-	Letters [device.Letters]int32
+	// Letters gives the token ids of A to Z. It is called once the matrices are on the device,
+	// so it may wait for a tokenizer that loads meanwhile.
+	Letters func() ([device.Letters]int32, error)
 	// Capacity bounds a batch. The vision tower is loaded only if Patches is above 0.
 	Capacity device.Capacity
 }
@@ -43,29 +44,31 @@ func Load(dev device.Device, source *checkpoint.Checkpoint, options Options) (*M
 	if err := options.check(config); err != nil {
 		return nil, err
 	}
-	letters, err := letterRows(source, options.Letters)
-	if err != nil {
-		return nil, err
-	}
 
 	plan := &plan{device: dev, tensors: source.Tensors, options: options}
-	m.language = newLanguage(scope{plan: plan, adapters: m.adapters}, config, letters)
+	m.language = newLanguage(scope{plan: plan, adapters: m.adapters}, config)
 	if options.Capacity.Patches > 0 {
 		m.layout.VisionHeads = config.Vision.Heads
 		m.tower = newTower(scope{plan, checkpoint.VisionPrefix, []device.Adapter{options.VisionAdapter}}, config)
 	}
-	if err := plan.run(); err != nil {
+	if err := plan.makeMatrices(); err != nil {
+		return nil, err
+	}
+	letters, err := letterRows(source, options.Letters)
+	if err != nil {
+		return nil, err
+	}
+	plan.values(&m.language.letters, letters)
+	if err := plan.makeVectors(); err != nil {
+		return nil, err
+	}
+	if err := plan.makeBuffers(); err != nil {
 		return nil, err
 	}
 	return m, nil
 }
 
 func (o Options) check(config checkpoint.Config) error {
-	for i, token := range o.Letters {
-		if token < 0 || int(token) >= config.Vocabulary {
-			return fmt.Errorf("the letter %c is token %d, outside the model's vocabulary of %d", 'A'+i, token, config.Vocabulary)
-		}
-	}
 	if o.Capacity.Patches == 0 {
 		return nil
 	}

@@ -51,6 +51,7 @@ func (r *recorder) NewBuffer(device.Rows, int, device.Capacity) (device.Buffer, 
 
 func load(t *testing.T, dev device.Device, source *checkpoint.Checkpoint, options model.Options) *model.Model {
 	t.Helper()
+	options.Letters = checkpointtest.Letters
 	loaded, err := model.Load(dev, source, options)
 	if err != nil {
 		t.Fatal(err)
@@ -97,11 +98,11 @@ func TestTheTowerLoadsOnlyWhenAskedFor(t *testing.T) {
 
 func TestOptionsThatDoNotFitAreErrors(t *testing.T) {
 	config := checkpointtest.Small()
-	config.Vision = nil
+	config.Vision, config.Vocabulary = nil, 33
 	source := checkpointtest.Open(t, config, 1)
 	for want, options := range map[string]model.Options{
-		"no vision tower":        {Capacity: device.Capacity{Patches: 256}},
-		"letter B is token 1024": {Letters: [device.Letters]int32{1: 1024}},
+		"no vision tower":      {Capacity: device.Capacity{Patches: 256}},
+		"letter B is token 33": {Letters: checkpointtest.Letters},
 	} {
 		if _, err := model.Load(&recorder{}, source.Checkpoint, options); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want an error with %q", err, want)

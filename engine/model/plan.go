@@ -8,7 +8,7 @@ import (
 	"github.com/s1q/s1q/engine/device"
 )
 
-// plan collects what the blocks ask for, and then makes it in the order that a device requires.
+// plan collects what the blocks ask for, so that it can be made in the order that a device requires.
 type plan struct {
 	device  device.Device
 	tensors map[string]device.Tensor
@@ -31,17 +31,29 @@ type bufferSpec struct {
 	width int
 }
 
-func (p *plan) run() (err error) {
+func (p *plan) values(handle *device.Vector, values device.Tensor) {
+	p.vectors = append(p.vectors, request[device.Tensor]{(*any)(handle), values})
+}
+
+func (p *plan) makeMatrices() (err error) {
 	for _, matrix := range p.matrices {
 		if *matrix.handle, err = p.device.NewMatrix(matrix.spec); err != nil {
 			return fmt.Errorf("load %s: %w", matrix.spec.Parts[0].Weight.Name, err)
 		}
 	}
+	return nil
+}
+
+func (p *plan) makeVectors() (err error) {
 	for _, vector := range p.vectors {
 		if *vector.handle, err = p.device.NewVector(vector.spec); err != nil {
 			return fmt.Errorf("load %s: %w", vector.spec.Name, err)
 		}
 	}
+	return nil
+}
+
+func (p *plan) makeBuffers() (err error) {
 	made := map[bufferSpec]device.Buffer{}
 	for _, buffer := range p.buffers {
 		spec := buffer.spec
@@ -90,10 +102,6 @@ func (s scope) vector(handle *device.Vector, name string) {
 	s.values(handle, s.tensors[s.prefix+name])
 }
 
-func (s scope) values(handle *device.Vector, values device.Tensor) {
-	s.vectors = append(s.vectors, request[device.Tensor]{(*any)(handle), values})
-}
-
 func (s scope) buffer(handle *device.Buffer, role string, rows device.Rows, width int) {
 	s.buffers = append(s.buffers, request[bufferSpec]{(*any)(handle), bufferSpec{role, rows, width}})
 }
@@ -111,7 +119,11 @@ func (s scope) outputs(modules []string) int {
 }
 
 // letterRows reads the only rows of the output head that a decision needs.
-func letterRows(source *checkpoint.Checkpoint, letters [device.Letters]int32) (device.Tensor, error) {
+func letterRows(source *checkpoint.Checkpoint, tokens func() ([device.Letters]int32, error)) (device.Tensor, error) {
+	letters, err := tokens()
+	if err != nil {
+		return device.Tensor{}, err
+	}
 	head := source.Tensors[checkpoint.Embeddings]
 	if source.Config.Untied {
 		head = source.Tensors[checkpoint.OutputHead]
@@ -120,6 +132,9 @@ func letterRows(source *checkpoint.Checkpoint, letters [device.Letters]int32) (d
 	rowBytes := hidden * head.DType.Size()
 	rows := make([]byte, len(letters)*rowBytes)
 	for i, token := range letters {
+		if token < 0 || int(token) >= source.Config.Vocabulary {
+			return device.Tensor{}, fmt.Errorf("the letter %c is token %d, outside the model's vocabulary of %d", 'A'+i, token, source.Config.Vocabulary)
+		}
 		if err := head.ReadRaw(rows[i*rowBytes:][:rowBytes], int(token)*hidden); err != nil {
 			return device.Tensor{}, err
 		}

@@ -47,6 +47,14 @@ func Small() checkpoint.Config {
 	return config
 }
 
+// Letters gives the ids that A to Z have in Qwen3.5's vocabulary.
+func Letters() (letters [device.Letters]int32, _ error) {
+	for i := range letters {
+		letters[i] = int32(32 + i)
+	}
+	return letters, nil
+}
+
 // Random is a checkpoint and its adapters, opened.
 type Random struct {
 	*checkpoint.Checkpoint
