@@ -15,7 +15,11 @@ import (
 	"github.com/s1q/s1q/messages"
 )
 
-const acknowledgementWait = 5 * time.Second
+// acknowledgementWait allows for a slow link, which a retry would only crowd.
+func acknowledgementWait(size int) time.Duration {
+	const slowLinkBytesPerSecond = 64 << 10
+	return time.Duration(2+size/slowLinkBytesPerSecond) * time.Second
+}
 
 // JetStream's error codes.
 const (
@@ -56,7 +60,7 @@ func (c *Client) publish(ctx context.Context, job *call) error {
 
 // store makes one attempt to put a message in its stream.
 func (c *Client) store(ctx context.Context, message *nats.Msg) error {
-	ctx, cancel := context.WithTimeout(ctx, acknowledgementWait)
+	ctx, cancel := context.WithTimeout(ctx, acknowledgementWait(len(message.Data)))
 	defer cancel()
 	_, err := c.queue.JetStream.PublishMsg(ctx, message, jetstream.WithRetryAttempts(0))
 	if err == nil {
