@@ -38,6 +38,7 @@ class Shape:
     def config(self) -> Json:
         return {
             "architectures": ["Qwen3_5ForConditionalGeneration"],
+            "transformers_version": "5.17.0",  # without it, Transformers suspects the tokenizer of a Mistral bug
             "model_type": "qwen3_5",
             "tie_word_embeddings": True,
             "image_token_id": self.token_id("<|image_pad|>"),
