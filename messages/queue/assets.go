@@ -79,24 +79,45 @@ func (q *Queue) mayPass(err error) bool {
 	return q.Conn.ConnectedClusterName() != "" || !refused && !errors.Is(err, errNoJetStream)
 }
 
-// reconcile takes each setting from given, else from the broker, else from fallback.
-func (q *Queue) reconcile(ctx context.Context, given, fallback Settings) (Settings, error) {
+// Inspect makes the checks of Ensure and changes nothing. If an asset is missing, the error is
+// jetstream.ErrStreamNotFound.
+func (q *Queue) Inspect(ctx context.Context, given Settings) (Settings, error) {
+	settings, _, err := q.plan(ctx, given, DefaultSettings())
+	if err != nil {
+		return settings, err
+	}
+	whole, err := q.whole(ctx, settings)
+	if err == nil && !whole {
+		err = fmt.Errorf("the queue is not set up in full: %w", jetstream.ErrStreamNotFound)
+	}
+	return settings, err
+}
+
+// plan takes each setting from given, else from the broker, else from fallback.
+func (q *Queue) plan(ctx context.Context, given, fallback Settings) (settings Settings, found assets, err error) {
 	version := q.Conn.ConnectedServerVersion()
 	if version == "" {
-		return Settings{}, nats.ErrDisconnected
+		return settings, found, nats.ErrDisconnected
 	}
 	if err := errors.Join(checkServer(version), given.or(fallback).check()); err != nil {
-		return Settings{}, err
+		return settings, found, err
 	}
-	found, err := q.survey(ctx)
+	if found, err = q.survey(ctx); err != nil {
+		return settings, found, err
+	}
+	settings = given.or(found.settings(q.Namespace)).or(fallback)
+	for _, kind := range Kinds {
+		if stream, exists := found.streams[q.JobStream(kind)]; exists && err == nil {
+			err = checkPartitions(stream, settings.Partitions)
+		}
+	}
+	return settings, found, err
+}
+
+func (q *Queue) reconcile(ctx context.Context, given, fallback Settings) (Settings, error) {
+	settings, found, err := q.plan(ctx, given, fallback)
 	if err != nil {
 		return Settings{}, err
-	}
-	settings := given.or(found.settings(q.Namespace)).or(fallback)
-	for _, stream := range found.streams {
-		if err := checkPartitions(stream, settings.Partitions); err != nil {
-			return Settings{}, err
-		}
 	}
 	for _, want := range q.streams(settings) {
 		if err := q.ensureStream(ctx, want, found, given); err != nil {

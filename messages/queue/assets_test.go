@@ -150,6 +150,9 @@ func TestARepairedConsumerStaysPaused(t *testing.T) {
 		t.Error("a whole queue was repaired")
 	}
 	check(q.JetStream.DeleteConsumer(t.Context(), "S1Q_TEXT", queue.Consumer(1)))
+	if _, err := q.Inspect(t.Context(), settings); !errors.Is(err, jetstream.ErrStreamNotFound) {
+		t.Errorf("an inspection gives %v", err)
+	}
 	if !must(q.Repair(t.Context(), settings)) || !must(q.JetStream.Consumer(t.Context(), "S1Q_TEXT", queue.Consumer(1))).CachedInfo().Paused {
 		t.Error("the consumer is not back and paused")
 	}
