@@ -25,7 +25,7 @@ type Ideal struct {
 // compareWithIdeal takes the samples in the order in which they were answered.
 func (b *Bench) compareWithIdeal(ctx context.Context, jobs workload, samples []sample) (*Ideal, error) {
 	var ideal Ideal
-	seen := prefixes{seed: maphash.MakeSeed(), hashes: map[uint64]bool{}}
+	seen := newPrefixes()
 	for _, s := range samples {
 		if s.episode >= comparedEpisodes {
 			continue
@@ -54,6 +54,10 @@ func (b *Bench) compareWithIdeal(ctx context.Context, jobs workload, samples []s
 type prefixes struct {
 	seed   maphash.Seed
 	hashes map[uint64]bool
+}
+
+func newPrefixes() prefixes {
+	return prefixes{seed: maphash.MakeSeed(), hashes: map[uint64]bool{}}
 }
 
 // add counts the tokens that the prompt could skip. Its last one is always computed.

@@ -11,9 +11,9 @@ import (
 
 // Sizes under Qwen3.5's tokenizer, in which each of the words and roles below is one token.
 const (
-	headTemplateTokens = 97 // a prompt's head, less its goal
+	headTemplateTokens = 99 // a prompt's head, less its goal
 	tailTemplateTokens = 16 // what follows the state, less the options
-	lineTokens         = 11
+	lineTokens         = 12
 	optionTokens       = 10
 )
 

@@ -30,7 +30,7 @@ func game(seed uint64, _ Run) workload {
 	question := messages.Choice("move", rules.goal(270), rules.options(2)...)
 	return func(episode, step int) *messages.Job {
 		w := newWriter(seed, episode, step)
-		state := fmt.Sprintf("hand %s, table %s, %s", w.digits(8), w.digits(6), w.words(4))
+		state := fmt.Sprintf("hand %s, table %s, %s", w.digits(8), w.digits(6), w.words(3))
 		return &messages.Job{State: messages.String(state), Questions: []messages.Question{question}}
 	}
 }
@@ -38,8 +38,7 @@ func game(seed uint64, _ Run) workload {
 // form has three questions of 900 tokens, each with its own head of 450. Each step fills in the
 // next field.
 func form(seed uint64, _ Run) workload {
-	const head, prompt, options, fieldTokens = 450, 900, 4, 11
-	const between = (prompt-head-tailTemplateTokens-options*optionTokens)/episodeSteps - fieldTokens + 1
+	const head, options, hintWords = 450, 4, 4
 	return func(episode, step int) *messages.Job {
 		page := newWriter(seed, episode, pagePart)
 		var state strings.Builder
@@ -48,7 +47,7 @@ func form(seed uint64, _ Run) workload {
 			if field >= step {
 				value = "not set"
 			}
-			fmt.Fprintf(&state, "- Edit %q = %q\n%s", label, value, page.tree(between))
+			fmt.Fprintf(&state, "- Edit %q = %q\n- Text %q\n%s", label, value, page.words(hintWords), page.tree(lineTokens))
 		}
 		return &messages.Job{State: messages.String(state.String()), Questions: questions(seed, episode, 3, head, page, options)}
 	}

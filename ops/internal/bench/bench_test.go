@@ -1,0 +1,175 @@
+package bench
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"golang.org/x/text/encoding/unicode"
+
+	"github.com/s1q/s1q/engine"
+	"github.com/s1q/s1q/engine/device"
+	"github.com/s1q/s1q/messages"
+)
+
+func open(tb testing.TB, dev device.Device, options engine.Options) *Bench {
+	tb.Helper()
+	e, err := engine.Open(dev, options)
+	if err != nil {
+		tb.Fatal(err)
+	}
+	tb.Cleanup(func() { _ = e.Close() })
+	return &Bench{Engine: NewEngine(e), Seed: 1}
+}
+
+// openTiny needs no outside data. Its tokenizer makes longer prompts than the real one.
+func openTiny(t *testing.T, limits messages.Limits) *Bench {
+	t.Helper()
+	return open(t, &simulated{}, engine.Options{Checkpoint: os.DirFS("../../../tests/testdata/tiny/base"), CacheBytes: 1 << 30, Limits: limits})
+}
+
+func measure(tb testing.TB, b *Bench, text string) []Row {
+	tb.Helper()
+	runs, err := Parse(text, ViaEngine)
+	if err != nil {
+		tb.Fatal(err)
+	}
+	var all []Row
+	for _, run := range runs {
+		rows, err := b.Measure(tb.Context(), run)
+		if err != nil || rows[0].Errors > 0 {
+			tb.Fatalf("%s: %v, %+v", run.Name, err, rows)
+		}
+		all = append(all, rows...)
+	}
+	return all
+}
+
+func TestParseNamesTheMistake(t *testing.T) {
+	for text, want := range map[string]string{
+		"chess":            "not a workload",
+		"game:client=4":    "no such key",
+		"game:clients=0":   "from 1 to",
+		"game:duration=5":  "such as 5s",
+		"game:cache=lots":  "cache",
+		"game:tokens=100":  "only to fixed, mixed",
+		"form:questions=2": "only to screen",
+		"game:via=http":    "nats or engine",
+		"game:dump":        "name of a file",
+	} {
+		if _, err := Parse(text, ViaNATS); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%s: got %v, want %q", text, err, want)
+		}
+	}
+}
+
+func TestRunsSendWhatTheySay(t *testing.T) {
+	b := openTiny(t, messages.DefaultLimits())
+	if row := measure(t, b, "fixed:tokens=333,clients=3,jobs=10,cache=0")[0]; row.Jobs != 10 || row.TokensPerJob != 333 || row.Skipped != 0 {
+		t.Errorf("fixed: %+v", row)
+	}
+	if row := measure(t, b, "game:clients=4")[0]; row.Jobs != 4*episodeSteps || row.Ideal.Share < 0.95 || row.Ideal.Share > 1 {
+		t.Errorf("game: %+v, %+v", row, row.Ideal)
+	}
+	if row := measure(t, b, "fixed:clients=16,alone,cache=0")[0]; row.Local.TokensPerPass != 200 {
+		t.Errorf("a job alone shared its pass: %+v", row.Local)
+	}
+	if rows := measure(t, b, "mixed:long=3000,jobs=20"); len(rows) != 2 || rows[0].Jobs != 20 || rows[0].TokensPerJob != 200 {
+		t.Errorf("mixed: %+v", rows)
+	}
+	if row := measure(t, b, "screen:clients=1,jobs=2,questions=2")[0]; row.Jobs != 2 || row.TokensPerJob < 2*880 {
+		t.Errorf("screen: %+v", row)
+	}
+	runs, _ := Parse("fixed:tokens=5", ViaEngine)
+	if _, err := b.Measure(t.Context(), runs[0]); !errors.Is(err, ErrImpossible) {
+		t.Errorf("a length shorter than the template gave %v", err)
+	}
+}
+
+func TestDumpHasDistinctValidJobs(t *testing.T) {
+	b := openTiny(t, messages.DefaultLimits())
+	for _, workload := range []string{"game", "form", "browser"} {
+		path := filepath.Join(t.TempDir(), "jobs.jsonl")
+		measure(t, b, workload+":clients=2,jobs=2,dump="+path)
+		dumped, _ := os.ReadFile(path)
+		states := map[messages.Value]bool{}
+		for line := range bytes.Lines(dumped) {
+			job, err := messages.DecodeJob(line, messages.JSON, messages.DefaultLimits())
+			if err != nil {
+				t.Fatal(err)
+			}
+			states[job.State] = true
+		}
+		if len(states) != 2*episodeSteps {
+			t.Errorf("%s has %d different states", workload, len(states))
+		}
+	}
+}
+
+func TestIdealCountsWholeBlocksSeenBefore(t *testing.T) {
+	seen := newPrefixes()
+	ones := slices.Repeat([]int32{1}, 200)
+	changed := slices.Clone(ones)
+	changed[130] = 2
+	got := []int{seen.add(ones), seen.add(ones), seen.add(changed), seen.add(ones[:128]), seen.add(changed[100:])}
+	if want := []int{0, 192, 128, 64, 0}; !slices.Equal(got, want) {
+		t.Errorf("got %v, want %v", got, want)
+	}
+}
+
+func TestQuantilesAreByNearestRank(t *testing.T) {
+	var l load
+	for ms := 200; ms > 0; ms-- {
+		l.samples = append(l.samples, sample{latency: time.Duration(ms) * time.Millisecond, decisions: 3})
+	}
+	if row := l.summarize(ViaEngine, 2*time.Second); row.P50MS != 100 || row.P99MS != 198 || row.MaxMS != 200 || row.DecisionsPerSecond != 300 {
+		t.Errorf("%+v", row)
+	}
+}
+
+const traceHeader = `{"type": "header", "format": "s1-trace/1"}` + "\r\n"
+
+func traceRequest(group, state string, thinkMS any) string {
+	line, _ := json.Marshal(map[string]any{"type": "request", "group": group, "think_ms": thinkMS, "request": map[string]any{
+		"model": "another", "state": state, "questions": map[string]any{"done": map[string]any{"type": "noul"}},
+	}})
+	return string(line) + "\r\n\r\n"
+}
+
+func TestReplayKeepsThinkTimeAndCountsFailures(t *testing.T) {
+	text := traceHeader + traceRequest("a b", "one", nil) + traceRequest("c", "two", nil) + traceRequest("a b", "three", 50.5) +
+		traceRequest("c", strings.Repeat("1", 2000), nil) + `{"type": "episode_end", "group": "c"}`
+	saved, _ := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(text)
+	limits := messages.DefaultLimits()
+	limits.PromptTokens = 1000
+	trace, err := ReadTrace(strings.NewReader(saved), limits)
+	if err != nil {
+		t.Fatal(err)
+	}
+	rows, err := openTiny(t, limits).Replay(t.Context(), Run{Via: ViaEngine}, trace, true)
+	if err != nil {
+		t.Fatal(err)
+	}
+	if row := rows[0]; row.Clients != 2 || row.Jobs != 3 || row.Errors != 1 || !strings.Contains(row.FirstError, "1000") || row.Seconds < 0.05 {
+		t.Errorf("%+v", row)
+	}
+}
+
+func TestReadTraceNamesTheLine(t *testing.T) {
+	for text, want := range map[string]string{
+		"":                                     "no requests",
+		traceRequest("a", "one", nil):          "line 1: expected the header",
+		traceHeader + "\n{":                    "line 3",
+		traceHeader + traceRequest("a", "", 1): "line 2",
+	} {
+		if _, err := ReadTrace(strings.NewReader(text), messages.DefaultLimits()); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%q: got %v, want %q", text, err, want)
+		}
+	}
+}
