@@ -1,6 +1,9 @@
 package picture
 
-import "math"
+import (
+	"cmp"
+	"math"
+)
 
 // TokenSide is the side of the square of pixels that becomes one image token.
 const TokenSide = 32
@@ -27,4 +30,14 @@ func fit(width, height, maxArea int) (fitWidth, fitHeight int) {
 		columns, rows = math.Ceil(w*grow/TokenSide), math.Ceil(h*grow/TokenSide)
 	}
 	return int(columns) * TokenSide, int(rows) * TokenSide
+}
+
+// MostTokens bounds the tokens of any picture within the limits, allowing for the row and the
+// column that rounding can add.
+func (l Limits) MostTokens() int {
+	const tokenPixels = TokenSide * TokenSide
+	area := max(min(l.Pixels, cmp.Or(l.ResizePixels, largestArea)), smallestArea)
+	longestSide := math.Sqrt(float64(area)*maxAspectRatio) / TokenSide
+	tokens := area/tokenPixels + int(longestSide+longestSide/maxAspectRatio) + 2
+	return min(tokens, max(l.ResizePixels, largestArea)/tokenPixels)
 }

@@ -176,3 +176,19 @@ func TestResizePixelsCapsTheTokens(t *testing.T) {
 		}
 	}
 }
+
+func TestNoPictureHasMoreThanMostTokens(t *testing.T) {
+	random := rand.New(rand.NewPCG(5, 6))
+	anyUpTo := func(bits int) int { return 1 + random.IntN(1<<(1+random.IntN(bits))) }
+	for range 200_000 {
+		width, height := anyUpTo(16), anyUpTo(13)
+		if max(width, height) > maxAspectRatio*min(width, height) {
+			continue
+		}
+		limits := Limits{Pixels: width * height, ResizePixels: random.IntN(2) * anyUpTo(25)}
+		var p Picture
+		if p.Width, p.Height = fit(width, height, limits.ResizePixels); p.Tokens() > limits.MostTokens() {
+			t.Fatalf("%d×%d within %+v has %d tokens, more than %d", width, height, limits, p.Tokens(), limits.MostTokens())
+		}
+	}
+}

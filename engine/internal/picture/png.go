@@ -9,6 +9,7 @@ import (
 	"image"
 	"image/png"
 	"io"
+	"slices"
 
 	"github.com/klauspost/compress/flate"
 )
@@ -28,8 +29,9 @@ type pngFile struct {
 	width, height     int
 	depth, colourType byte
 	interlaced        bool
-	// compressed is the IDAT chunks' content, joined.
-	compressed []byte
+	// compressed is the content of the IDAT chunks.
+	compressed      [][]byte
+	compressedBytes int
 }
 
 func openPNG(data []byte) (file, error) {
@@ -48,10 +50,10 @@ func openPNG(data []byte) (file, error) {
 			}
 		case kind == "acTL" && len(content) >= 4 && binary.BigEndian.Uint32(content) > 1:
 			return file{}, errAnimated
-		case kind == "IDAT":
-			p.compressed = append(p.compressed, content...)
+		case kind == "IDAT" && len(content) > 0:
+			p.compressed, p.compressedBytes = append(p.compressed, content), p.compressedBytes+len(content)
 		case kind == "IEND":
-			return file{p.width, p.height, len(p.compressed) * bestDeflateRatio * 8 / p.bitsPerPixel(), p.decode}, nil
+			return file{p.width, p.height, p.compressedBytes * bestDeflateRatio * 8 / p.bitsPerPixel(), p.decode}, nil
 		}
 	}
 }
@@ -109,10 +111,11 @@ func (p *pngFile) decode() (raster, error) {
 // image/png. It skips zlib's checksum, since the chunks' checksums cover the same data.
 func (p *pngFile) decodeScreenshot() (raster, error) {
 	const zlibHeader, deflateMethod = 2, 8
-	if len(p.compressed) < zlibHeader || p.compressed[0]&0x0f != deflateMethod {
+	stream := slices.Concat(p.compressed...)
+	if len(stream) < zlibHeader || stream[0]&0x0f != deflateMethod {
 		return raster{}, errors.New("its pixels are not a zlib stream")
 	}
-	inflated := flate.NewReader(bytes.NewReader(p.compressed[zlibHeader:]))
+	inflated := flate.NewReader(bytes.NewReader(stream[zlibHeader:]))
 	out := newRaster(p.width, p.height)
 	pixelBytes := p.bitsPerPixel() / 8
 	// A line is its filter's number, then its pixels.

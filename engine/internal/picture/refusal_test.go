@@ -47,11 +47,12 @@ type refusal struct {
 func refusals(t testing.TB) map[string]refusal {
 	const invalid, tooLarge = messages.CodeInvalid, messages.CodeTooLarge
 	screenshot, jpeg := read(t, "screens/builds-1920x1080.png"), read(t, "pictures/lossy/420.jpg")
+	photograph := encodePNG(&image.Gray{Pix: noise(1000, 700).pixels, Stride: 3000, Rect: image.Rect(0, 0, 3000, 700)})
 	scan := []byte{0xff, 0xda, 0, 2}
 	return map[string]refusal{
 		"empty":           {nil, invalid, "0 bytes are not an image"},
 		"a web page":      {[]byte("<html>"), invalid, "send PNG, JPEG or WebP"},
-		"truncated PNG":   {screenshot[:len(screenshot)-100], invalid, "truncated"},
+		"truncated PNG":   {photograph[:len(photograph)-100], invalid, "truncated"},
 		"damaged PNG":     {overwrite(screenshot, "IDAT", 100, 1, 2, 3), invalid, `"IDAT" chunk is damaged`},
 		"missing rows":    {craftPNG(4, 4, pngRGB, make([]byte, 20)), invalid, "truncated"},
 		"unknown filter":  {craftPNG(1, 1, pngRGB, []byte{9, 0, 0, 0}), invalid, "unknown filter 9"},

@@ -3,7 +3,7 @@
 #
 #   CGO_LDFLAGS="-L$(engine/internal/tokenizer/build-library.sh)" go build -tags tokenizers .
 #
-# The first run needs cargo and a few minutes. The result is kept outside the checkout.
+# The first run needs cargo and about two minutes. The result is kept outside the checkout.
 # With --cached it only prints the folder, and fails if the library is not there yet.
 set -eu
 

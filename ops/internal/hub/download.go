@@ -17,8 +17,11 @@ import (
 // download fills a partial file, which outlives a failure or an interrupt, and renames it to the
 // blob once its digest is right.
 func (c *Client) download(ctx context.Context, e entry, v *verifier) error {
-	if err := os.MkdirAll(filepath.Dir(e.blob), 0o755); err != nil {
-		return err
+	// The Python client calls a repository's folder corrupt if it has blobs but no snapshots.
+	for _, folder := range []string{filepath.Dir(e.blob), filepath.Dir(c.snapshotFolder(e.repository))} {
+		if err := os.MkdirAll(folder, 0o755); err != nil {
+			return err
+		}
 	}
 	file, err := os.OpenFile(e.blob+".incomplete", os.O_RDWR|os.O_CREATE|os.O_APPEND, 0o644)
 	if err != nil {
