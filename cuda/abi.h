@@ -1,0 +1,252 @@
+// What the Go binding and the kernel library agree on. Every entry point has the form
+//
+//   const char* s1q_NAME(void* context, S1qArguments* arguments);
+//
+// and returns NULL or an error message. Raise S1Q_ABI with any change to this file.
+#pragma once
+
+#include <stdint.h>
+
+#define S1Q_ABI 1
+
+// Go sees addresses as integers, so that its collector never follows them.
+#ifdef __cplusplus
+#include <cuda_bf16.h>
+using bf16 = __nv_bfloat16;
+#define S1Q_POINTER(type) type*
+#else
+#define S1Q_POINTER(type) uint64_t
+#endif
+
+// Marks a state or feature row that is absent.
+#define S1Q_NONE (-1)
+
+// ---- Runtime
+
+typedef struct {
+  int32_t index;
+  int32_t portable;
+  // Filled in by the library:
+  char name[256];
+  int32_t major, minor, hopper;
+  int32_t driver_version, blas_version;
+  int64_t cache_bytes;
+} S1qOpen;
+
+typedef struct {
+  int64_t free_bytes, total_bytes;
+} S1qMemoryInfo;
+
+typedef struct {
+  S1Q_POINTER(void) address;
+  S1Q_POINTER(const void) source;
+  int64_t bytes;
+  int32_t fill;
+} S1qMemory;
+
+typedef struct {
+  S1Q_POINTER(void) graph;
+} S1qGraph;
+
+typedef struct {
+  S1Q_POINTER(void) event;
+  S1Q_POINTER(void) since;
+  float milliseconds;
+} S1qEvent;
+
+// ---- Weights and products
+
+typedef struct {
+  S1Q_POINTER(bf16) data;
+  int32_t width;
+  int32_t stride;
+} S1qRows;
+
+enum { S1Q_BF16, S1Q_F16, S1Q_F32 };
+
+// Gate and up weights alternate in runs of this many rows, so that one thread gets both.
+#define S1Q_GATE_RUN 8
+
+// Writes scale·source + update_scale·B·A to rows of a matrix, from first_row on.
+typedef struct {
+  S1qRows matrix;
+  S1Q_POINTER(const void) source;
+  S1Q_POINTER(const float) a;
+  S1Q_POINTER(const float) b;
+  int32_t source_type, first_row, rows, rank;
+  int32_t interleaved;
+  float scale, update_scale;
+} S1qPlaceWeights;
+
+// A cuBLASLt algorithm, or else one of our gated kernels, named by the rows in its tile.
+typedef struct {
+  uint64_t blas[8];
+  int32_t gated_tile_rows;
+} S1qAlgorithm;
+
+enum { S1Q_IDENTITY, S1Q_GELU_TANH, S1Q_GELU_ERF, S1Q_SWIGLU };
+
+#define S1Q_MAX_CANDIDATES 16
+
+typedef struct {
+  S1qRows out, in, weights;
+  S1Q_POINTER(const bf16) bias;
+  S1Q_POINTER(bf16) ungated;  // scratch for a SwiGLU product through cuBLASLt
+  int32_t rows, outputs, epilogue;
+  S1qAlgorithm algorithm;
+} S1qProduct;
+
+typedef struct {
+  S1qProduct product;
+  S1qAlgorithm candidates[S1Q_MAX_CANDIDATES];
+  int32_t count;
+} S1qCandidates;
+
+// Trial inputs repeat after this many rows. A prime, so that each meets every place in a tile.
+#define S1Q_TRIAL_PERIOD 61
+
+typedef struct {
+  S1qRows values, expected;
+  S1Q_POINTER(int32_t) differs;
+  int32_t rows;
+} S1qTrial;
+
+// ---- A language batch
+
+typedef struct {
+  int32_t id;
+  int32_t feature_row;
+  int32_t position[3];
+} S1qToken;
+
+// Up to 64 consecutive tokens of one sequence.
+typedef struct {
+  int32_t row, count;
+  int32_t index;  // among its prompt's blocks
+  int32_t pages;  // where its prompt's pages start in the page table
+  int32_t first;  // whether it opens its sequence
+  int32_t final;  // whether it ends a prompt
+  int32_t resume, save;
+} S1qBlock;
+
+typedef struct {
+  int32_t first_block, blocks;
+} S1qSequence;
+
+typedef struct {
+  int32_t blocks, sequences, finals;
+} S1qCounts;
+
+// The batch lives in device memory, so that a recorded pass serves any batch of its size.
+typedef struct {
+  S1Q_POINTER(const S1qCounts) counts;
+  S1Q_POINTER(const S1qToken) tokens;
+  S1Q_POINTER(const S1qBlock) blocks;
+  S1Q_POINTER(const int32_t) deepest_first;  // block numbers
+  S1Q_POINTER(const S1qSequence) sequences;
+  S1Q_POINTER(const int32_t) final_rows;
+  S1Q_POINTER(const int32_t) page_table;
+  S1Q_POINTER(float) rotations;  // [row][32][cos, sin]
+  int32_t rows, max_blocks, max_sequences;
+} S1qPlan;
+
+typedef struct {
+  S1qPlan plan;
+  double base;
+} S1qRotations;
+
+typedef struct {
+  S1qPlan plan;
+  S1qRows out, table, features;
+} S1qEmbed;
+
+typedef struct {
+  S1qRows out, residual, update;
+  S1Q_POINTER(const float) weight;
+  S1Q_POINTER(const float) bias;
+  int32_t rows;
+  float epsilon;
+} S1qAddNorm;
+
+// Bytes of scratch for one block and one head, and of one page for one head.
+#define S1Q_DELTA_KEY_BYTES 32768
+#define S1Q_DELTA_VALUE_BYTES 33792
+#define S1Q_QUERY_BYTES 32768
+#define S1Q_PAGE_BYTES 65536
+#define S1Q_VISION_BYTES 24576
+
+#define S1Q_MAX_VALUE_HEADS_PER_KEY 4
+
+typedef struct {
+  S1qPlan plan;
+  S1qRows out, projected;
+  S1Q_POINTER(const float) convolution;
+  S1Q_POINTER(const float) a_log;
+  S1Q_POINTER(const float) dt_bias;
+  S1Q_POINTER(const float) norm;
+  S1Q_POINTER(void) key_scratch;
+  S1Q_POINTER(void) value_scratch;
+  S1Q_POINTER(char) states;  // this layer's share of state 0: recurrent, then convolution rows
+  int64_t state_bytes;
+  int32_t key_heads, value_heads;
+  float epsilon;
+} S1qDeltaRule;
+
+typedef struct {
+  S1qPlan plan;
+  S1qRows out, projected;
+  S1Q_POINTER(const float) query_norm;
+  S1Q_POINTER(const float) key_norm;
+  S1Q_POINTER(void) queries;
+  S1Q_POINTER(char) pages;  // this layer's share of page 0
+  int64_t page_bytes;
+  int32_t query_heads, kv_heads, final_only;
+  float epsilon;
+} S1qAttention;
+
+typedef struct {
+  S1qPlan plan;
+  S1qRows out, in;
+  int32_t rows;
+} S1qKeepFinal;
+
+typedef struct {
+  S1qPlan plan;
+  S1qRows in;
+  S1Q_POINTER(const float) letters;
+  S1Q_POINTER(float) logits;
+} S1qLetterLogits;
+
+// ---- An image batch
+
+typedef struct {
+  int32_t pixels;  // where its image starts
+  int32_t row, column, rows, columns;
+} S1qPatch;
+
+// Each image has a multiple of this many blocks, because that many share their keys.
+#define S1Q_PATCH_BLOCK_RUN 4
+
+// Up to 64 consecutive patches of one image.
+typedef struct {
+  int32_t row, count;
+  int32_t image_block, image_patches;
+} S1qPatchBlock;
+
+typedef struct {
+  S1Q_POINTER(const S1qCounts) counts;
+  S1Q_POINTER(const S1qPatch) patches;
+  S1Q_POINTER(const S1qPatchBlock) blocks;
+  S1Q_POINTER(const int32_t) feature_rows;
+  S1Q_POINTER(const uint8_t) pixels;
+  S1Q_POINTER(float) rotations;  // [row][32][cos, sin]
+  int32_t rows, max_blocks;
+} S1qImagePlan;
+
+typedef struct {
+  S1qImagePlan plan;
+  S1qRows out, in;
+  S1Q_POINTER(const float) table;
+  S1Q_POINTER(void) scratch;
+  int32_t side;
+} S1qVision;

@@ -1,0 +1,34 @@
+// Package cuda runs the forward pass on an NVIDIA GPU of compute capability 8.0 or later.
+// It is not a public API.
+//
+// The kernels are a shared library that is loaded at run time, so the binary builds without the
+// CUDA toolkit and runs without a GPU. Activations are bf16 and sums are fp32.
+package cuda
+
+import "github.com/rs/zerolog"
+
+// Options say which card to open and how to use it.
+type Options struct {
+	Index int
+	// Library is the kernel library's path. Empty means beside the binary, then in ../lib.
+	Library string
+	// Separate computes adapters at run time, where the default folds them into the weights.
+	Separate bool
+	NoGraphs bool
+	// Portable takes the sm_80 kernels on a Hopper card too.
+	Portable bool
+	// SelectionDir keeps the timed choice of product algorithms. Empty times them at each start.
+	SelectionDir string
+	Log          zerolog.Logger
+}
+
+// Card describes a usable GPU and the library that drives it.
+type Card struct {
+	Name          string
+	Capability    string
+	DriverVersion string // the newest CUDA version that the driver supports
+	Library       string
+	ABI           int
+	FreeBytes     int64
+	TotalBytes    int64
+}

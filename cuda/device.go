@@ -1,0 +1,185 @@
+//go:build cgo && linux
+
+package cuda
+
+// #include "abi.h"
+import "C"
+
+import (
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"unsafe"
+
+	"github.com/s1q/s1q/engine/device"
+)
+
+var errClosed = errors.New("the CUDA device is closed")
+
+// Device is one GPU with one model on it.
+type Device struct {
+	options Options
+	library *library
+	card    C.S1qOpen
+
+	// err is the first failure. Every later call does nothing, so code checks once, at its end.
+	err error
+	// aroundKernel, when set, runs in place of each kernel's launch.
+	aroundKernel func(name string, launch func())
+
+	allocations map[address]allocation
+	staging     staging
+	// spareColumns follow each buffer's row, for the low-rank branch of separate adapters.
+	spareColumns int
+	ungatedWidth int
+	buffers      []*buffer
+
+	layout   device.Layout
+	capacity device.Capacity
+	pools    pools
+	scratch  scratch
+	text     textPlan
+	images   imagePlan
+
+	algorithms algorithms
+	graphs     graphs
+
+	closing   sync.Mutex // keeps Stats off a freed context
+	usedBytes atomic.Int64
+	replays   atomic.Int64
+}
+
+var (
+	_ device.Device    = (*Device)(nil)
+	_ device.Inspector = (*Device)(nil)
+)
+
+// Open loads the kernel library and takes a card. Its error says which of the two is missing.
+func Open(options Options) (*Device, error) {
+	library, err := loadLibrary(options.Library)
+	if err != nil {
+		return nil, err
+	}
+	d := &Device{options: options, library: library, allocations: map[address]allocation{}, algorithms: algorithms{}}
+	d.graphs.off = options.NoGraphs
+	d.card = C.S1qOpen{index: C.int32_t(options.Index), portable: flag(options.Portable)}
+	if call(d, "open", &d.card); d.err != nil {
+		err := fmt.Errorf("no usable GPU %d: %w", options.Index, d.err)
+		return nil, errors.Join(err, d.Close())
+	}
+	return d, nil
+}
+
+// Probe reports on the card that Open would take.
+func Probe(options Options) (Card, error) {
+	d, err := Open(options)
+	if err != nil {
+		return Card{}, err
+	}
+	stats := d.Stats()
+	return Card{
+		Name:          d.Info().Name,
+		Capability:    fmt.Sprintf("%d.%d", d.card.major, d.card.minor),
+		DriverVersion: fmt.Sprintf("%d.%d", d.card.driver_version/1000, d.card.driver_version%1000/10),
+		Library:       d.library.path,
+		ABI:           abi,
+		FreeBytes:     stats.FreeBytes,
+		TotalBytes:    stats.TotalBytes,
+	}, d.Close()
+}
+
+// Info names the card.
+func (d *Device) Info() device.Info {
+	return device.Info{Kind: "cuda", Name: C.GoString(&d.card.name[0])}
+}
+
+// Stats asks the driver for the card's memory. A card that has failed reports none.
+func (d *Device) Stats() device.Stats {
+	d.closing.Lock()
+	defer d.closing.Unlock()
+	var memory C.S1qMemoryInfo
+	if d.library.context != nil {
+		_ = d.library.call("memory_info", unsafe.Pointer(&memory))
+	}
+	return device.Stats{
+		UsedBytes:    d.usedBytes.Load(),
+		FreeBytes:    int64(memory.free_bytes),
+		TotalBytes:   int64(memory.total_bytes),
+		GraphReplays: d.replays.Load(),
+	}
+}
+
+// Close frees all that the device holds.
+func (d *Device) Close() error {
+	d.closing.Lock()
+	defer d.closing.Unlock()
+	if d.library.context == nil {
+		return nil
+	}
+	// A load that ran out of memory must still give back what it took.
+	d.err = nil
+	d.dropGraphs()
+	for held := range d.allocations {
+		d.free(held)
+	}
+	err := d.library.call("close", nil)
+	d.library.context, d.err = nil, errClosed
+	return err
+}
+
+func call[Arguments any](d *Device, name string, arguments *Arguments) {
+	if d.err == nil {
+		d.err = d.library.call(name, unsafe.Pointer(arguments))
+	}
+}
+
+// launch queues one kernel of a pass.
+func launch[Arguments any](d *Device, name string, arguments *Arguments) {
+	if d.aroundKernel == nil {
+		call(d, name, arguments)
+		return
+	}
+	d.aroundKernel(name, func() { call(d, name, arguments) })
+}
+
+func (d *Device) synchronize() { call(d, "synchronize", &struct{}{}) }
+
+// attempt runs work that may fail without harm. A real fault shows again in the next call.
+func (d *Device) attempt(work func()) error {
+	if d.err != nil {
+		return d.err
+	}
+	work()
+	err := d.err
+	d.err = nil
+	return err
+}
+
+func (d *Device) fail(err error) {
+	if d.err == nil {
+		d.err = err
+	}
+}
+
+// stopwatch brackets queued work, and returns a function that waits for its time in microseconds.
+func (d *Device) stopwatch(work func()) func() float64 {
+	var start, end C.S1qEvent
+	call(d, "mark_time", &start)
+	work()
+	call(d, "mark_time", &end)
+	return func() float64 {
+		end.since = start.event
+		call(d, "elapsed", &end)
+		return 1000 * float64(end.milliseconds)
+	}
+}
+
+func flag(set bool) C.int32_t {
+	if set {
+		return 1
+	}
+	return 0
+}
+
+func roundUp(count, unit int) int { return (count + unit - 1) / unit * unit }

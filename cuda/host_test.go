@@ -1,0 +1,62 @@
+//go:build cgo && linux
+
+package cuda
+
+import (
+	"os"
+	"path/filepath"
+	"reflect"
+	"slices"
+	"strings"
+	"testing"
+
+	"pgregory.net/rapid"
+
+	"github.com/s1q/s1q/engine/device"
+)
+
+func TestAnUnusableLibraryIsNamed(t *testing.T) {
+	text := filepath.Join(t.TempDir(), "text.so")
+	must(t, os.WriteFile(text, []byte("not a library"), 0o600))
+	for library, want := range map[string]string{"": "make kernels", text: text, text + ".missing": "No such file"} {
+		if _, err := Open(Options{Library: library}); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("library %q: got %v, want an error with %q", library, err, want)
+		}
+	}
+}
+
+func TestEveryBatchFitsAPaddedSize(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		lengths := rapid.SliceOfN(rapid.IntRange(1, 700), 1, 40).Draw(t, "lengths")
+		tokens, blocks, patchBlocks := 0, 0, 0
+		for _, length := range lengths {
+			tokens, blocks, patchBlocks = tokens+length, blocks+blockCount(length), patchBlocks+roundUp(blockCount(length), patchBlockRun)
+		}
+		spare := rapid.IntRange(0, 3000).Draw(t, "spare")
+		capacity := device.Capacity{Tokens: roundUp(tokens+spare, block), Sequences: len(lengths) + spare%5, Patches: tokens + spare}
+		sizes := textSizes(capacity)
+		size := sizes[slices.IndexFunc(sizes, func(s textSize) bool { return s.tokens >= tokens && s.sequences >= len(lengths) })]
+		if launched := maxBlocks(size.tokens, size.sequences); blocks > launched || launched > maxBlocks(capacity.Tokens, capacity.Sequences) {
+			t.Errorf("%d blocks in a launch for %d", blocks, launched)
+		}
+		patches := paddedPatches(tokens, capacity)
+		if patches < tokens || patches > paddedCapacity(capacity).Patches || patchBlocks > maxPatchBlocks(patches, len(lengths)) {
+			t.Errorf("%d patches in %d blocks were padded to %d", tokens, patchBlocks, patches)
+		}
+	})
+}
+
+func TestSavedSelectionBelongsToItsSetup(t *testing.T) {
+	folder, chosen := t.TempDir(), algorithms{"shape": {{Rows: 64, Blas: [8]uint64{1<<64 - 1}}, {Rows: 128, GatedTileRows: 128}}}
+	must(t, saveSelection(folder, "card A", chosen))
+	if got, err := loadSelection(folder, "card A"); err != nil || !reflect.DeepEqual(got, chosen) {
+		t.Errorf("read back %v, %v", got, err)
+	}
+	if got, err := loadSelection(folder, "card B"); got != nil || err != nil {
+		t.Errorf("another card got %v, %v", got, err)
+	}
+	must(t, os.Rename(selectionPath(folder, "card A"), selectionPath(folder, "card B")))
+	if got, err := loadSelection(folder, "card B"); got != nil || err == nil {
+		t.Errorf("a renamed file gave %v, %v", got, err)
+	}
+}

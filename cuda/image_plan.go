@@ -1,0 +1,104 @@
+//go:build cgo && linux
+
+package cuda
+
+// #include "abi.h"
+import "C"
+
+import (
+	"fmt"
+
+	"github.com/s1q/s1q/engine/device"
+)
+
+const (
+	patchPixelBytes = 3 * device.PatchSide * device.PatchSide
+	patchBlockRun   = C.S1Q_PATCH_BLOCK_RUN
+)
+
+// imagePlan describes the running image batch to the kernels. All geometry is here and none in
+// a graph, so images of equal area and different shape can share one.
+type imagePlan struct {
+	geometry    mirror
+	counts      []C.S1qCounts
+	blocks      []C.S1qPatchBlock
+	featureRows []device.FeatureRow
+	patches     []C.S1qPatch
+
+	pictures mirror
+	pixels   []byte
+
+	onCard C.S1qImagePlan
+}
+
+func (d *Device) reserveImagePlan() {
+	p, patches := &d.images, paddedCapacity(d.capacity).Patches
+	p.geometry = d.newMirror(func(m *mirror) {
+		p.counts, p.onCard.counts = take[C.S1qCounts](m, 1)
+		p.blocks, p.onCard.blocks = take[C.S1qPatchBlock](m, maxPatchBlocks(patches, d.capacity.Images))
+		p.featureRows, p.onCard.feature_rows = take[device.FeatureRow](m, patches/device.MergedPatches)
+		p.patches, p.onCard.patches = take[C.S1qPatch](m, patches)
+	})
+	p.pictures = d.newMirror(func(m *mirror) { p.pixels, p.onCard.pixels = take[byte](m, patches*patchPixelBytes) })
+	p.onCard.rotations = d.allocate(patches * rotationBytes)
+}
+
+// sized is the plan as the kernels of one padded size see it.
+func (p *imagePlan) sized(patches, images int) C.S1qImagePlan {
+	plan := p.onCard
+	plan.rows, plan.max_blocks = C.int32_t(patches), C.int32_t(maxPatchBlocks(patches, images))
+	return plan
+}
+
+// sendImages uploads a batch's description and returns its padded count of patches.
+func (d *Device) sendImages(batch *device.ImageBatch) (int, error) {
+	p := &d.images
+	total := 0
+	for _, image := range batch.Images {
+		total += image.Patches()
+	}
+	if total == 0 || total > d.capacity.Patches || len(batch.Images) > d.capacity.Images {
+		return 0, fmt.Errorf("a batch of %d patches in %d images is outside the device's capacity", total, len(batch.Images))
+	}
+	padded, firstStep := paddedPatches(total, d.capacity), batch.Steps.From == 0
+	p.counts[0] = C.S1qCounts{}
+	row := 0
+	for _, image := range batch.Images {
+		p.addImage(image, row)
+		if firstStep {
+			copy(p.pixels[row*patchPixelBytes:], image.Pixels)
+		}
+		row += image.Patches()
+	}
+	for ; row < padded; row++ {
+		p.patches[row], p.featureRows[row/device.MergedPatches] = p.patches[0], C.S1Q_NONE
+	}
+	d.send(p.geometry, (len(p.patches)-padded)*sizeOf[C.S1qPatch]())
+	if firstStep {
+		d.send(p.pictures, len(p.pixels)-total*patchPixelBytes)
+	}
+	return padded, nil
+}
+
+func (p *imagePlan) addImage(image device.Image, row int) {
+	rows, columns, count := image.Height/device.PatchSide, image.Width/device.PatchSide, image.Patches()
+	for i := range count {
+		token, corner := i/device.MergedPatches, i%device.MergedPatches
+		p.patches[row+i] = C.S1qPatch{
+			pixels: C.int32_t(row * patchPixelBytes), rows: C.int32_t(rows), columns: C.int32_t(columns),
+			row: C.int32_t(token/(columns/2)*2 + corner/2), column: C.int32_t(token%(columns/2)*2 + corner%2),
+		}
+	}
+	copy(p.featureRows[row/device.MergedPatches:], image.Features)
+
+	counts := &p.counts[0]
+	blocks := p.blocks[counts.blocks:][:roundUp(blockCount(count), patchBlockRun)]
+	for i := range blocks {
+		offset := i * device.BlockTokens
+		blocks[i] = C.S1qPatchBlock{
+			row: C.int32_t(row + offset), count: C.int32_t(max(0, min(device.BlockTokens, count-offset))),
+			image_block: counts.blocks, image_patches: C.int32_t(count),
+		}
+	}
+	counts.blocks += C.int32_t(len(blocks))
+}

@@ -1,0 +1,144 @@
+// Gated causal attention over paged keys and values.
+#include "flash.cuh"
+
+namespace {
+
+constexpr int kHead = 256;
+constexpr int kWidth = kHead / kTile;
+constexpr int kRotaryPairs = 32;
+static_assert(S1Q_QUERY_BYTES == kWidth * sizeof(Tile) && S1Q_PAGE_BYTES == 2 * kWidth * sizeof(Tile));
+
+DEVICE Tile* queries_of(const S1qAttention& args, int block, int head) {
+  return static_cast<Tile*>(args.queries) + (block * args.query_heads + head) * kWidth;
+}
+
+DEVICE Tile* keys_of(const S1qAttention& args, int page, int head) {
+  return reinterpret_cast<Tile*>(args.pages + page * args.page_bytes + head * S1Q_PAGE_BYTES);
+}
+
+__global__ void rotations(S1qRotations args) {
+  await_inputs();
+  int row = blockIdx.x * blockDim.x / 32 + threadIdx.x / 32, pair = lane();
+  float frequency = 1 / float(pow(args.base, double(pair) / kRotaryPairs));
+  float2 turn;
+  sincosf(args.plan.tokens[row].position[pair % 3] * frequency, &turn.y, &turn.x);
+  reinterpret_cast<float2*>(args.plan.rotations)[row * kRotaryPairs + pair] = turn;
+}
+
+// A warp holds one head. Lanes 0 to 3 rotate against lanes 4 to 7.
+DEVICE uint4 normalise_and_rotate(uint4 raw, const Eight& weight, const float* turns, float epsilon) {
+  Eight x = unpack(raw);
+  float scale = rsqrtf(lane_sum<32>(sum_of_squares(x)) / kHead + epsilon);
+  Eight turn[2] = {load(turns + lane() % 4 * 16), load(turns + lane() % 4 * 16 + 8)};
+#pragma unroll
+  for (int i = 0; i < 8; i++) {
+    x[i] *= scale * (1 + weight[i]);
+    float partner = __shfl_xor_sync(kAllLanes, x[i], 4);
+    float cosine = turn[i / 4][i % 4 * 2], sine = turn[i / 4][i % 4 * 2 + 1];
+    if (lane() < 8) x[i] = fmaf(x[i], cosine, (lane() < 4 ? -partner : partner) * sine);
+  }
+  return pack(x);
+}
+
+constexpr int kPrepareWarps = 16;
+constexpr int kRowsPerWarp = kTile / kPrepareWarps;
+
+// Writes one head of one block as tiles: queries to scratch, keys and values to their page.
+// Rows past the block's end become zero, since a weight of zero would not hide a stale NaN.
+__global__ __launch_bounds__(32 * kPrepareWarps) void prepare(S1qAttention args) {
+  int number = blockIdx.y, head = blockIdx.x;
+  if (number >= args.plan.counts->blocks) return await_inputs();
+  S1qBlock block = args.plan.blocks[number];
+  int kv = head - args.query_heads;
+  bool is_query = kv < 0, is_value = kv >= args.kv_heads;
+  int column = (is_query ? 2 * head : 2 * args.query_heads + kv) * kHead + 8 * lane();
+  Tile* tiles = is_query ? queries_of(args, number, head)
+                         : keys_of(args, args.plan.page_table[block.pages + block.index], kv % args.kv_heads) + is_value * kWidth;
+  Eight weight = load((is_query ? args.query_norm : args.key_norm) + 8 * lane());
+  await_inputs();
+
+  int first = threadIdx.x / 32 * kRowsPerWarp;
+  uint4 raw[kRowsPerWarp] = {};
+#pragma unroll
+  for (int i = 0; i < kRowsPerWarp; i++) {
+    if (first + i < block.count) raw[i] = load_raw(row_of(args.projected, block.row + first + i) + column);
+  }
+#pragma unroll
+  for (int i = 0; i < kRowsPerWarp; i++) {
+    if (!is_value && first + i < block.count) {
+      raw[i] = normalise_and_rotate(raw[i], weight, args.plan.rotations + (block.row + first + i) * 2 * kRotaryPairs, args.epsilon);
+    }
+    store(tiled_at(tiles, first + i, 8 * lane()), raw[i]);
+  }
+}
+
+DEVICE void gate_and_store(const S1qAttention& args, const S1qBlock& block, int head, Tile* result) {
+  int first = 16 * group_warp();
+  uint4 gates[16];
+#pragma unroll
+  for (int i = 0; i < 16; i++) {
+    gates[i] = load_raw(row_of(args.projected, block.row + min(first + i, block.count - 1)) + (2 * head + 1) * kHead + 8 * lane());
+  }
+#pragma unroll
+  for (int i = 0; i < 16; i++) {
+    Eight value = load(tiled_at(result, first + i, 8 * lane())), gate = unpack(gates[i]);
+#pragma unroll
+    for (int j = 0; j < 8; j++) value[j] *= sigmoid(gate[j]);
+    if (first + i < block.count) store(row_of(args.out, block.row + first + i) + head * kHead + 8 * lane(), value);
+  }
+}
+
+// On Hopper two query heads share each load of their keys. The portable shape fits the 99 KiB
+// of shared memory that the smaller cards have.
+template <bool Hopper>
+struct Shape {
+  static constexpr int kGroups = Hopper ? 2 : 1;
+  static constexpr int kThreads = kGroups * kGroupThreads + (Hopper ? kGroupThreads : 32);
+  using Shared = Flash<Hopper, kWidth, kGroups, Hopper ? 5 : 2>;
+};
+
+template <bool Hopper>
+__global__ __launch_bounds__(Shape<Hopper>::kThreads, 1) void attend(S1qAttention args) {
+  if constexpr (kHopperTarget || !Hopper) {
+    constexpr int kGroups = Shape<Hopper>::kGroups;
+    if (blockIdx.y >= args.plan.counts->blocks) return await_inputs();
+    int number = args.plan.deepest_first[blockIdx.y], head = blockIdx.x * kGroups, group = group_index();
+    S1qBlock block = args.plan.blocks[number];
+    if (args.final_only && !block.final) return await_inputs();
+    auto& flash = shared_memory<typename Shape<Hopper>::Shared>();
+    flash.init();
+    await_inputs();
+
+    if (group == kGroups) {
+      if constexpr (Hopper) Registers<kGroups>::give();
+      if (group_warp() > 0) return;
+      int kv_head = head / (args.query_heads / args.kv_heads);
+      flash.feed(
+          block.index + 1, [&](int group) { return queries_of(args, number, head + group); },
+          [&](int tile) { return keys_of(args, args.plan.page_table[block.pages + tile], kv_head); });
+    } else {
+      if constexpr (Hopper) Registers<kGroups>::take();
+      flash.attend(group, block.index + 1, 1.0f / 16, [](int row) { return row + 1; });
+      gate_and_store(args, block, head + group, flash.queries[group]);
+    }
+  }
+}
+
+template <bool Hopper>
+void launch_attend(const Context& context, const S1qAttention& args) {
+  using S = Shape<Hopper>;
+  launch(context, attend<Hopper>, {dim3(args.query_heads / S::kGroups, args.plan.max_blocks), S::kThreads, sizeof(typename S::Shared)}, args);
+}
+
+}  // namespace
+
+S1Q_ENTRY(rotations, S1qRotations) { launch(context, rotations, {dim3(args.plan.rows / 4), 4 * 32}, args); }
+
+S1Q_ENTRY(attention_prepare, S1qAttention) {
+  launch(context, prepare, {dim3(args.query_heads + 2 * args.kv_heads, args.plan.max_blocks), 32 * kPrepareWarps}, args);
+}
+
+S1Q_ENTRY(attention, S1qAttention) {
+  bool heads_pair_up = args.query_heads / args.kv_heads % 2 == 0;
+  context.hopper && heads_pair_up ? launch_attend<true>(context, args) : launch_attend<false>(context, args);
+}

@@ -1,0 +1,57 @@
+// The gated delta rule in blocks of 64 tokens, and what its three kernels hand each other.
+//
+// With G the running sum of log decays in a block, D[i][j] = exp(G[i] - G[j]) for j <= i, and
+// S the state before the block:
+//
+//   L = strictly_lower(diag(beta) · K·Kᵀ ⊙ D)
+//   U = (I + L)⁻¹ · diag(beta) · (V - diag(exp G) · K·S)
+//   O = diag(exp G) · Q·S + (Q·Kᵀ ⊙ D) · U
+//   S = exp(G[63]) · S + Kᵀ · diag(exp(G[63] - G)) · U
+//
+// delta_prepare does all that is free of S, for every block at once; delta_scan carries S through
+// a sequence; gated_norm finishes O. Q and K are stored as the convolution left them, and their
+// L2 norms ride in the fp32 scales, which saves them a second rounding.
+#pragma once
+
+#include "tiles.cuh"
+
+constexpr int kDeltaHead = 128;
+constexpr int kDeltaWidth = kDeltaHead / kTile;
+constexpr int kHistory = 3;  // rows that the convolution looks back
+
+struct KeyBlock {
+  Tile keys[kDeltaWidth], queries[kDeltaWidth];
+};
+
+struct Mixing {
+  Tile solve;   // (I + L)⁻¹ · diag(beta)
+  Tile scores;  // Q·Kᵀ ⊙ D
+  float key_scale[kTile], query_scale[kTile], update_scale[kTile];
+  float decay;
+};
+
+struct ValueBlock {
+  Tile values[kDeltaWidth];
+  Mixing mixing;
+};
+
+static_assert(sizeof(KeyBlock) == S1Q_DELTA_KEY_BYTES && sizeof(ValueBlock) == S1Q_DELTA_VALUE_BYTES);
+
+DEVICE KeyBlock& key_block(const S1qDeltaRule& args, int block, int key_head) {
+  return static_cast<KeyBlock*>(args.key_scratch)[block * args.key_heads + key_head];
+}
+
+DEVICE ValueBlock& value_block(const S1qDeltaRule& args, int block, int value_head) {
+  return static_cast<ValueBlock*>(args.value_scratch)[block * args.value_heads + value_head];
+}
+
+DEVICE int channels(const S1qDeltaRule& args) { return (2 * args.key_heads + args.value_heads) * kDeltaHead; }
+
+// [value][key]
+DEVICE float* recurrent_state(const S1qDeltaRule& args, int state, int value_head) {
+  return reinterpret_cast<float*>(args.states + state * args.state_bytes) + value_head * kDeltaHead * kDeltaHead;
+}
+
+DEVICE bf16* history_row(const S1qDeltaRule& args, int state, int row) {
+  return reinterpret_cast<bf16*>(recurrent_state(args, state, args.value_heads)) + row * channels(args);
+}

@@ -1,0 +1,36 @@
+// Kernels that only move rows. A block takes one row.
+#include "values.cuh"
+
+namespace {
+
+constexpr int kThreads = 128;
+
+DEVICE void copy_row(bf16* to, const bf16* from, int width) {
+  for (int column = 8 * threadIdx.x; column < width; column += 8 * kThreads) store(to + column, load_raw(from + column));
+}
+
+__global__ void embed(S1qEmbed args) {
+  await_inputs();
+  S1qToken token = args.plan.tokens[blockIdx.x];
+  const bf16* from = token.feature_row == S1Q_NONE ? row_of(args.table, token.id) : row_of(args.features, token.feature_row);
+  copy_row(row_of(args.out, blockIdx.x), from, args.out.width);
+}
+
+// Spare final rows take row 0, which keeps their values finite.
+__global__ void keep_final(S1qKeepFinal args) {
+  int from = blockIdx.x < args.plan.counts->finals ? args.plan.final_rows[blockIdx.x] : 0;
+  await_inputs();
+  copy_row(row_of(args.out, blockIdx.x), row_of(args.in, from), args.out.width);
+}
+
+__global__ void store_features(S1qVision args) {
+  await_inputs();
+  int to = args.plan.feature_rows[blockIdx.x];
+  if (to != S1Q_NONE) copy_row(row_of(args.out, to), row_of(args.in, blockIdx.x), args.in.width);
+}
+
+}  // namespace
+
+S1Q_ENTRY(embed, S1qEmbed) { launch(context, embed, {dim3(args.plan.rows), kThreads}, args); }
+S1Q_ENTRY(keep_final, S1qKeepFinal) { launch(context, keep_final, {dim3(args.rows), kThreads}, args); }
+S1Q_ENTRY(store_features, S1qVision) { launch(context, store_features, {dim3(args.plan.rows / 4), kThreads}, args); }

@@ -1,0 +1,81 @@
+// The host side of every entry point: its context, its errors and its launches.
+#pragma once
+
+#include <cublasLt.h>
+#include <cuda_runtime.h>
+
+#include <cstdio>
+#include <stdexcept>
+#include <string>
+
+#include "../abi.h"
+
+constexpr size_t kWorkspaceBytes = 32 << 20;
+
+struct Context {
+  int device = 0;
+  int processors = 0;
+  bool hopper = false;  // whether to take the wgmma and bulk-copy paths
+  cudaStream_t stream = nullptr;
+  cublasLtHandle_t blas = nullptr;
+  void* workspace = nullptr;
+};
+
+inline void check(cudaError_t status) {
+  if (status == cudaSuccess) return;
+  cudaGetLastError();  // so that an error which is not fatal does not surface again
+  throw std::runtime_error(cudaGetErrorString(status));
+}
+
+inline void check(cublasStatus_t status) {
+  if (status != CUBLAS_STATUS_SUCCESS) throw std::runtime_error(cublasLtGetStatusString(status));
+}
+
+template <class Body>
+const char* guard(Body body) {
+  static thread_local char message[256];
+  try {
+    body();
+    return nullptr;
+  } catch (const std::exception& error) {
+    snprintf(message, sizeof message, "%s", error.what());
+    return message;
+  }
+}
+
+#define S1Q_EXPORT extern "C" __attribute__((visibility("default")))
+
+// Go calls from any thread, and the current device belongs to the thread.
+#define S1Q_ENTRY(name, Arguments)                                       \
+  static void name##_entry(Context& context, Arguments& args);           \
+  S1Q_EXPORT const char* s1q_##name(Context* context, Arguments* args) { \
+    return guard([&] {                                                   \
+      check(cudaSetDevice(context->device));                             \
+      name##_entry(*context, *args);                                     \
+    });                                                                  \
+  }                                                                      \
+  static void name##_entry(Context& context, Arguments& args)
+
+struct NoArguments {};
+
+__host__ __device__ constexpr int ceil_div(int count, int unit) { return (count + unit - 1) / unit; }
+
+struct Launch {
+  dim3 grid;
+  int threads;
+  size_t shared_bytes = 0;
+};
+
+// On Hopper a kernel starts while the one before it ends, so each must call await_inputs().
+template <class... Parameters, class... Arguments>
+void launch(const Context& context, void (*kernel)(Parameters...), Launch shape, Arguments... arguments) {
+  if (shape.shared_bytes > 0) {
+    check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, shape.shared_bytes));
+  }
+  cudaLaunchAttribute early{};
+  early.id = cudaLaunchAttributeProgrammaticStreamSerialization;
+  early.val.programmaticStreamSerializationAllowed = 1;
+  cudaLaunchConfig_t config{shape.grid, dim3(shape.threads), shape.shared_bytes, context.stream, &early,
+                            context.hopper ? 1u : 0u};
+  check(cudaLaunchKernelEx(&config, kernel, arguments...));
+}

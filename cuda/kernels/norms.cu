@@ -1,0 +1,65 @@
+// The residual's update fused with the norm that follows it. A block takes one row.
+#include "values.cuh"
+
+namespace {
+
+DEVICE float block_sum(float value, float (&partial)[32]) {
+  value = lane_sum<32>(value);
+  if (lane() == 0) partial[threadIdx.x / 32] = value;
+  __syncthreads();
+  return lane_sum<32>(lane() < blockDim.x / 32 ? partial[lane()] : 0);
+}
+
+// The norm sees the residual as it is stored: rounded.
+DEVICE Eight update_residual(const S1qAddNorm& args, int row, int column) {
+  bf16* residual = row_of(args.residual, row) + column;
+  Eight values = load(residual);
+  if (!args.update.data) return values;
+  Eight update = load(row_of(args.update, row) + column);
+#pragma unroll
+  for (int i = 0; i < 8; i++) values[i] += update[i];
+  uint4 rounded = pack(values);
+  store(residual, rounded);
+  return unpack(rounded);
+}
+
+__global__ void add_norm(S1qAddNorm args) {
+  __shared__ float partial[32];
+  int row = blockIdx.x, column = 8 * threadIdx.x, width = args.residual.width;
+  bool inside = column < width;
+  Eight weight = inside ? load(args.weight + column) : Eight{};
+  await_inputs();
+  Eight values = inside ? update_residual(args, row, column) : Eight{};
+  float scale = rsqrtf(block_sum(sum_of_squares(values), partial) / width + args.epsilon);
+#pragma unroll
+  for (int i = 0; i < 8; i++) values[i] *= scale * (1 + weight[i]);
+  if (inside) store(row_of(args.out, row) + column, values);
+}
+
+__global__ void add_layer_norm(S1qAddNorm args) {
+  __shared__ float partial[2][32];
+  int row = blockIdx.x, column = 8 * threadIdx.x, width = args.residual.width;
+  bool inside = column < width;
+  await_inputs();
+  Eight values = inside ? update_residual(args, row, column) : Eight{};
+  float sum = 0;
+#pragma unroll
+  for (int i = 0; i < 8; i++) sum += values[i];
+  float mean = block_sum(sum, partial[0]) / width;
+#pragma unroll
+  for (int i = 0; i < 8; i++) values[i] -= mean;
+  float scale = rsqrtf(block_sum(inside ? sum_of_squares(values) : 0, partial[1]) / width + args.epsilon);
+  if (!inside) return;
+  Eight weight = load(args.weight + column), bias = load(args.bias + column);
+#pragma unroll
+  for (int i = 0; i < 8; i++) values[i] = fmaf(values[i] * scale, weight[i], bias[i]);
+  int merged = args.out.width / width;
+  store(row_of(args.out, row / merged) + row % merged * width + column, values);
+}
+
+Launch row_per_block(const S1qAddNorm& args) { return {dim3(args.rows), ceil_div(args.residual.width, 8 * 32) * 32}; }
+
+}  // namespace
+
+S1Q_ENTRY(add_norm, S1qAddNorm) { launch(context, add_norm, row_per_block(args), args); }
+S1Q_ENTRY(add_layer_norm, S1qAddNorm) { launch(context, add_layer_norm, row_per_block(args), args); }

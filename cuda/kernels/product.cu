@@ -1,0 +1,98 @@
+// Matrix products through cuBLASLt, never splitting a sum: a row's bits must not depend on how
+// many rows there are.
+#include <cstring>
+
+#include "gated_product.cuh"
+#include "values.cuh"
+
+namespace {
+
+constexpr int kThreads = 256;
+
+// cuBLASLt is column-major, so it sees outᵀ = weights · inᵀ.
+struct Problem {
+  cublasLtMatmulDescOpaque_t operation;
+  cublasLtMatrixLayoutOpaque_t weights, in, out;
+  bf16* destination;
+
+  explicit Problem(const S1qProduct& args) {
+    bool gated = args.epilogue == S1Q_SWIGLU;
+    destination = gated ? args.ungated : args.out.data;
+    check(cublasLtMatrixLayoutInit(&weights, CUDA_R_16BF, args.weights.width, args.outputs, args.weights.stride));
+    check(cublasLtMatrixLayoutInit(&in, CUDA_R_16BF, args.weights.width, args.rows, args.in.stride));
+    check(cublasLtMatrixLayoutInit(&out, CUDA_R_16BF, args.outputs, args.rows, gated ? args.outputs : args.out.stride));
+    check(cublasLtMatmulDescInit(&operation, CUBLAS_COMPUTE_32F, CUDA_R_32F));
+    set(CUBLASLT_MATMUL_DESC_TRANSA, CUBLAS_OP_T);
+    int epilogue = (args.bias ? CUBLASLT_EPILOGUE_BIAS : 0) | (args.epilogue == S1Q_GELU_TANH ? CUBLASLT_EPILOGUE_GELU : 0);
+    if (epilogue) set(CUBLASLT_MATMUL_DESC_EPILOGUE, epilogue);
+    if (args.bias) set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, args.bias);
+  }
+
+  template <class Value>
+  void set(cublasLtMatmulDescAttributes_t attribute, Value value) {
+    check(cublasLtMatmulDescSetAttribute(&operation, attribute, &value, sizeof value));
+  }
+};
+
+// The epilogues that cuBLASLt lacks.
+__global__ void finish(S1qProduct args) {
+  await_inputs();
+  int row = blockIdx.x, column = 8 * (blockIdx.y * kThreads + threadIdx.x);
+  if (column >= args.out.width) return;
+  bf16* out = row_of(args.out, row) + column;
+  if (args.epilogue == S1Q_SWIGLU) {
+    const bf16* both = args.ungated + int64_t(row) * args.outputs + 2 * column;
+    uint4 gate = load_raw(both), up = load_raw(both + S1Q_GATE_RUN);
+    return store(out, uint4{swiglu(gate.x, up.x), swiglu(gate.y, up.y), swiglu(gate.z, up.z), swiglu(gate.w, up.w)});
+  }
+  Eight values = load(out);
+#pragma unroll
+  for (int i = 0; i < 8; i++) values[i] *= normcdff(values[i]);
+  store(out, values);
+}
+
+bool splits_sums(const cublasLtMatmulAlgo_t& algorithm) {
+  int32_t splits = 0;
+  check(cublasLtMatmulAlgoConfigGetAttribute(&algorithm, CUBLASLT_ALGO_CONFIG_SPLITK_NUM, &splits, sizeof splits, nullptr));
+  return splits != 0 && splits != 1;
+}
+
+}  // namespace
+
+S1Q_ENTRY(product, S1qProduct) {
+  if (args.algorithm.gated_tile_rows) return launch_gated_product(context, args);
+  Problem problem(args);
+  cublasLtMatmulAlgo_t algorithm;
+  static_assert(sizeof algorithm == sizeof args.algorithm.blas);
+  memcpy(&algorithm, args.algorithm.blas, sizeof algorithm);
+  float one = 1, zero = 0;
+  check(cublasLtMatmul(context.blas, &problem.operation, &one, args.weights.data, &problem.weights, args.in.data, &problem.in, &zero,
+                       problem.destination, &problem.out, problem.destination, &problem.out, &algorithm, context.workspace,
+                       kWorkspaceBytes, context.stream));
+  if (args.epilogue == S1Q_SWIGLU || args.epilogue == S1Q_GELU_ERF) {
+    launch(context, finish, {dim3(args.rows, ceil_div(args.out.width, 8 * kThreads)), kThreads}, args);
+  }
+}
+
+// Lists the algorithms worth timing, cuBLASLt's favourite first.
+S1Q_ENTRY(product_candidates, S1qCandidates) {
+  Problem problem(args.product);
+  cublasLtMatmulPreferenceOpaque_t preference;
+  uint32_t no_reduction = CUBLASLT_REDUCTION_SCHEME_NONE;
+  check(cublasLtMatmulPreferenceInit(&preference));
+  check(cublasLtMatmulPreferenceSetAttribute(&preference, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, &no_reduction, sizeof no_reduction));
+  check(cublasLtMatmulPreferenceSetAttribute(&preference, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, &kWorkspaceBytes, sizeof kWorkspaceBytes));
+  cublasLtMatmulHeuristicResult_t results[S1Q_MAX_CANDIDATES - std::size(kGatedTileRows)];
+  int found = 0;
+  check(cublasLtMatmulAlgoGetHeuristic(context.blas, &problem.operation, &problem.weights, &problem.in, &problem.out, &problem.out,
+                                       &preference, std::size(results), results, &found));
+  args.count = 0;
+  for (int i = 0; i < found; i++) {
+    if (results[i].state != CUBLAS_STATUS_SUCCESS || splits_sums(results[i].algo)) continue;
+    S1qAlgorithm& candidate = args.candidates[args.count++] = {};
+    memcpy(candidate.blas, &results[i].algo, sizeof candidate.blas);
+  }
+  if (context.hopper && args.product.epilogue == S1Q_SWIGLU) {
+    for (int tile_rows : kGatedTileRows) args.candidates[args.count++] = {{}, tile_rows};
+  }
+}

@@ -1,0 +1,212 @@
+// Tensor-core products of 64×64 tiles by a group of four warps.
+//
+// wgmma (Hopper) and mma.sync (sm_80 and later) lay out their registers alike, so a kernel is
+// written once against Tensor<Hopper>. Tiles have the same swizzled layout in device memory as
+// in shared memory, which makes each load one linear copy.
+#pragma once
+
+#include "values.cuh"
+
+// Hopper kernels are instantiated for every target, and are empty except on sm_90a.
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+constexpr bool kHopperTarget = true;
+#else
+constexpr bool kHopperTarget = false;
+#endif
+
+constexpr int kTile = 64;
+constexpr int kGroupThreads = 128;
+
+struct alignas(1024) Tile {
+  bf16 values[kTile * kTile];
+
+  // The 128-byte swizzle: a row's 16-byte pieces are permuted by the row's low three bits.
+  DEVICE static int offset(int row, int column) { return row * kTile + (column ^ (row % 8 * 8)); }
+  DEVICE bf16* at(int row, int column) { return values + offset(row, column); }
+  DEVICE const bf16* at(int row, int column) const { return values + offset(row, column); }
+};
+
+// An element of a matrix that is several tiles wide.
+DEVICE bf16* tiled_at(Tile* tiles, int row, int column) { return tiles[column / kTile].at(row, column % kTile); }
+
+template <class Layout>
+DEVICE Layout& shared_memory() {
+  extern __shared__ __align__(1024) char shared_bytes[];
+  return *reinterpret_cast<Layout*>(shared_bytes);
+}
+
+DEVICE uint32_t shared_address(const void* pointer) { return __cvta_generic_to_shared(pointer); }
+
+// The shuffle tells the compiler that the whole warp agrees.
+DEVICE int group_index() { return __shfl_sync(kAllLanes, threadIdx.x / kGroupThreads, 0); }
+DEVICE int group_thread() { return threadIdx.x % kGroupThreads; }
+DEVICE int group_warp() { return group_thread() / 32; }
+DEVICE void sync_group() { asm volatile("bar.sync %0, 128;" ::"r"(1 + threadIdx.x / kGroupThreads) : "memory"); }
+
+// A thread holds 16 pairs of a tile. Pair p is at (pair_row(p), pair_column(p)) and the next column.
+constexpr int kPairs = 16;
+DEVICE int pair_row(int pair) { return 16 * group_warp() + lane() / 4 + 8 * (pair % 2); }
+DEVICE int pair_column(int pair) { return 8 * (pair / 2) + 2 * (lane() % 4); }
+
+struct Sums {
+  float2 pairs[kPairs];
+};
+
+template <int Count>
+DEVICE void clear(Sums (&all)[Count]) {
+#pragma unroll
+  for (int i = 0; i < Count * kPairs; i++) all[i / kPairs].pairs[i % kPairs] = {0, 0};
+}
+
+DEVICE void scale_rows(Sums& sums, const float (&factor)[2]) {
+#pragma unroll
+  for (int p = 0; p < kPairs; p++) sums.pairs[p] = {sums.pairs[p].x * factor[p % 2], sums.pairs[p].y * factor[p % 2]};
+}
+
+struct Operand {
+  uint32_t pairs[kPairs];
+};
+
+DEVICE Operand to_operand(const Sums& sums) {
+  Operand operand;
+#pragma unroll
+  for (int p = 0; p < kPairs; p++) operand.pairs[p] = pack(sums.pairs[p].x, sums.pairs[p].y);
+  return operand;
+}
+
+DEVICE void store_operand(Tile& tile, const Operand& operand) {
+#pragma unroll
+  for (int p = 0; p < kPairs; p++) *reinterpret_cast<uint32_t*>(tile.at(pair_row(p), pair_column(p))) = operand.pairs[p];
+}
+
+// Loads a 16×16 square as four 8×8 matrices, going down first or else across first.
+template <bool Transpose, bool DownFirst>
+DEVICE void load_square(uint32_t* to, const Tile& tile, int row, int column) {
+  int second = lane() / 8 % 2 * 8, third = lane() / 16 * 8;
+  uint32_t from = shared_address(tile.at(row + lane() % 8 + (DownFirst ? second : third), column + (DownFirst ? third : second)));
+  if constexpr (Transpose) {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0,%1,%2,%3}, [%4];"
+                 : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3]) : "r"(from) : "memory");
+  } else {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0,%1,%2,%3}, [%4];"
+                 : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3]) : "r"(from) : "memory");
+  }
+}
+
+template <bool Transpose>
+DEVICE Operand load_operand(const Tile& tile) {
+  Operand operand;
+#pragma unroll
+  for (int step = 0; step < 4; step++) {
+    int own = 16 * group_warp(), along = 16 * step;
+    load_square<Transpose, !Transpose>(operand.pairs + 4 * step, tile, Transpose ? along : own, Transpose ? own : along);
+  }
+  return operand;
+}
+
+// Products are issued between begin() and commit(). Their sums may be touched only after a
+// wait() that covers them and a settle().
+template <bool Hopper>
+struct Tensor;
+
+template <>
+struct Tensor<false> {
+  DEVICE static void publish_stores() {}
+  DEVICE static void begin() {}
+  DEVICE static void commit() {}
+  template <int Pending>
+  DEVICE static void wait() {}
+  DEVICE static void settle(Sums&) {}
+
+  // sums (+)= a·bᵀ
+  DEVICE static void times_transposed(Sums& sums, const Operand& a, const Tile& b, bool add) { product<false>(sums, a, b, add); }
+  DEVICE static void times_transposed(Sums& sums, const Tile& a, const Tile& b, bool add) {
+    product<false>(sums, load_operand<false>(a), b, add);
+  }
+  // sums += a·b
+  DEVICE static void add_times(Sums& sums, const Operand& a, const Tile& b) { product<true>(sums, a, b, true); }
+
+ private:
+  DEVICE static void mma(float2* sums, const uint32_t* a, const uint32_t* b) {
+    asm("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
+        : "+f"(sums[0].x), "+f"(sums[0].y), "+f"(sums[1].x), "+f"(sums[1].y)
+        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));
+  }
+
+  template <bool SumOverRows>
+  DEVICE static void product(Sums& sums, const Operand& a, const Tile& b, bool add) {
+    if (!add) sums = {};
+#pragma unroll
+    for (int step = 0; step < 4; step++) {
+#pragma unroll
+      for (int part = 0; part < 4; part++) {
+        uint32_t square[4];
+        load_square<SumOverRows, SumOverRows>(square, b, 16 * (SumOverRows ? step : part), 16 * (SumOverRows ? part : step));
+        mma(sums.pairs + 4 * part, a.pairs + 4 * step, square);
+        mma(sums.pairs + 4 * part + 2, a.pairs + 4 * step, square + 2);
+      }
+    }
+  }
+};
+
+#define S1Q_FOUR_PAIRS(p, i) \
+  "+f"(p[i].x), "+f"(p[i].y), "+f"(p[i + 1].x), "+f"(p[i + 1].y), "+f"(p[i + 2].x), "+f"(p[i + 2].y), "+f"(p[i + 3].x), "+f"(p[i + 3].y)
+#define S1Q_SIXTEEN_PAIRS(p, i) S1Q_FOUR_PAIRS(p, i), S1Q_FOUR_PAIRS(p, i + 4), S1Q_FOUR_PAIRS(p, i + 8), S1Q_FOUR_PAIRS(p, i + 12)
+#define S1Q_FIRST_32_OPERANDS \
+  "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15,%16,%17,%18,%19,%20,%21,%22,%23,%24,%25,%26,%27,%28,%29,%30,%31"
+
+template <>
+struct Tensor<true> {
+  // Makes this thread's stores to shared memory visible to wgmma, after the next barrier.
+  DEVICE static void publish_stores() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+  DEVICE static void begin() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+  DEVICE static void commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+  template <int Pending>
+  DEVICE static void wait() {
+    asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(Pending) : "memory");
+  }
+  DEVICE static void settle(Sums& sums) { asm volatile("" : S1Q_SIXTEEN_PAIRS(sums.pairs, 0)::"memory"); }
+
+  // Swizzled rows of 128 bytes, in runs of eight that are 1,024 bytes apart. The address counts
+  // in units of 16 bytes, so 16 columns on is +2 and 16 rows on is +128.
+  DEVICE static uint64_t describe(const void* rows) {
+    return uint64_t(1) << 62 | uint64_t(1024 / 16) << 32 | uint64_t(1) << 16 | (shared_address(rows) & 0x3ffff) / 16;
+  }
+
+  DEVICE static void times_transposed(Sums& sums, const Operand& a, const Tile& b, bool add) {
+#pragma unroll
+    for (int step = 0; step < 4; step++) wgmma<0>(sums, a.pairs + 4 * step, describe(&b) + 2 * step, add || step > 0);
+  }
+
+  DEVICE static void times_transposed(Sums& sums, const Tile& a, const Tile& b, bool add) {
+#pragma unroll
+    for (int step = 0; step < 4; step++) {
+      asm volatile("{.reg .pred add; setp.ne.b32 add, %34, 0;\n"
+                   "wgmma.mma_async.sync.aligned.m64n64k16.f32.bf16.bf16 {" S1Q_FIRST_32_OPERANDS "}, %32, %33, add, 1, 1, 0, 0;}"
+                   : S1Q_SIXTEEN_PAIRS(sums.pairs, 0)
+                   : "l"(describe(&a) + 2 * step), "l"(describe(&b) + 2 * step), "r"(int(add || step > 0)));
+    }
+  }
+
+  DEVICE static void add_times(Sums& sums, const Operand& a, const Tile& b) {
+#pragma unroll
+    for (int step = 0; step < 4; step++) wgmma<1>(sums, a.pairs + 4 * step, describe(&b) + 128 * step, true);
+  }
+
+ private:
+  template <int SumOverRows>
+  DEVICE static void wgmma(Sums& sums, const uint32_t* a, uint64_t b, bool add) {
+    asm volatile("{.reg .pred add; setp.ne.b32 add, %37, 0;\n"
+                 "wgmma.mma_async.sync.aligned.m64n64k16.f32.bf16.bf16 {" S1Q_FIRST_32_OPERANDS "}, {%32,%33,%34,%35}, %36, add, 1, 1, %38;}"
+                 : S1Q_SIXTEEN_PAIRS(sums.pairs, 0)
+                 : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "r"(int(add)), "n"(SumOverRows));
+  }
+};
+
+// The group that only loads gives its registers to the Groups that compute.
+template <int Groups>
+struct Registers {
+  static_assert(Groups == 2 || Groups == 4);
+  DEVICE static void give() { asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(Groups == 2 ? 40 : 32)); }
+  DEVICE static void take() { asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(Groups == 2 ? 232 : 112)); }
+};

@@ -1,0 +1,83 @@
+// Arithmetic, and 16-byte loads and stores, shared by all kernels.
+#pragma once
+
+#include "host.cuh"
+
+#define DEVICE __device__ __forceinline__
+
+constexpr unsigned kAllLanes = 0xffffffff;
+constexpr float kLog2E = 1.4426950408889634f;
+
+// Waits for the kernel before this one, and lets the next begin its own set-up. Until then a
+// kernel may read weights and the plan, and write nothing.
+DEVICE void await_inputs() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+DEVICE int lane() { return threadIdx.x % 32; }
+
+DEVICE bf16* row_of(const S1qRows& rows, int row) { return rows.data + int64_t(row) * rows.stride; }
+
+DEVICE uint32_t pack(float low, float high) {
+  uint32_t pair;
+  asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  return pair;
+}
+DEVICE float low(uint32_t pair) { return __uint_as_float(pair << 16); }
+DEVICE float high(uint32_t pair) { return __uint_as_float(pair & 0xffff0000); }
+
+struct Eight {
+  float values[8];
+  DEVICE float& operator[](int i) { return values[i]; }
+  DEVICE float operator[](int i) const { return values[i]; }
+};
+
+DEVICE Eight unpack(uint4 raw) {
+  return {{low(raw.x), high(raw.x), low(raw.y), high(raw.y), low(raw.z), high(raw.z), low(raw.w), high(raw.w)}};
+}
+DEVICE uint4 pack(const Eight& e) { return {pack(e[0], e[1]), pack(e[2], e[3]), pack(e[4], e[5]), pack(e[6], e[7])}; }
+
+DEVICE uint4 load_raw(const bf16* from) { return *reinterpret_cast<const uint4*>(from); }
+DEVICE Eight load(const bf16* from) { return unpack(load_raw(from)); }
+DEVICE Eight load(const float* from) {
+  float4 a = reinterpret_cast<const float4*>(from)[0], b = reinterpret_cast<const float4*>(from)[1];
+  return {{a.x, a.y, a.z, a.w, b.x, b.y, b.z, b.w}};
+}
+DEVICE void store(bf16* to, uint4 raw) { *reinterpret_cast<uint4*>(to) = raw; }
+DEVICE void store(bf16* to, const Eight& values) { store(to, pack(values)); }
+
+DEVICE float sum_of_squares(const Eight& e) {
+  float sum = 0;
+#pragma unroll
+  for (int i = 0; i < 8; i++) sum = fmaf(e[i], e[i], sum);
+  return sum;
+}
+
+// Sums over each aligned run of lanes, in an order that never changes.
+template <int Lanes>
+DEVICE float lane_sum(float value) {
+#pragma unroll
+  for (int distance = Lanes / 2; distance > 0; distance /= 2) value += __shfl_xor_sync(kAllLanes, value, distance);
+  return value;
+}
+
+DEVICE float fast_exp2(float x) {
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
+DEVICE float sigmoid(float x) {
+  float denominator = 1 + fast_exp2(-kLog2E * x);
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(denominator));
+  return denominator;
+}
+
+DEVICE float silu(float x) { return x * sigmoid(x); }
+
+// Takes rounded pairs, so that the fused and the unfused product give the same bits.
+DEVICE uint32_t swiglu(uint32_t gate, uint32_t up) {
+  return pack(silu(low(gate)) * low(up), silu(high(gate)) * high(up));
+}

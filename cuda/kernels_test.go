@@ -1,0 +1,248 @@
+//go:build cgo && linux
+
+package cuda
+
+import (
+	"fmt"
+	"math"
+	"testing"
+
+	"github.com/s1q/s1q/engine/device"
+)
+
+// awkwardLengths sit on both sides of a block's edge, and are shorter than the convolution.
+var awkwardLengths = []int{1, 2, 3, 63, 64, 65, 400, 128}
+
+func TestKernelAddNorm(t *testing.T) {
+	againstCPU(t, roundedOnce, bothKernelSets, func(r *rig) {
+		weight := r.vector(320, 0, 0.3)
+		out, plain := r.buffer(device.TokenRows, 320), r.buffer(device.TokenRows, 320)
+		residual, update := r.buffer(device.TokenRows, 320), r.buffer(device.TokenRows, 320)
+		pass := func(ops device.Ops) {
+			ops.AddNorm(plain, residual, nil, weight)
+			ops.AddNorm(out, residual, update, weight)
+		}
+		r.start(1, pass, nil)
+		rows, _ := r.run(batchOf(r.random, 70, 5), pass, residual, update)
+		r.keep("without an update", plain, rows)
+		r.keep("norm", out, rows)
+		r.keep("residual", residual, rows)
+	})
+}
+
+func TestKernelEmbedAndHead(t *testing.T) {
+	againstCPU(t, roundedOnce, bothKernelSets, func(r *rig) {
+		table := r.matrix(device.MatrixSpec{Use: device.ForLookup, Parts: []device.MatrixPart{{Weight: r.tensor(0, 1, 256, 320)}}})
+		letters := r.vector(device.Letters*320, 0, 1)
+		features, tokens, final := r.buffer(device.MergedRows, 320), r.buffer(device.TokenRows, 320), r.buffer(device.FinalRows, 320)
+		tower := func(ops device.Ops) { ops.StoreFeatures(features) }
+		pass := func(ops device.Ops) {
+			ops.Embed(tokens, table)
+			ops.KeepFinal(final, tokens)
+			ops.LetterLogits(final, letters)
+		}
+		r.start(1, pass, tower)
+		r.write(features, 6+4, 1)
+		must(r, r.RunTower(&device.ImageBatch{Images: []device.Image{picture(r.random, 96, 64, 100), picture(r.random, 64, 64, 7)}}, tower))
+
+		batch := batchOf(r.random, 30, 64, 9)
+		batch.Sequences[0].Images = []device.FeatureRun{{Offset: 3, Count: 6, First: 100}}
+		batch.Sequences[1].Final = false
+		batch.Sequences[2].Images = []device.FeatureRun{{Offset: 6, Count: 3, First: 8}}
+		rows, logits := r.run(batch, pass)
+		r.keep("embeddings", tokens, rows)
+		r.results = append(r.results, result{"logits", device.Letters, view[float32](logits)})
+	})
+}
+
+var bothAdapterModes = map[string]Options{"merged": {}, "separate": {Separate: true}, "portable": {Portable: true}}
+
+// part has an update for each listed adapter, as large as a third of the weight.
+func (r *rig) part(outputs, inputs int, adapters ...device.Adapter) device.MatrixPart {
+	deviation := 1 / math.Sqrt(float64(inputs))
+	part := device.MatrixPart{Weight: r.tensor(0, deviation, outputs, inputs), Updates: map[device.Adapter]device.LowRank{}}
+	for _, adapter := range adapters {
+		part.Updates[adapter] = device.LowRank{A: r.tensor(0, deviation, 16, inputs), B: r.tensor(0, 0.04, outputs, 16), Scale: 2}
+	}
+	return part
+}
+
+func TestKernelLinear(t *testing.T) {
+	for _, activation := range []device.Activation{device.Identity, device.GELUTanh, device.GELUErf} {
+		t.Run(fmt.Sprint("activation ", activation), func(t *testing.T) {
+			againstCPU(t, 2*roundedInputs, bothAdapterModes, func(r *rig) {
+				spec := device.MatrixSpec{Parts: []device.MatrixPart{r.part(128, 320, 0, 1), r.part(64, 320, 1), r.part(4, 320)}, Adapters: count[device.Adapter](0, 3)}
+				width := 196
+				if activation != device.Identity {
+					bias := r.tensor(0, 0.5, 128)
+					spec.Parts, spec.Bias, width = spec.Parts[:1], &bias, 128
+				}
+				weights := r.matrix(spec)
+				r.capacity.Tokens = 128
+				out, in := r.buffer(device.TokenRows, width), r.buffer(device.TokenRows, 320)
+				pass := func(ops device.Ops) { ops.Linear(out, in, weights, activation) }
+				r.start(3, pass, nil)
+				for _, adapter := range spec.Adapters {
+					batch := batchOf(r.random, 1+50*int(adapter))
+					batch.Adapter = adapter
+					rows, _ := r.run(batch, pass, in)
+					r.keep(fmt.Sprint("adapter ", adapter), out, rows)
+				}
+			})
+		})
+	}
+}
+
+// forceGatedTile replaces the timed choices with one of our kernels, or with cuBLASLt for 0.
+func forceGatedTile(r *rig, pass func(device.Ops), tileRows int) {
+	d, onGPU := r.inspected.(*Device)
+	if !onGPU || d.card.hopper == 0 {
+		return
+	}
+	d.dropGraphs()
+	for shape, use := range d.surveyProducts([]device.Adapter{0}, pass, nil) {
+		trial := d.newTrial(use)
+		choice, _ := trial.standard()
+		if use.product.epilogue != 0 {
+			choice.GatedTileRows = tileRows
+		}
+		if !trial.agrees(choice) {
+			r.Errorf("the tile of %d rows gives other bits than cuBLASLt for %s", tileRows, shape)
+		}
+		trial.close()
+		d.algorithms[shape] = []algorithm{choice}
+	}
+}
+
+func TestKernelGatedLinear(t *testing.T) {
+	againstCPU(t, 2*roundedInside, bothAdapterModes, func(r *rig) {
+		// Wide enough that a thread block takes several tiles, and not a whole number of them.
+		const width, depth = 4160, 448
+		weights := r.matrix(device.MatrixSpec{
+			Use: device.ForGatedLinear, Parts: []device.MatrixPart{r.part(width, depth, 0), r.part(width, depth, 0)}, Adapters: []device.Adapter{0},
+		})
+		r.capacity.Tokens = 640
+		out, in := r.buffer(device.TokenRows, width), r.buffer(device.TokenRows, depth)
+		pass := func(ops device.Ops) { ops.GatedLinear(out, in, weights) }
+		r.start(1, pass, nil)
+		for _, tileRows := range []int{0, 128, 192, 256} {
+			forceGatedTile(r, pass, tileRows)
+			for _, length := range []int{3, 590} {
+				rows, _ := r.run(batchOf(r.random, length), pass, in)
+				r.keep(fmt.Sprintf("%d rows in tiles of %d", rows, tileRows), out, rows)
+			}
+		}
+	})
+}
+
+// runColdThenResumed runs awkward lengths, then continues two of them from saved boundaries.
+func runColdThenResumed(r *rig, pass func(device.Ops), out, projected device.Buffer) {
+	cold := batchOf(r.random, awkwardLengths...)
+	long, whole := &cold.Sequences[6], &cold.Sequences[7]
+	long.Saves = []device.Save{{Boundary: 64, State: 5}, {Boundary: 384, State: 2}}
+	whole.Saves, whole.Final = []device.Save{{Boundary: 128, State: 0}}, false
+	rows, _ := r.run(cold, pass, projected)
+	r.keep("cold", out, rows)
+
+	resumed := device.Batch{Sequences: []device.Sequence{sequence(r.random, 128, 2, 30), sequence(r.random, 384, 200, 34)}}
+	copy(resumed.Sequences[0].Pages, whole.Pages)
+	copy(resumed.Sequences[1].Pages, long.Pages[:6])
+	resumed.Sequences[1].Resume, resumed.Sequences[1].Saves = 2, []device.Save{{Boundary: 512, State: 7}}
+	rows, _ = r.run(resumed, pass, projected)
+	r.keep("resumed", out, rows)
+}
+
+func TestKernelDeltaRule(t *testing.T) {
+	for _, valueHeads := range []int{2, 4, 6} {
+		t.Run(fmt.Sprint(valueHeads, " value heads"), func(t *testing.T) {
+			againstCPU(t, 2*roundedInside, bothKernelSets, func(r *rig) {
+				r.layout.ValueHeads = valueHeads
+				channels, width := r.layout.ConvolutionChannels(), valueHeads*device.DeltaHeadSize
+				layer := device.DeltaLayer{
+					Index: 1, Convolution: r.vector(channels*device.ConvolutionWidth, 0, 0.4), ALog: r.vector(valueHeads, -3, 2),
+					DtBias: r.vector(valueHeads, -1.5, 1), Norm: r.vector(device.DeltaHeadSize, 1, 0.1),
+				}
+				out, projected := r.buffer(device.TokenRows, width), r.buffer(device.TokenRows, channels+width+2*valueHeads)
+				pass := func(ops device.Ops) { ops.DeltaRule(out, projected, layer) }
+				r.start(1, pass, nil)
+				runColdThenResumed(r, pass, out, projected)
+				for _, saved := range []device.State{0, 2, 5, 7} {
+					state, err := r.ReadState(saved, layer.Index)
+					must(r, err)
+					r.results = append(r.results,
+						result{fmt.Sprint("state ", saved), device.DeltaHeadSize * device.DeltaHeadSize, state.Recurrent},
+						result{fmt.Sprint("convolution rows ", saved), channels, state.Convolution})
+				}
+			})
+		})
+	}
+}
+
+func TestKernelAttention(t *testing.T) {
+	for _, queryHeads := range []int{2, 8} {
+		t.Run(fmt.Sprint(queryHeads, " query heads"), func(t *testing.T) {
+			againstCPU(t, roundedInside, bothKernelSets, func(r *rig) {
+				const head = device.AttentionHeadSize
+				r.layout.QueryHeads = queryHeads
+				layer := device.AttentionLayer{Index: 1, QueryNorm: r.vector(head, 0.5, 0.1), KeyNorm: r.vector(head, 0.5, 0.1)}
+				out, projected := r.buffer(device.TokenRows, queryHeads*head), r.buffer(device.TokenRows, 2*(queryHeads+r.layout.KVHeads)*head)
+				pass := func(ops device.Ops) { ops.Attention(out, projected, layer) }
+				r.start(1, pass, nil)
+				runColdThenResumed(r, pass, out, projected)
+			})
+		})
+	}
+}
+
+// runTower encodes three images whose patches do not fill whole blocks.
+func runTower(r *rig, tower func(device.Ops), outputs, inputs []device.Buffer) {
+	batch := device.ImageBatch{Images: []device.Image{picture(r.random, 352, 480, 0), picture(r.random, 32, 32, 200), picture(r.random, 288, 64, 300)}}
+	const patches = 660 + 4 + 72
+	rowsIn := func(buffer device.Buffer) int {
+		if r.widths[buffer] == 4*128 {
+			return patches / device.MergedPatches
+		}
+		return patches
+	}
+	r.start(1, func(device.Ops) {}, tower)
+	for _, output := range outputs {
+		r.poisonRows(output, rowsIn(output))
+	}
+	for _, input := range inputs {
+		r.write(input, patches, 1.5)
+	}
+	must(r, r.RunTower(&batch, tower))
+	for i, output := range outputs {
+		r.keep(fmt.Sprint("output ", i), output, rowsIn(output))
+	}
+}
+
+func TestKernelPatchesAndPositions(t *testing.T) {
+	againstCPU(t, roundedOnce, bothKernelSets, func(r *rig) {
+		table := r.vector(48*48*128, 0, 1)
+		pixels, residual := r.buffer(device.PatchRows, device.PatchValues), r.buffer(device.PatchRows, 128)
+		runTower(r, func(ops device.Ops) {
+			ops.CutPatches(pixels)
+			ops.AddPositions(residual, table, 48)
+		}, []device.Buffer{pixels, residual}, []device.Buffer{residual})
+	})
+}
+
+func TestKernelAddLayerNorm(t *testing.T) {
+	againstCPU(t, roundedOnce, bothKernelSets, func(r *rig) {
+		weight, bias := r.vector(128, 1, 0.2), r.vector(128, 0, 0.2)
+		residual, update := r.buffer(device.PatchRows, 128), r.buffer(device.PatchRows, 128)
+		out, merged := r.buffer(device.PatchRows, 128), r.buffer(device.MergedRows, 4*128)
+		runTower(r, func(ops device.Ops) {
+			ops.AddLayerNorm(out, residual, nil, weight, bias)
+			ops.AddLayerNorm(merged, residual, update, weight, bias)
+		}, []device.Buffer{out, merged, residual}, []device.Buffer{residual, update})
+	})
+}
+
+func TestKernelVisionAttention(t *testing.T) {
+	againstCPU(t, roundedInside, bothKernelSets, func(r *rig) {
+		out, projected := r.buffer(device.PatchRows, 128), r.buffer(device.PatchRows, 3*128)
+		runTower(r, func(ops device.Ops) { ops.VisionAttention(out, projected) }, []device.Buffer{out}, []device.Buffer{projected})
+	})
+}

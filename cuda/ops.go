@@ -1,0 +1,161 @@
+//go:build cgo && linux
+
+package cuda
+
+// #include "abi.h"
+import "C"
+
+import "github.com/s1q/s1q/engine/device"
+
+// pass turns a model's operations into kernel launches, for one adapter and padded size.
+type pass struct {
+	*Device
+	adapter device.Adapter
+	padded  device.Capacity
+	text    C.S1qPlan
+	images  C.S1qImagePlan
+	// survey, when set, is told of each product in place of running it.
+	survey func(device.Rows, C.S1qProduct)
+}
+
+func (d *Device) languagePass(adapter device.Adapter, size textSize) *pass {
+	padded := device.Capacity{Tokens: size.tokens, Sequences: paddedCapacity(d.capacity).Sequences}
+	return &pass{Device: d, adapter: adapter, padded: padded, text: d.text.sized(size)}
+}
+
+func (d *Device) towerPass(adapter device.Adapter, patches int) *pass {
+	return &pass{Device: d, adapter: adapter, padded: device.Capacity{Patches: patches}, images: d.images.sized(patches, d.capacity.Images)}
+}
+
+// run issues the model's operations, after the rotary table that all its layers share.
+func (p *pass) run(model func(device.Ops)) {
+	if p.padded.Patches > 0 {
+		launch(p.Device, "vision_rotations", &C.S1qVision{plan: p.images})
+	} else {
+		launch(p.Device, "rotations", &C.S1qRotations{plan: p.text, base: C.double(p.layout.RopeBase)})
+	}
+	model(p)
+}
+
+func rowsOf(b device.Buffer) C.S1qRows {
+	if b == nil {
+		return C.S1qRows{}
+	}
+	return b.(*buffer).rows
+}
+
+func (p *pass) rowCount(b device.Buffer) C.int32_t { return C.int32_t(p.padded.Rows(b.(*buffer).kind)) }
+
+func (p *pass) Embed(out device.Buffer, table device.Matrix) {
+	launch(p.Device, "embed", &C.S1qEmbed{plan: p.text, out: rowsOf(out), table: table.(*matrix).base, features: p.pools.features})
+}
+
+func (p *pass) AddNorm(out, residual, update device.Buffer, weight device.Vector) {
+	launch(p.Device, "add_norm", &C.S1qAddNorm{
+		out: rowsOf(out), residual: rowsOf(residual), update: rowsOf(update), rows: p.rowCount(residual),
+		weight: weight.(address), epsilon: C.float(p.layout.Epsilon),
+	})
+}
+
+var epilogues = map[device.Activation]C.int32_t{
+	device.Identity: C.S1Q_IDENTITY, device.GELUTanh: C.S1Q_GELU_TANH, device.GELUErf: C.S1Q_GELU_ERF,
+}
+
+func (p *pass) Linear(out, in device.Buffer, weights device.Matrix, activation device.Activation) {
+	p.project(out.(*buffer), in.(*buffer), weights.(*matrix), epilogues[activation])
+}
+
+func (p *pass) GatedLinear(out, in device.Buffer, weights device.Matrix) {
+	p.project(out.(*buffer), in.(*buffer), weights.(*matrix), C.S1Q_SWIGLU)
+}
+
+func (p *pass) project(out, in *buffer, m *matrix, epilogue C.int32_t) {
+	weights, merged := m.merged[p.adapter]
+	if !merged {
+		weights = window(m.base, 0, 0, m.inputs)
+	}
+	if down, separate := m.lowRank[p.adapter]; separate {
+		weights = m.base
+		extra := int(weights.width) - m.inputs
+		p.multiply(in.kind, C.S1qProduct{out: window(in.rows, 0, m.inputs, extra), in: in.rows, weights: down, outputs: C.int32_t(extra)})
+	}
+	p.multiply(in.kind, C.S1qProduct{
+		out: out.rows, in: in.rows, weights: weights, bias: m.bias, outputs: C.int32_t(m.outputs),
+		epilogue: epilogue, ungated: p.scratch.ungated,
+	})
+}
+
+func (p *pass) multiply(kind device.Rows, product C.S1qProduct) {
+	if p.survey != nil {
+		p.survey(kind, product)
+		return
+	}
+	product.rows = C.int32_t(p.padded.Rows(kind))
+	algorithm, err := p.algorithms.choose(shapeOf(kind, product), int(product.rows))
+	p.fail(err)
+	product.algorithm = algorithm.toC()
+	launch(p.Device, "product", &product)
+}
+
+func (p *pass) DeltaRule(out, projected device.Buffer, layer device.DeltaLayer) {
+	args := &C.S1qDeltaRule{
+		plan: p.text, out: rowsOf(out), projected: rowsOf(projected),
+		convolution: layer.Convolution.(address), a_log: layer.ALog.(address), dt_bias: layer.DtBias.(address), norm: layer.Norm.(address),
+		key_scratch: p.scratch.deltaKeys, value_scratch: p.scratch.deltaValues,
+		states: p.stateAddress(0, layer.Index), state_bytes: C.int64_t(p.Footprint(p.layout).State),
+		key_heads: C.int32_t(p.layout.KeyHeads), value_heads: C.int32_t(p.layout.ValueHeads), epsilon: C.float(p.layout.Epsilon),
+	}
+	launch(p.Device, "delta_prepare", args)
+	launch(p.Device, "delta_scan", args)
+	launch(p.Device, "gated_norm", args)
+}
+
+func (p *pass) Attention(out, projected device.Buffer, layer device.AttentionLayer) {
+	args := &C.S1qAttention{
+		plan: p.text, out: rowsOf(out), projected: rowsOf(projected),
+		query_norm: layer.QueryNorm.(address), key_norm: layer.KeyNorm.(address), queries: p.scratch.queries,
+		pages: p.pageAddress(0, layer.Index), page_bytes: C.int64_t(p.Footprint(p.layout).Page),
+		query_heads: C.int32_t(p.layout.QueryHeads), kv_heads: C.int32_t(p.layout.KVHeads),
+		final_only: flag(layer.FinalOnly), epsilon: C.float(p.layout.Epsilon),
+	}
+	launch(p.Device, "attention_prepare", args)
+	launch(p.Device, "attention", args)
+}
+
+func (p *pass) KeepFinal(out, in device.Buffer) {
+	launch(p.Device, "keep_final", &C.S1qKeepFinal{plan: p.text, out: rowsOf(out), in: rowsOf(in), rows: p.rowCount(out)})
+}
+
+func (p *pass) LetterLogits(in device.Buffer, letters device.Vector) {
+	launch(p.Device, "letter_logits", &C.S1qLetterLogits{
+		plan: p.text, in: rowsOf(in), letters: letters.(address), logits: p.Device.text.logits.address(),
+	})
+}
+
+func (p *pass) CutPatches(out device.Buffer) {
+	launch(p.Device, "cut_patches", &C.S1qVision{plan: p.images, out: rowsOf(out)})
+}
+
+func (p *pass) AddPositions(residual device.Buffer, table device.Vector, side int) {
+	launch(p.Device, "add_positions", &C.S1qVision{plan: p.images, out: rowsOf(residual), table: table.(address), side: C.int32_t(side)})
+}
+
+// layerNormEpsilon is fixed in the reference, whatever the language model's is.
+const layerNormEpsilon = 1e-6
+
+func (p *pass) AddLayerNorm(out, residual, update device.Buffer, weight, bias device.Vector) {
+	launch(p.Device, "add_layer_norm", &C.S1qAddNorm{
+		out: rowsOf(out), residual: rowsOf(residual), update: rowsOf(update), rows: p.rowCount(residual),
+		weight: weight.(address), bias: bias.(address), epsilon: layerNormEpsilon,
+	})
+}
+
+func (p *pass) VisionAttention(out, projected device.Buffer) {
+	args := &C.S1qVision{plan: p.images, out: rowsOf(out), in: rowsOf(projected), scratch: p.scratch.visionTiles}
+	launch(p.Device, "vision_attention_prepare", args)
+	launch(p.Device, "vision_attention", args)
+}
+
+func (p *pass) StoreFeatures(in device.Buffer) {
+	launch(p.Device, "store_features", &C.S1qVision{plan: p.images, out: p.pools.features, in: rowsOf(in)})
+}

@@ -1,0 +1,83 @@
+//go:build cgo && linux
+
+package cuda
+
+import (
+	"math/bits"
+
+	"github.com/s1q/s1q/engine/device"
+)
+
+// Batches are padded to a few sizes, so that each size has its algorithms and its graph.
+
+const (
+	// minRows is the fewest rows in a product: without split-K, fewer are slower.
+	minRows   = 64
+	patchUnit = 256
+)
+
+func paddedCapacity(capacity device.Capacity) device.Capacity {
+	capacity.Sequences = roundUp(capacity.Sequences, minRows)
+	capacity.Patches = roundUp(capacity.Patches, patchUnit)
+	return capacity
+}
+
+// textSize is a padded language batch.
+type textSize struct {
+	tokens, sequences int
+}
+
+// textSizes lists the sizes in rising order. The last is the whole capacity.
+func textSizes(capacity device.Capacity) []textSize {
+	var sizes []textSize
+	for tokens := minRows; tokens < capacity.Tokens; tokens += tokenStep(tokens) {
+		// Launches are sized for the most sequences, so small batches allow few.
+		sizes = append(sizes, textSize{tokens, min(capacity.Sequences, 3+tokens/device.BlockTokens)})
+	}
+	return append(sizes, textSize{capacity.Tokens, capacity.Sequences})
+}
+
+func tokenStep(tokens int) int {
+	if tokens < 320 {
+		return 16
+	}
+	return max(32, highestPowerOfTwo(tokens)/16)
+}
+
+func paddedPatches(patches int, capacity device.Capacity) int {
+	return min(roundUp(patches, max(patchUnit, highestPowerOfTwo(patches)/16)), paddedCapacity(capacity).Patches)
+}
+
+func highestPowerOfTwo(n int) int { return 1 << (bits.Len(uint(n)) - 1) }
+
+func maxBlocks(tokens, sequences int) int {
+	return (tokens + sequences*(device.BlockTokens-1)) / device.BlockTokens
+}
+
+// maxPatchBlocks allows for each image being rounded up to a run of blocks.
+func maxPatchBlocks(patches, images int) int {
+	const run = patchBlockRun * device.BlockTokens
+	return patchBlockRun * ((patches + images*(run-1)) / run)
+}
+
+// timedRows lists, in rising order, the row counts at which a kind of product is timed.
+func timedRows(kind device.Rows, capacity device.Capacity) []int {
+	most := paddedCapacity(capacity).Rows(kind)
+	var rows []int
+	switch kind {
+	case device.TokenRows:
+		for _, size := range textSizes(capacity) {
+			rows = append(rows, size.tokens)
+		}
+	case device.FinalRows:
+		rows = []int{most}
+	case device.PatchRows, device.MergedRows:
+		// 3,584 patches are a 720p screen, and 8,192 a 1080p one. Larger images gain nothing.
+		for _, patches := range []int{256, 512, 1024, 2048, 3072, 3584, 4096, 6144, 8192} {
+			if count := (device.Capacity{Patches: patches}).Rows(kind); count <= most {
+				rows = append(rows, count)
+			}
+		}
+	}
+	return rows
+}

@@ -1,0 +1,109 @@
+//go:build cgo && linux
+
+package cuda
+
+// #include "abi.h"
+import "C"
+
+import (
+	"fmt"
+
+	"github.com/s1q/s1q/engine/device"
+)
+
+const (
+	// rowAlignment starts every row on a 128-byte line.
+	rowAlignment = 64
+	// maxNormWidth is eight columns for each thread of the largest block.
+	maxNormWidth = 8 * 1024
+)
+
+type buffer struct {
+	rows     C.S1qRows
+	kind     device.Rows
+	capacity int
+}
+
+type pools struct {
+	size     device.Pools
+	pages    address
+	states   address
+	features C.S1qRows
+}
+
+// scratch is what the kernels of one operation hand each other.
+type scratch struct {
+	deltaKeys, deltaValues address
+	queries                address
+	visionTiles            address
+	ungated                address
+}
+
+// NewBuffer reserves activations for the largest padded batch.
+func (d *Device) NewBuffer(kind device.Rows, width int, capacity device.Capacity) (device.Buffer, error) {
+	b := &buffer{kind: kind, capacity: paddedCapacity(capacity).Rows(kind)}
+	b.rows = d.allocateRows(b.capacity, width, roundUp(width, rowAlignment)+d.spareColumns)
+	d.buffers = append(d.buffers, b)
+	return b, d.err
+}
+
+// Footprint counts bf16 keys, values, convolution rows and features, and an fp32 recurrent state.
+func (d *Device) Footprint(layout device.Layout) device.Footprint {
+	return device.Footprint{
+		Page:       int64(layout.AttentionLayers * layerPageBytes(layout)),
+		State:      int64(layout.DeltaLayers * layerStateBytes(layout)),
+		FeatureRow: int64(layout.Hidden * bf16Bytes),
+	}
+}
+
+func layerPageBytes(layout device.Layout) int { return layout.KVHeads * C.S1Q_PAGE_BYTES }
+
+func recurrentValues(layout device.Layout) int {
+	return layout.ValueHeads * device.DeltaHeadSize * device.DeltaHeadSize
+}
+
+func historyValues(layout device.Layout) int {
+	return (device.ConvolutionWidth - 1) * layout.ConvolutionChannels()
+}
+
+func layerStateBytes(layout device.Layout) int {
+	return recurrentValues(layout)*floatBytes + historyValues(layout)*bf16Bytes
+}
+
+// Reserve allocates the pools, the kernels' scratch and the plans.
+func (d *Device) Reserve(layout device.Layout, capacity device.Capacity, size device.Pools) error {
+	if layout.ValueHeads > C.S1Q_MAX_VALUE_HEADS_PER_KEY*layout.KeyHeads || layout.Hidden > maxNormWidth {
+		return fmt.Errorf("the CUDA kernels take at most %d value heads for each key head, and a hidden size of %d",
+			C.S1Q_MAX_VALUE_HEADS_PER_KEY, maxNormWidth)
+	}
+	d.layout, d.capacity = layout, capacity
+	footprint := d.Footprint(layout)
+	d.pools = pools{
+		size:     size,
+		pages:    d.allocate(size.Pages * int(footprint.Page)),
+		states:   d.allocate(size.States * int(footprint.State)),
+		features: d.allocateRows(size.FeatureRows, layout.Hidden, layout.Hidden),
+	}
+	padded := paddedCapacity(capacity)
+	blocks := maxBlocks(capacity.Tokens, capacity.Sequences)
+	d.scratch = scratch{
+		deltaKeys:   d.allocate(blocks * layout.KeyHeads * C.S1Q_DELTA_KEY_BYTES),
+		deltaValues: d.allocate(blocks * layout.ValueHeads * C.S1Q_DELTA_VALUE_BYTES),
+		queries:     d.allocate(blocks * layout.QueryHeads * C.S1Q_QUERY_BYTES),
+		ungated:     d.allocate(max(padded.Tokens, padded.Sequences) * d.ungatedWidth * bf16Bytes),
+	}
+	d.reserveTextPlan()
+	if capacity.Patches > 0 {
+		d.scratch.visionTiles = d.allocate(maxPatchBlocks(padded.Patches, capacity.Images) * layout.VisionHeads * C.S1Q_VISION_BYTES)
+		d.reserveImagePlan()
+	}
+	return d.err
+}
+
+func (d *Device) stateAddress(state device.State, layer int) address {
+	return d.pools.states + address((int(state)*d.layout.DeltaLayers+layer)*layerStateBytes(d.layout))
+}
+
+func (d *Device) pageAddress(page device.Page, layer int) address {
+	return d.pools.pages + address((int(page)*d.layout.AttentionLayers+layer)*layerPageBytes(d.layout))
+}

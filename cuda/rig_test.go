@@ -1,0 +1,242 @@
+//go:build cgo && linux
+
+package cuda
+
+import (
+	"bytes"
+	"math"
+	"math/rand/v2"
+	"os"
+	"testing"
+
+	"github.com/s1q/s1q/engine/cpu"
+	"github.com/s1q/s1q/engine/device"
+)
+
+const block = device.BlockTokens
+
+func must(tb testing.TB, err error) {
+	tb.Helper()
+	if err != nil {
+		tb.Fatal(err)
+	}
+}
+
+func needGPU(tb testing.TB) {
+	tb.Helper()
+	if os.Getenv("S1Q_TEST_DEVICE") != "cuda" {
+		tb.Skip("needs a GPU: run make test-gpu")
+	}
+}
+
+func openGPU(tb testing.TB, options Options) *Device {
+	tb.Helper()
+	needGPU(tb)
+	options.Library = os.Getenv("S1Q_TEST_LIBRARY")
+	d, err := Open(options)
+	must(tb, err)
+	tb.Cleanup(func() { must(tb, d.Close()) })
+	return d
+}
+
+type inspected interface {
+	device.Device
+	device.Inspector
+}
+
+// rig drives single operations on either device, with the same seeded values.
+type rig struct {
+	testing.TB
+	inspected
+	random   *rand.Rand
+	layout   device.Layout
+	capacity device.Capacity
+	widths   map[device.Buffer]int
+	results  []result
+}
+
+type result struct {
+	name   string
+	width  int
+	values []float32
+}
+
+var rigPools = device.Pools{Pages: 48, States: 8, FeatureRows: 512}
+
+func newRig(t *testing.T, dev inspected) *rig {
+	return &rig{
+		TB: t, inspected: dev, random: rand.New(rand.NewPCG(1, 2)), widths: map[device.Buffer]int{},
+		layout: device.Layout{
+			Hidden: 320, Epsilon: 1e-6, RopeBase: 1e7, AttentionLayers: 2, QueryHeads: 4, KVHeads: 2,
+			DeltaLayers: 2, KeyHeads: 2, ValueHeads: 4, VisionHeads: 2,
+		},
+		capacity: device.Capacity{Tokens: 1024, Sequences: 12, PromptTokens: 2048, Patches: 1536, Images: 3},
+	}
+}
+
+// normal draws values that bf16 holds exactly, so that both devices start from the same ones.
+func (r *rig) normal(count int, mean, deviation float64) []float32 {
+	values := make([]float32, count)
+	for i := range values {
+		values[i] = float32(mean + deviation*r.random.NormFloat64())
+	}
+	return widen(narrow(values))
+}
+
+func (r *rig) tensor(mean, deviation float64, shape ...int) device.Tensor {
+	tensor := device.Tensor{Name: "test", DType: device.F32, Shape: shape}
+	tensor.Data = bytes.NewReader(view[byte](r.normal(tensor.Len(), mean, deviation)))
+	return tensor
+}
+
+func (r *rig) vector(count int, mean, deviation float64) device.Vector {
+	vector, err := r.NewVector(r.tensor(mean, deviation, count))
+	must(r, err)
+	return vector
+}
+
+func (r *rig) matrix(spec device.MatrixSpec) device.Matrix {
+	matrix, err := r.NewMatrix(spec)
+	must(r, err)
+	return matrix
+}
+
+func (r *rig) buffer(rows device.Rows, width int) device.Buffer {
+	buffer, err := r.NewBuffer(rows, width, r.capacity)
+	must(r, err)
+	r.widths[buffer] = width
+	return buffer
+}
+
+// start ends loading, and poisons everything that a pass could read by mistake.
+func (r *rig) start(adapters int, language, tower func(device.Ops)) {
+	must(r, r.Reserve(r.layout, r.capacity, rigPools))
+	must(r, r.Prepare(count[device.Adapter](0, adapters), language, tower))
+	must(r, r.Poison(count[device.Page](0, rigPools.Pages), count[device.State](0, rigPools.States)))
+}
+
+func (r *rig) write(buffer device.Buffer, rows int, deviation float64) {
+	must(r, r.WriteBuffer(buffer, r.normal(rows*r.widths[buffer], 0, deviation)))
+}
+
+func (r *rig) poisonRows(buffer device.Buffer, rows int) {
+	must(r, r.WriteBuffer(buffer, r.normal(rows*r.widths[buffer], math.NaN(), 0)))
+}
+
+func (r *rig) keep(name string, buffer device.Buffer, rows int) {
+	values, err := r.ReadBuffer(buffer, rows)
+	must(r, err)
+	r.results = append(r.results, result{name, r.widths[buffer], values})
+}
+
+// run poisons the buffers, fills the inputs, and returns the batch's rows and logits.
+func (r *rig) run(batch device.Batch, pass func(device.Ops), inputs ...device.Buffer) (int, []device.Logits) {
+	rows := 0
+	for _, sequence := range batch.Sequences {
+		rows += len(sequence.Tokens)
+	}
+	must(r, r.Poison(nil, nil))
+	for _, input := range inputs {
+		r.write(input, rows, 1)
+	}
+	logits, err := r.Run(&batch, pass)
+	must(r, err)
+	return rows, logits
+}
+
+func count[Index ~int | ~int32](first, length int) []Index {
+	indices := make([]Index, length)
+	for i := range indices {
+		indices[i] = Index(first + i)
+	}
+	return indices
+}
+
+// sequence is a run of random tokens whose prompt has consecutive pages from firstPage.
+func sequence(random *rand.Rand, start, length, firstPage int) device.Sequence {
+	s := device.Sequence{Start: start, Pages: count[device.Page](firstPage, blockCount(start+length)), Final: true}
+	for i := range int32(length) {
+		at := int32(start) + i
+		s.Tokens = append(s.Tokens, random.Int32N(256))
+		s.Positions = append(s.Positions, device.Position{at, at + i%7, at + i%11})
+	}
+	return s
+}
+
+func batchOf(random *rand.Rand, lengths ...int) device.Batch {
+	var batch device.Batch
+	page := 0
+	for _, length := range lengths {
+		batch.Sequences = append(batch.Sequences, sequence(random, 0, length, page))
+		page += blockCount(length)
+	}
+	return batch
+}
+
+func picture(random *rand.Rand, width, height, firstFeature int) device.Image {
+	image := device.Image{Width: width, Height: height, Pixels: make([]byte, 3*width*height)}
+	for i := range image.Pixels {
+		image.Pixels[i] = byte(random.Uint32())
+	}
+	image.Features = count[device.FeatureRow](firstFeature, image.Patches()/device.MergedPatches)
+	return image
+}
+
+// An element may be off by two roundings of its own size, and by a share of its row's RMS that
+// grows with the roundings inside the operation.
+const (
+	ownRounding   = 1.0 / 128
+	roundedOnce   = 1.0 / 256
+	roundedInputs = 1.0 / 64
+	roundedInside = 1.0 / 16
+)
+
+var bothKernelSets = map[string]Options{"native": {}, "portable": {Portable: true}}
+
+// againstCPU runs a scenario on the CPU and in each GPU set-up, and compares every element.
+func againstCPU(t *testing.T, rowShare float64, setups map[string]Options, scenario func(*rig)) {
+	needGPU(t)
+	twin := newRig(t, cpu.New(0))
+	scenario(twin)
+	must(t, twin.Close())
+	for name, options := range setups {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t, openGPU(t, options))
+			scenario(r)
+			if len(r.results) == 0 || len(r.results) != len(twin.results) {
+				t.Fatalf("%d results on the GPU and %d on the CPU", len(r.results), len(twin.results))
+			}
+			worst := 0.0
+			for i, want := range twin.results {
+				worst = max(worst, compareElements(t, r.results[i].values, want, rowShare))
+			}
+			t.Logf("the worst element used %.2f of its allowance", worst)
+		})
+	}
+}
+
+func compareElements(t *testing.T, got []float32, want result, rowShare float64) (worst float64) {
+	wrong := 0
+	for first := 0; first < len(want.values); first += want.width {
+		row, squares := want.values[first:][:want.width], 0.0
+		for _, value := range row {
+			squares += float64(value) * float64(value)
+		}
+		for column, value := range row {
+			allowed := ownRounding*math.Abs(float64(value)) + rowShare*math.Sqrt(squares/float64(want.width))
+			off := math.Abs(float64(got[first+column] - value))
+			if off > 0 {
+				worst = max(worst, off/allowed)
+			}
+			if !(off <= allowed) {
+				if wrong++; wrong <= 3 {
+					t.Errorf("%s: row %d, column %d is %v, want %v", want.name, first/want.width, column, got[first+column], value)
+				}
+			}
+		}
+	}
+	if wrong > 0 {
+		t.Errorf("%s: %d of %d elements are wrong", want.name, wrong, len(got))
+	}
+	return worst
+}

@@ -1,0 +1,131 @@
+//go:build cgo && linux
+
+package cuda
+
+// #include "abi.h"
+import "C"
+
+import (
+	"slices"
+
+	"github.com/s1q/s1q/engine/device"
+)
+
+// maxTowerGraphs bounds the tower's graphs, which are recorded as image sizes turn up.
+const maxTowerGraphs = 64
+
+type graphKey struct {
+	adapter         device.Adapter
+	tokens, patches int
+	steps           device.Steps
+}
+
+type graphs struct {
+	off      bool
+	recorded map[graphKey]C.S1qGraph
+	towers   []graphKey // least recently used first
+}
+
+// Prepare chooses each product's algorithm and records the language pass at every padded size.
+func (d *Device) Prepare(adapters []device.Adapter, language, tower func(device.Ops)) error {
+	d.selectAlgorithms(d.surveyProducts(adapters, language, tower))
+	d.dropStaging()
+	d.dropGraphs()
+	for _, adapter := range adapters {
+		for _, size := range d.text.sizes {
+			d.record(graphKey{adapter: adapter, tokens: size.tokens}, d.languagePass(adapter, size), language)
+		}
+	}
+	d.synchronize()
+	return d.err
+}
+
+// Run computes a language batch.
+func (d *Device) Run(batch *device.Batch, language func(device.Ops)) ([]device.Logits, error) {
+	if d.err != nil {
+		return nil, d.err
+	}
+	size, err := d.sendText(batch)
+	if err != nil {
+		return nil, err
+	}
+	d.execute(graphKey{adapter: batch.Adapter, tokens: size.tokens}, d.languagePass(batch.Adapter, size), language)
+	return d.text.results(), d.err
+}
+
+// RunTower computes some steps of the vision tower.
+func (d *Device) RunTower(batch *device.ImageBatch, tower func(device.Ops)) error {
+	if d.err != nil {
+		return d.err
+	}
+	patches, err := d.sendImages(batch)
+	if err != nil {
+		return err
+	}
+	key, pass := graphKey{adapter: batch.Adapter, patches: patches, steps: batch.Steps}, d.towerPass(batch.Adapter, patches)
+	if _, known := d.graphs.recorded[key]; !known {
+		d.record(key, pass, tower)
+	}
+	d.execute(key, pass, tower)
+	d.touchTower(key)
+	return d.err
+}
+
+func (d *Device) execute(key graphKey, p *pass, model func(device.Ops)) {
+	if graph, recorded := d.graphs.recorded[key]; recorded {
+		call(d, "replay", &graph)
+		d.replays.Add(1)
+	} else {
+		p.run(model)
+	}
+	d.synchronize()
+}
+
+// record captures a pass. After one failure nothing more is captured, and what is missing runs
+// kernel by kernel.
+func (d *Device) record(key graphKey, p *pass, model func(device.Ops)) {
+	if d.graphs.off || d.err != nil {
+		return
+	}
+	var graph C.S1qGraph
+	err := d.attempt(func() {
+		call(d, "begin_capture", &struct{}{})
+		p.run(model)
+	})
+	if ending := d.attempt(func() { call(d, "end_capture", &graph) }); err == nil {
+		err = ending
+	}
+	if err != nil {
+		d.freeGraph(graph)
+		d.graphs.off = true
+		d.options.Log.Warn().Err(err).Msg("a CUDA Graph could not be captured: capture is now off")
+		return
+	}
+	d.graphs.recorded[key] = graph
+}
+
+func (d *Device) touchTower(key graphKey) {
+	g := &d.graphs
+	if _, recorded := g.recorded[key]; !recorded {
+		return
+	}
+	g.towers = append(slices.DeleteFunc(g.towers, func(other graphKey) bool { return other == key }), key)
+	if len(g.towers) > maxTowerGraphs {
+		d.freeGraph(g.recorded[g.towers[0]])
+		delete(g.recorded, g.towers[0])
+		g.towers = slices.Delete(g.towers, 0, 1)
+	}
+}
+
+func (d *Device) freeGraph(graph C.S1qGraph) {
+	if graph.graph != 0 {
+		call(d, "free_graph", &graph)
+	}
+}
+
+func (d *Device) dropGraphs() {
+	for _, graph := range d.graphs.recorded {
+		d.freeGraph(graph)
+	}
+	d.graphs.recorded, d.graphs.towers = map[graphKey]C.S1qGraph{}, nil
+}

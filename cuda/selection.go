@@ -1,0 +1,207 @@
+//go:build cgo && linux
+
+package cuda
+
+// #include "abi.h"
+import "C"
+
+import (
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+	"time"
+
+	"github.com/s1q/s1q/engine/device"
+)
+
+const timedRuns = 5
+
+// surveyed is a product that a pass uses, with the weights of its first use.
+type surveyed struct {
+	product C.S1qProduct
+	rows    []int
+}
+
+// surveyProducts walks the passes without launching anything.
+func (d *Device) surveyProducts(adapters []device.Adapter, language, tower func(device.Ops)) map[productShape]surveyed {
+	found := map[productShape]surveyed{}
+	walk := func(p *pass, model func(device.Ops)) {
+		p.survey = func(kind device.Rows, product C.S1qProduct) {
+			found[shapeOf(kind, product)] = surveyed{product, timedRows(kind, d.capacity)}
+		}
+		model(p)
+	}
+	around := d.aroundKernel
+	d.aroundKernel = func(string, func()) {}
+	for _, adapter := range adapters {
+		walk(d.languagePass(adapter, d.text.sizes[0]), language)
+		if tower != nil {
+			walk(d.towerPass(adapter, patchUnit), tower)
+		}
+	}
+	d.aroundKernel = around
+	return found
+}
+
+// selectAlgorithms takes saved choices where they still agree bit for bit, and times the rest.
+func (d *Device) selectAlgorithms(products map[productShape]surveyed) {
+	log, folder, started := d.options.Log, d.options.SelectionDir, time.Now()
+	if folder != "" {
+		saved, err := loadSelection(folder, d.setup())
+		if err != nil {
+			log.Warn().Err(err).Msg("saved product algorithms refused")
+		}
+		maps.Copy(d.algorithms, saved)
+	}
+	timed := 0
+	for shape, use := range products {
+		trial := d.newTrial(use)
+		if !trial.allAgree(d.algorithms[shape]) {
+			d.algorithms[shape] = trial.selectAll(shape)
+			timed++
+		}
+		trial.close()
+	}
+	log.Debug().Int("shapes", len(products)).Int("timed", timed).Dur("took", time.Since(started)).Msg("product algorithms agree bit for bit")
+	if timed > 0 && folder != "" && d.err == nil {
+		if err := saveSelection(folder, d.setup(), d.algorithms); err != nil {
+			log.Warn().Err(err).Msg("product algorithms could not be saved, so the next start will time them again")
+		}
+	}
+}
+
+// trial runs one product on made-up rows that repeat, so that every row of every result can be
+// compared with the same few expected rows.
+type trial struct {
+	*Device
+	surveyed
+	expected C.S1qRows
+	differs  address
+	filler   address // larger than L2
+}
+
+func (d *Device) newTrial(use surveyed) *trial {
+	most, p := slices.Max(use.rows), &use.product
+	p.in = d.allocateRows(most, int(p.weights.width), int(p.in.stride))
+	p.out = d.allocateRows(most, int(p.out.width), int(p.out.stride))
+	t := &trial{Device: d, surveyed: use, differs: d.allocate(sizeOf[int32]())}
+	t.expected = d.allocateRows(C.S1Q_TRIAL_PERIOD, int(p.out.width), int(p.out.stride))
+	t.fillInput(most)
+	return t
+}
+
+func (t *trial) close() {
+	for _, held := range []address{t.product.in.data, t.product.out.data, t.expected.data, t.differs, t.filler} {
+		t.free(held)
+	}
+}
+
+func (t *trial) fillInput(rows int) {
+	call(t.Device, "fill_trial", &C.S1qTrial{values: t.product.in, rows: C.int32_t(rows)})
+}
+
+func (t *trial) run(a algorithm) {
+	product := t.product
+	product.rows, product.algorithm = C.int32_t(a.Rows), a.toC()
+	call(t.Device, "product", &product)
+}
+
+// trust makes an algorithm's result the one that the others must equal.
+func (t *trial) trust(a algorithm) {
+	t.run(a)
+	t.queueCopy(t.expected.data, t.product.out.data, C.S1Q_TRIAL_PERIOD*int(t.expected.stride)*bf16Bytes)
+}
+
+func (t *trial) agrees(a algorithm) bool {
+	var differs []int32
+	err := t.attempt(func() {
+		t.fill(t.differs, sizeOf[int32](), 0)
+		t.fill(t.product.out.data, a.Rows*int(t.product.out.stride)*bf16Bytes, poisonByte)
+		t.run(a)
+		call(t.Device, "compare_trial", &C.S1qTrial{values: t.product.out, expected: t.expected, differs: t.differs, rows: C.int32_t(a.Rows)})
+		differs = download[int32](t.Device, t.differs, 1)
+	})
+	return err == nil && differs[0] == 0
+}
+
+// candidates lists the algorithms to try at this many rows, cuBLASLt's favourite first.
+func (t *trial) candidates(rows int) []algorithm {
+	query := C.S1qCandidates{product: t.product}
+	query.product.rows = C.int32_t(rows)
+	if t.attempt(func() { call(t.Device, "product_candidates", &query) }) != nil {
+		return nil
+	}
+	var found []algorithm
+	for _, candidate := range query.candidates[:query.count] {
+		found = append(found, algorithmFromC(candidate, rows))
+	}
+	return found
+}
+
+// standard is the algorithm whose bits all others must give. It comes from cuBLASLt's own
+// ranking and not from timing, so that two workers on like cards settle on the same bits.
+func (t *trial) standard() (algorithm, bool) {
+	candidates := t.candidates(slices.Max(t.rows))
+	if len(candidates) == 0 {
+		return algorithm{}, false
+	}
+	t.trust(candidates[0])
+	return candidates[0], true
+}
+
+func (t *trial) allAgree(saved []algorithm) bool {
+	if !slices.EqualFunc(saved, t.rows, func(a algorithm, rows int) bool { return a.Rows == rows }) {
+		return false
+	}
+	_, found := t.standard()
+	return found && !slices.ContainsFunc(saved, func(a algorithm) bool { return !t.agrees(a) })
+}
+
+func (t *trial) selectAll(shape productShape) []algorithm {
+	t.filler = t.allocate(2 * int(t.card.cache_bytes))
+	fallback, found := t.standard()
+	var chosen []algorithm
+	for _, rows := range t.rows {
+		// The standard algorithm is always in the running, for cards where no other agrees.
+		fallback.Rows = rows
+		best, ok := t.fastest(append(t.candidates(rows), fallback))
+		if !found || !ok {
+			t.synchronize()
+			t.fail(fmt.Errorf("no algorithm for the product %s gives the same bits at %d rows as at other sizes", shape, rows))
+			return nil
+		}
+		chosen = append(chosen, best)
+	}
+	return chosen
+}
+
+func (t *trial) fastest(candidates []algorithm) (algorithm, bool) {
+	var best algorithm
+	shortest := math.Inf(1)
+	for _, candidate := range candidates {
+		if !t.agrees(candidate) {
+			continue
+		}
+		if took := t.time(candidate); took < shortest {
+			best, shortest = candidate, took
+		}
+	}
+	return best, !math.IsInf(shortest, 1)
+}
+
+// time is the median as a pass meets the product: weights in memory, activations in L2.
+func (t *trial) time(a algorithm) float64 {
+	var watches [timedRuns]func() float64
+	for i := range watches {
+		call(t.Device, "flush_cache", &C.S1qMemory{address: t.filler, bytes: 2 * t.card.cache_bytes})
+		t.fillInput(a.Rows)
+		watches[i] = t.stopwatch(func() { t.run(a) })
+	}
+	var times [timedRuns]float64
+	for i, watch := range watches {
+		times[i] = watch()
+	}
+	slices.Sort(times[:])
+	return times[timedRuns/2]
+}

@@ -1,0 +1,142 @@
+//go:build cgo && linux
+
+package cuda
+
+// #include "abi.h"
+import "C"
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"github.com/s1q/s1q/engine/device"
+)
+
+// textPlan describes the running language batch to the kernels.
+type textPlan struct {
+	mirror       mirror
+	counts       []C.S1qCounts
+	tokens       []C.S1qToken
+	blocks       []C.S1qBlock
+	deepestFirst []C.int32_t
+	sequences    []C.S1qSequence
+	finalRows    []C.int32_t
+	pageTable    []device.Page
+
+	onCard C.S1qPlan
+	sizes  []textSize
+	logits pinned // the last kernel writes them straight to the host
+}
+
+// rotationBytes holds a cosine and a sine for each rotated pair of a row.
+const rotationBytes = device.RotarySize * floatBytes
+
+func (d *Device) reserveTextPlan() {
+	p, capacity := &d.text, d.capacity
+	blocks := maxBlocks(capacity.Tokens, capacity.Sequences)
+	p.mirror = d.newMirror(func(m *mirror) {
+		p.counts, p.onCard.counts = take[C.S1qCounts](m, 1)
+		p.tokens, p.onCard.tokens = take[C.S1qToken](m, capacity.Tokens)
+		p.blocks, p.onCard.blocks = take[C.S1qBlock](m, blocks)
+		p.deepestFirst, p.onCard.deepest_first = take[C.int32_t](m, blocks)
+		p.sequences, p.onCard.sequences = take[C.S1qSequence](m, capacity.Sequences)
+		p.finalRows, p.onCard.final_rows = take[C.int32_t](m, capacity.Sequences)
+		p.pageTable, p.onCard.page_table = take[device.Page](m, capacity.Sequences*blockCount(capacity.PromptTokens))
+	})
+	p.onCard.rotations = d.allocate(capacity.Tokens * rotationBytes)
+	p.sizes = textSizes(capacity)
+	p.logits = d.allocatePinned(capacity.Sequences * sizeOf[device.Logits]())
+}
+
+func blockCount(tokens int) int { return roundUp(tokens, device.BlockTokens) / device.BlockTokens }
+
+// sized is the plan as the kernels of one padded size see it.
+func (p *textPlan) sized(size textSize) C.S1qPlan {
+	plan := p.onCard
+	plan.rows, plan.max_sequences = C.int32_t(size.tokens), C.int32_t(size.sequences)
+	plan.max_blocks = C.int32_t(maxBlocks(size.tokens, size.sequences))
+	return plan
+}
+
+// sendText uploads a batch's description and returns its padded size.
+func (d *Device) sendText(batch *device.Batch) (textSize, error) {
+	p := &d.text
+	total := 0
+	for _, sequence := range batch.Sequences {
+		total += len(sequence.Tokens)
+	}
+	fit := slices.IndexFunc(p.sizes, func(s textSize) bool { return s.tokens >= total && s.sequences >= len(batch.Sequences) })
+	if fit < 0 {
+		return textSize{}, fmt.Errorf("a batch of %d tokens in %d sequences is past the device's capacity", total, len(batch.Sequences))
+	}
+	p.counts[0] = C.S1qCounts{}
+	row, pages := 0, 0
+	for i := range batch.Sequences {
+		sequence := &batch.Sequences[i]
+		p.addTokens(sequence, row)
+		p.addBlocks(sequence, row, pages)
+		row += len(sequence.Tokens)
+		pages += copy(p.pageTable[pages:], sequence.Pages[:blockCount(sequence.Start+len(sequence.Tokens))])
+	}
+	for ; row < p.sizes[fit].tokens; row++ {
+		p.tokens[row] = C.S1qToken{feature_row: C.S1Q_NONE}
+	}
+	p.orderByWork()
+	d.send(p.mirror, (len(p.pageTable)-pages)*sizeOf[device.Page]())
+	return p.sizes[fit], nil
+}
+
+func (p *textPlan) addTokens(sequence *device.Sequence, row int) {
+	tokens := p.tokens[row:]
+	for i, id := range sequence.Tokens {
+		at := sequence.Positions[i]
+		tokens[i] = C.S1qToken{id: C.int32_t(id), feature_row: C.S1Q_NONE, position: [3]C.int32_t{C.int32_t(at[0]), C.int32_t(at[1]), C.int32_t(at[2])}}
+	}
+	for _, run := range sequence.Images {
+		for i := range run.Count {
+			tokens[run.Offset+i].feature_row = C.int32_t(int(run.First) + i)
+		}
+	}
+}
+
+func (p *textPlan) addBlocks(sequence *device.Sequence, row, pages int) {
+	counts, length := &p.counts[0], len(sequence.Tokens)
+	blocks := p.blocks[counts.blocks:][:blockCount(length)]
+	for i := range blocks {
+		offset := i * device.BlockTokens
+		blocks[i] = C.S1qBlock{
+			row: C.int32_t(row + offset), count: C.int32_t(min(device.BlockTokens, length-offset)),
+			index: C.int32_t(sequence.Start/device.BlockTokens + i), pages: C.int32_t(pages),
+			first: flag(i == 0), resume: C.S1Q_NONE, save: C.S1Q_NONE,
+		}
+	}
+	if sequence.Start > 0 {
+		blocks[0].resume = C.int32_t(sequence.Resume)
+	}
+	for _, save := range sequence.Saves {
+		blocks[(save.Boundary-sequence.Start)/device.BlockTokens-1].save = C.int32_t(save.State)
+	}
+	if sequence.Final {
+		blocks[len(blocks)-1].final = 1
+		p.finalRows[counts.finals] = C.int32_t(row + length - 1)
+		counts.finals++
+	}
+	p.sequences[counts.sequences] = C.S1qSequence{first_block: counts.blocks, blocks: C.int32_t(len(blocks))}
+	counts.sequences++
+	counts.blocks += C.int32_t(len(blocks))
+}
+
+// orderByWork starts the longest work first, so that the processors finish together.
+func (p *textPlan) orderByWork() {
+	order := p.deepestFirst[:p.counts[0].blocks]
+	for i := range order {
+		order[i] = C.int32_t(i)
+	}
+	slices.SortFunc(order, func(a, b C.int32_t) int { return cmp.Compare(p.blocks[b].index, p.blocks[a].index) })
+	slices.SortFunc(p.sequences[:p.counts[0].sequences], func(a, b C.S1qSequence) int { return cmp.Compare(b.blocks, a.blocks) })
+}
+
+func (p *textPlan) results() []device.Logits {
+	return slices.Clone(view[device.Logits](p.logits)[:p.counts[0].finals])
+}
