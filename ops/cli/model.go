@@ -82,10 +82,14 @@ func findPinned(pinned configs.Model) (modelFiles, error) {
 // fullName names the model in results, so that two sets of weights never go by one name.
 func (m modelFiles) fullName() (string, error) {
 	if m.revision != "" {
-		return m.name + "@" + m.revision, nil
+		return m.named(weights.Summary{}), nil
 	}
 	summary, err := weights.Summarize(m.checkpoint, m.adapters)
-	return m.name + "@" + summary.Fingerprint, err
+	return m.named(summary), err
+}
+
+func (m modelFiles) named(summary weights.Summary) string {
+	return m.name + "@" + cmp.Or(m.revision, summary.Fingerprint)
 }
 
 func isFolder(path string) bool {

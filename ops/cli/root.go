@@ -32,7 +32,7 @@ func (a *app) commandGroups() []commandGroup {
 	return []commandGroup{
 		{"Start here:", []*cobra.Command{
 			a.demoCommand(), a.pullCommand(),
-			// doctor
+			a.doctorCommand(),
 		}},
 		{"Run a service:", []*cobra.Command{
 			a.serveCommand(), a.brokerCommand(), a.workerCommand(),

@@ -23,7 +23,7 @@ type Summary struct {
 	Fingerprint string
 	Adapters    []string // the folders found
 	Parameters  int64    // of the base model
-	// Adapted counts, over all the adapters, the parameters of the weights that they update.
+	// Adapted counts the parameters of the weights that the text adapter updates.
 	Adapted int64
 }
 
@@ -53,7 +53,9 @@ func summarize(c *checkpoint.Checkpoint, adapters fs.FS) (Summary, error) {
 		}
 		summary.Adapters = append(summary.Adapters, folder)
 		for _, name := range slices.Sorted(maps.Keys(adapter)) {
-			summary.Adapted += elements(c.Tensors[name])
+			if folder == checkpoint.TextAdapter {
+				summary.Adapted += elements(c.Tensors[name])
+			}
 			update := adapter[name]
 			if err := sample(digest, fmt.Sprint(folder, name, update.Scale), update.A, update.B); err != nil {
 				return Summary{}, err

@@ -1,0 +1,73 @@
+package cli
+
+import (
+	"os"
+	"path/filepath"
+	"regexp"
+	"testing"
+
+	"github.com/s1q/s1q/configs"
+	"github.com/s1q/s1q/tests/harness"
+)
+
+func nameOf(t *testing.T, model, adapter string) string {
+	t.Helper()
+	a := &app{settings: &configs.Settings{Model: model, Adapter: adapter}}
+	files, err := a.findModel()
+	if err != nil {
+		t.Fatal(err)
+	}
+	name, err := files.fullName()
+	if err != nil {
+		t.Fatal(err)
+	}
+	return name
+}
+
+func TestNamesInResults(t *testing.T) {
+	tiny, snapshot := harness.Path("tests/testdata/tiny"), filepath.Join(t.TempDir(), "models--owner--some--model/snapshots/abc")
+	if err := os.CopyFS(snapshot, os.DirFS(tiny+"/base")); err != nil {
+		t.Fatal(err)
+	}
+	for _, c := range []struct{ model, adapter, want string }{
+		{demoModel, "", "demo-toy"},
+		{tiny + "/base/", "", "base"},
+		{tiny + "/base", tiny + "/adapters", `base\+adapters`},
+		{snapshot, "", "owner/some--model"},
+	} {
+		if got := nameOf(t, c.model, c.adapter); !regexp.MustCompile("^" + c.want + "@[0-9a-f]{12}$").MatchString(got) {
+			t.Errorf("%s is named %s, want %s and a fingerprint", c.model, got, c.want)
+		}
+	}
+}
+
+func TestAFoldersNameFollowsItsWeights(t *testing.T) {
+	tiny := harness.Path("tests/testdata/tiny")
+	original := nameOf(t, tiny+"/base", tiny+"/adapters")
+	for _, changed := range []string{"", "base/model.safetensors-00002-of-00002.safetensors", "adapters/multimodal/adapter_model.safetensors"} {
+		folder := t.TempDir()
+		if err := os.CopyFS(folder, os.DirFS(tiny)); err != nil {
+			t.Fatal(err)
+		}
+		if changed != "" {
+			nudgeSecondHalf(t, filepath.Join(folder, changed))
+		}
+		if same := nameOf(t, folder+"/base", folder+"/adapters") == original; same != (changed == "") {
+			t.Errorf("with %q changed, the name stays the same: %t", changed, same)
+		}
+	}
+}
+
+func nudgeSecondHalf(t *testing.T, path string) {
+	t.Helper()
+	content, err := os.ReadFile(path)
+	if err != nil {
+		t.Fatal(err)
+	}
+	for i := len(content) / 2; i < len(content); i += 64 {
+		content[i] ^= 1
+	}
+	if err := os.WriteFile(path, content, 0o600); err != nil {
+		t.Fatal(err)
+	}
+}

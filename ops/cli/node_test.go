@@ -1,0 +1,77 @@
+package cli
+
+import (
+	"net/http"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/s1q/s1q/tests/harness"
+)
+
+func TestWorkerIsLiveBeforeItsBrokerAndReadyOnlyWithIt(t *testing.T) {
+	t.Parallel()
+	brokerAddress, address := harness.FreeAddress(t), harness.FreeAddress(t)
+	worker := &harness.Service{URL: "http://" + address}
+	worker.Process = harness.Start(t, "worker", "--model", "demo", "--cuda-library", "absent.so", "--nats", brokerAddress, "--http", address)
+	worker.WaitLog("waiting for the broker")
+	for route, want := range map[string]int{"/livez": http.StatusOK, "/metrics": http.StatusOK, "/readyz": http.StatusServiceUnavailable} {
+		if got, _ := harness.Get(t, worker.URL+route); got != want {
+			t.Errorf("without a broker %s answers %d, want %d", route, got, want)
+		}
+	}
+	harness.StartBrokerAt(t, brokerAddress)
+	harness.Eventually(t, "readiness", worker.Ready)
+	worker.Signal(syscall.SIGTERM)
+	if status := worker.Wait(); status != 0 {
+		t.Errorf("a drain ended with status %d", status)
+	}
+	for _, once := range []string{"is a toy", `"device":"cpu"`, `"why":"no usable GPU: `, `"message":"started"`, `"message":"draining"`} {
+		if count := strings.Count(worker.Stderr(), once); count != 1 {
+			t.Errorf("the log has %s %d times, want once", once, count)
+		}
+	}
+}
+
+func TestWorkerStopsCleanlyWhileItWaitsForABroker(t *testing.T) {
+	t.Parallel()
+	worker := harness.Start(t, "worker", "--model", "demo", "--device", "cpu", "--nats", harness.FreeAddress(t), "--http", "0")
+	worker.WaitLog("waiting for the broker")
+	worker.Signal(syscall.SIGTERM)
+	if status := worker.Wait(); status != 0 {
+		t.Errorf("got status %d", status)
+	}
+}
+
+func TestServeAnswersOverItsOwnBrokerAndKeepsItsTokenSecret(t *testing.T) {
+	t.Parallel()
+	const token = "S1Q_NATS_TOKEN=hunter2"
+	listen, job := harness.FreeAddress(t), harness.Path("docs/examples/job.json")
+	serve := harness.StartService(t, token, "serve", "--model", "demo", "--device", "cpu", "--listen", listen, "--log-level", "debug")
+	if refused := harness.Run(t, "submit", "--nats", listen, job); refused.Wait() != 1 {
+		t.Errorf("a client without the token got status %d", refused.Wait())
+	}
+	if answer := harness.Run(t, token, "submit", "--nats", listen, job).Stdout(); !strings.Contains(answer, `"model":"demo-toy@`) {
+		t.Errorf("got %q", answer)
+	}
+	harness.Eventually(t, "the job to be counted", func() bool {
+		_, exposed := harness.Get(t, serve.URL+"/metrics")
+		return strings.Contains(exposed, `s1q_jobs_total{kind="text",outcome="answered"} 1`)
+	})
+	serve.Signal(syscall.SIGTERM)
+	if status := serve.Wait(); status != 0 || strings.Contains(serve.Stderr(), "hunter2") {
+		t.Errorf("want status 0 and no secret in the log; got %d", status)
+	}
+}
+
+func TestServeUsesAnOutsideBrokerAndEndsWhenDrained(t *testing.T) {
+	t.Parallel()
+	broker := harness.StartBroker(t)
+	serve := harness.StartService(t, "serve", "--model", "demo", "--device", "cpu", "--nats", broker.URL, "--name", "all-in-one")
+	if drain := harness.Run(t, "drain", "all-in-one", "--nats", broker.URL); drain.Wait() != 0 {
+		t.Fatal(drain.Stderr())
+	}
+	if status := serve.Wait(); status != 0 || strings.Contains(serve.Stderr(), "the broker is listening") {
+		t.Errorf("want status 0 and no embedded broker; got %d", status)
+	}
+}

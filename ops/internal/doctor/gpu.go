@@ -1,0 +1,41 @@
+package doctor
+
+import (
+	"os"
+	"regexp"
+
+	"github.com/s1q/s1q/cuda"
+)
+
+const driverFile = "/proc/driver/nvidia/version"
+
+var driverVersion = regexp.MustCompile(`\b\d{3}\.\d+(\.\d+)?\b`)
+
+// GPU checks the driver, the kernel library and the card. The card is nil unless it is usable.
+func GPU(options cuda.Options, needed bool) ([]Finding, *cuda.Card) {
+	card, err := cuda.Probe(options)
+	if err != nil {
+		return []Finding{driver(needed), {
+			Check: "gpu", Status: failedIf(needed), Detail: err.Error(),
+			Fix: "a GPU needs compute capability 8.0, a driver from 580 on, libcublasLt.so.13 on the library path, " +
+				"and the libs1q_cuda.so of this build beside the binary; --device cpu needs none of them",
+		}}, nil
+	}
+	return []Finding{
+		ok("driver", "supports CUDA %s", card.DriverVersion),
+		ok("kernels", "%s, ABI %d", card.Library, card.ABI),
+		ok("gpu", "%s, compute capability %s", card.Name, card.Capability),
+	}, &card
+}
+
+// driver asks the kernel module, for when the library could not be asked.
+func driver(needed bool) Finding {
+	text, err := os.ReadFile(driverFile)
+	if err != nil {
+		return Finding{
+			Check: "driver", Status: failedIf(needed), Detail: "no NVIDIA driver is loaded",
+			Fix: "install one from 580 on; give a container the card with --gpus",
+		}
+	}
+	return ok("driver", "version %s is loaded", driverVersion.Find(text))
+}
