@@ -1,0 +1,121 @@
+# build, demo and test need only Go and a C compiler. docs/contributing.md lists every target.
+
+PREFIX ?= /usr/local
+DIST ?= dist
+TOOLS ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/s1q
+VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo development)
+
+# The kernels are built where there is an nvcc. NVCC= leaves them out.
+NVCC ?= $(firstword $(shell command -v nvcc) $(wildcard /usr/local/cuda/bin/nvcc $(TOOLS)/cuda/bin/nvcc))
+KERNELS := bin/libs1q_cuda.so
+
+# daulet/tokenizers is linked once its library has been built. LIBRARY_PATH, unlike CGO_LDFLAGS,
+# is no part of Go's cache keys, so every command here shares one compilation of the dependencies.
+BUILD_TOKENIZER := engine/internal/tokenizer/build-library.sh
+TOKENIZER = $(shell $(BUILD_TOKENIZER) --cached 2>/dev/null)
+LINK = $(if $(TOKENIZER),LIBRARY_PATH="$(TOKENIZER)$(if $(LIBRARY_PATH),:$(LIBRARY_PATH))")
+TAGS = $(if $(TOKENIZER),tokenizers)
+TEST = $(LINK) S1Q_TEST_BINARY="$(CURDIR)/bin/s1q" go test -vet=off -count=1
+
+.PHONY: build binary tokenizer kernels demo install dist clean \
+	test test-faults test-clients test-ops test-gpu test-weights lint lint-go lint-python reference demo-model
+
+build: tokenizer $(if $(NVCC),kernels)
+	@$(MAKE) --no-print-directory binary
+	@$(if $(NVCC),,echo "No nvcc was found, so this build runs on the CPU alone.")
+
+binary:
+	$(LINK) go build -tags '$(TAGS)' -ldflags '-s -w -X github.com/s1q/s1q/ops/cli.buildVersion=$(VERSION)' -o bin/s1q .
+
+tokenizer:
+	@$(BUILD_TOKENIZER) >/dev/null || echo "The pure Go tokenizer, which gives the same tokens, takes the library's place."
+
+kernels:
+	$(if $(NVCC),,$(error the kernels need the CUDA 13 toolkit: put nvcc on the path, or give NVCC=PATH))
+	$(MAKE) -C cuda NVCC="$(NVCC)"
+
+demo: binary
+	bin/s1q demo
+
+install: build
+	install -d "$(DESTDIR)$(PREFIX)/bin"
+	install bin/s1q "$(DESTDIR)$(PREFIX)/bin"
+	if [ -f $(KERNELS) ]; then install -D -m 644 -t "$(DESTDIR)$(PREFIX)/lib" $(KERNELS); fi
+
+dist: ARCHIVE = s1q-$(VERSION)-$(shell go env GOOS)-$(shell go env GOARCH)
+dist: build
+	rm -rf build/$(ARCHIVE)
+	mkdir -p "$(DIST)" build/$(ARCHIVE)/configs build/$(ARCHIVE)/ops
+	cp -R bin/s1q README.md docs build/$(ARCHIVE)
+	cp configs/*.yaml build/$(ARCHIVE)/configs
+	cp -R ops/deploy build/$(ARCHIVE)/ops
+	if [ -f $(KERNELS) ]; then cp $(KERNELS) build/$(ARCHIVE); fi
+	tar -czf "$(DIST)/$(ARCHIVE).tar.gz" -C build $(ARCHIVE)
+	rm -r build/$(ARCHIVE)
+
+clean:
+	rm -rf bin build dist
+
+# Tests
+
+test: binary
+	$(TEST) -tags '$(TAGS)' ./...
+
+test-faults: binary
+	$(TEST) -tags '$(TAGS),faults' -timeout 15m ./tests/fleet
+
+test-clients: binary $(TOOLS)/python/.installed
+	PATH="$(TOOLS)/python/bin:$$PATH" $(TEST) -tags '$(TAGS),clients' ./tests/clients
+
+test-ops: binary
+	PATH="$$PATH:$(TOOLS)/prometheus/usr/bin" $(TEST) -tags '$(TAGS),ops' ./tests/monitoring ./tests/install
+
+test-gpu:
+	tests/gpu/run.sh
+
+test-weights: build
+	$(if $(FIXTURES),,$(error give FIXTURES=DIR, the folder of the two public requests; see docs/deployment.md))
+	bin/s1q pull cua-s1-4b-0.2
+	bin/s1q doctor --model cua-s1-4b-0.2 --fixtures "$(FIXTURES)"
+
+# Linters
+
+ALL_TAGS := tokenizers,faults,clients,ops,gpu
+GOLANGCI_VERSION := v2.15.0
+GOLANGCI := $(TOOLS)/golangci-lint-$(GOLANGCI_VERSION)/golangci-lint
+
+lint: lint-go lint-python
+
+# The second and third lines cover the files that the tags, cgo and this platform leave out.
+lint-go: $(GOLANGCI)
+	$(LINK) go vet -tags $(ALL_TAGS) ./...
+	$(LINK) $(GOLANGCI) run --build-tags $(ALL_TAGS)
+	CGO_ENABLED=0 $(GOLANGCI) run ./cuda/... ./engine/...
+
+lint-python: $(TOOLS)/python/.installed
+	$(TOOLS)/python/bin/ruff check .
+	$(TOOLS)/python/bin/ruff format --check .
+	$(TOOLS)/python/bin/mypy $$(git ls-files '*.py' ':!*_test.py')
+
+$(GOLANGCI):
+	GOBIN="$(@D)" go install -ldflags '-s -w' github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_VERSION)
+
+$(TOOLS)/python/.installed: .ci/requirements.txt
+$(TOOLS)/venv/.installed: tests/reference/requirements.txt
+$(TOOLS)/python/.installed $(TOOLS)/venv/.installed:
+	python3 -m venv "$(@D)"
+	"$(@D)/bin/pip" install --quiet --disable-pip-version-check --requirement $^
+	touch "$@"
+
+# Committed data. These need PyTorch, which they install under TOOLS.
+
+REFERENCE := $(TOOLS)/venv/bin/python tests/reference
+
+reference: $(TOOLS)/venv/.installed
+	$(REFERENCE)/tiny.py
+	$(REFERENCE)/pixel_expectations.py
+	$(if $(S1Q_TEST_DATA),$(REFERENCE)/token_expectations.py "$(S1Q_TEST_DATA)",@echo "Without S1Q_TEST_DATA, tests/testdata/tokens stays as it is.")
+
+demo-model: $(TOOLS)/venv/.installed
+	$(REFERENCE)/demo_train.py build/demo
+	tar -xf build/demo/model.tar -C ops/internal/demo/model

@@ -1,0 +1,28 @@
+# From the repository's root:  docker build -f ops/deploy/Dockerfile -t s1q .
+# This image has not been built yet; docs/deployment.md says what has been checked.
+
+ARG CUDA=13.0.1
+
+FROM golang:1.26 AS go
+FROM rust:1 AS rust
+
+FROM nvidia/cuda:${CUDA}-devel-ubuntu24.04 AS build
+COPY --from=go /usr/local/go /usr/local/go
+COPY --from=rust /usr/local/cargo /usr/local/cargo
+COPY --from=rust /usr/local/rustup /usr/local/rustup
+ENV CARGO_HOME=/usr/local/cargo RUSTUP_HOME=/usr/local/rustup PATH=/usr/local/go/bin:/usr/local/cargo/bin:$PATH
+WORKDIR /src
+COPY . .
+ARG VERSION=development
+RUN --mount=type=cache,target=/root/.cache --mount=type=cache,target=/root/go \
+    make -j"$(nproc)" install PREFIX=/out VERSION="$VERSION"
+
+FROM nvidia/cuda:${CUDA}-runtime-ubuntu24.04
+COPY --from=build /out /usr/local
+RUN useradd --uid 10001 --home-dir /var/lib/s1q --create-home s1q
+USER 10001
+# The model, the saved algorithm selections and an embedded broker's data all lie under HOME.
+ENV HOME=/var/lib/s1q
+WORKDIR /var/lib/s1q
+ENTRYPOINT ["s1q"]
+CMD ["demo"]
