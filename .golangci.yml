@@ -65,6 +65,9 @@ linters:
       # A type's comment covers the methods with which it implements an interface.
       - linters: [revive]
         text: "exported: exported method"
+      # Tests misspell things on purpose.
+      - linters: [misspell]
+        path: _test\.go$
 
 formatters:
   enable: [gofmt]

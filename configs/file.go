@@ -37,12 +37,25 @@ func (s *Settings) readFile(path string) error {
 		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
 			return nil
 		} else if err != nil {
-			return fmt.Errorf("%s is not valid %w", path, err) // the library's errors open with "yaml:"
+			return fmt.Errorf("%s is not valid %w%s", path, err, likelyCause(string(text))) // err opens with "yaml:"
 		}
 		if err := file.readSection(document.Content[0], ""); err != nil {
 			return err
 		}
 	}
+}
+
+// likelyCause names what editors and web pages slip in, and the parser's message does not.
+func likelyCause(text string) string {
+	switch {
+	case strings.Contains(text, "\n\t"):
+		return "; indent with spaces, not tabs"
+	case strings.Contains(text, "\u00a0"):
+		return "; replace its no-break spaces (U+00A0) with plain ones"
+	case strings.Contains(text, "```"):
+		return "; remove the ``` lines"
+	}
+	return ""
 }
 
 func (f settingsFile) readSection(section *yaml.Node, prefix string) error {
@@ -79,8 +92,8 @@ func (f settingsFile) readValue(setting Setting, source string, value *yaml.Node
 		value = value.Alias
 	}
 	switch {
-	case value.ShortTag() == "!!null":
-		return nil
+	case value.ShortTag() == "!!null": // often a template's variable that was not set
+		return fmt.Errorf("%s has no value; give one, or remove the line", source)
 	case value.Kind == yaml.ScalarNode:
 		return f.settings.assign(setting, source, value.Value)
 	}
