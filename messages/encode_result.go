@@ -1,6 +1,7 @@
 package messages
 
 import (
+	"math"
 	"slices"
 	"strconv"
 	"strings"
@@ -89,7 +90,15 @@ func writeMeta(w writer, meta Meta) {
 	writeOptional(w, "worker", meta.Worker)
 	writeOptional(w, "request_sha256", meta.RequestSHA256)
 	w.key("cached_tokens").integer(meta.CachedTokens)
-	w.key("queue_ms").float(meta.QueueMS)
-	w.key("compute_ms").float(meta.ComputeMS)
+	w.key("queue_ms").float(toMicrosecond(meta.QueueMS))
+	w.key("compute_ms").float(toMicrosecond(meta.ComputeMS))
 	w.key("deliveries").integer(meta.Deliveries)
+}
+
+// toMicrosecond keeps a sum of times from printing as 0.7250000000000001.
+func toMicrosecond(milliseconds float64) float64 {
+	if scaled := math.Round(milliseconds * 1000); isFinite(scaled) {
+		return scaled / 1000
+	}
+	return 0
 }

@@ -128,7 +128,7 @@ func (g generator) job() *messages.Job {
 }
 
 func (g generator) result(job *messages.Job) *messages.Result {
-	result := &messages.Result{Model: "m", Meta: messages.Meta{ID: job.ID, QueueMS: g.Float64(), Deliveries: 1}}
+	result := &messages.Result{Model: "m", Meta: messages.Meta{ID: job.ID, QueueMS: float64(g.IntN(1e6)) / 1000, Deliveries: 1}}
 	for _, question := range job.Questions {
 		probabilities := make([]float64, len(question.Options))
 		for i := range probabilities {

@@ -59,7 +59,7 @@ func TestResultOnTheWire(t *testing.T) {
 			score.Answer([]float64{0.25, 0.75}, ""),
 		},
 		Usage: messages.Usage{InputTokens: 159},
-		Meta:  messages.Meta{Episode: "e", ID: "i", Worker: "w", RequestSHA256: "ab", CachedTokens: 64, QueueMS: 0.4, ComputeMS: 3, Deliveries: 1},
+		Meta:  messages.Meta{Episode: "e", ID: "i", Worker: "w", RequestSHA256: "ab", CachedTokens: 64, QueueMS: 0.4000001, ComputeMS: 3, Deliveries: 1},
 	}
 	const meta = `"x_s1q":{"episode":"e","id":"i","worker":"w","request_sha256":"ab","cached_tokens":64,"queue_ms":0.4,"compute_ms":3.0,"deliveries":1}}`
 	check := func(want string) {

@@ -28,17 +28,21 @@ const bufferBytes = 64 << 10
 
 // Read yields the entries of a file, holding one at a time and at most maxBytes of it.
 // The jobs may be one a line, pretty-printed, or in one array; in UTF-8 or UTF-16.
-// A broken one does not take the following ones with it.
+// A broken one does not take the following ones with it. A file with nothing in it, as a
+// failed export leaves, yields one empty entry, so that it does not pass for a success.
 func Read(file string, input io.Reader, maxBytes int) iter.Seq2[Entry, error] {
 	return func(yield func(Entry, error) bool) {
 		text, width := asUTF8(input)
 		s := &splitter{input: text, maxBytes: maxBytes, line: 1}
-		for {
+		for first := true; ; first = false {
 			start := s.offset
 			line, body, found := s.next()
 			if s.err != nil {
 				yield(Entry{}, fmt.Errorf("reading %s: %w", file, s.err))
 				return
+			}
+			if !found && first {
+				yield(Entry{File: file, Line: 1, Body: []byte{}}, nil)
 			}
 			if !found || !yield(Entry{File: file, Line: line, Size: width * (s.offset - start), Body: body}, nil) {
 				return
@@ -79,6 +83,9 @@ func (e Entry) Decode(screenshot []byte, limits messages.Limits) (Job, error) {
 	job := Job{Job: &messages.Job{}, Body: e.Body}
 	if e.Body == nil {
 		return job, messages.Errorf(messages.CodeTooLarge, "body: over the limit of %d bytes", max(limits.TextBytes, limits.ImageBytes))
+	}
+	if len(e.Body) == 0 {
+		return job, messages.Errorf(messages.CodeMalformed, "the file holds no jobs")
 	}
 	text := e.Body
 	if screenshot != nil {

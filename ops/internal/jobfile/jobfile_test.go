@@ -82,7 +82,7 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 			t.Errorf("%s: got %q, want %q", name, got, want)
 		}
 	}
-	if got := describe(t, "\uFEFF\r\n"); got != nil {
+	if got := describe(t, "\uFEFF\r\n"); !slices.Equal(got, []string{"1 malformed"}) {
 		t.Errorf("an empty file gave %q", got)
 	}
 }
