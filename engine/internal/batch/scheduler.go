@@ -75,11 +75,16 @@ type Scheduler struct {
 
 // Start returns a running scheduler.
 func Start(runner Runner, config Config) *Scheduler {
+	s := newScheduler(runner, config)
+	go s.loop()
+	return s
+}
+
+func newScheduler(runner Runner, config Config) *Scheduler {
 	s := &Scheduler{config: config, runner: runner, stopped: make(chan struct{}), cache: cache.New(config.Pools, config.Budget)}
 	s.work.L = &s.mu
 	s.packer.capacity = config.Capacity
 	s.tower = tower{capacity: config.Capacity, steps: config.TowerSteps}
-	go s.loop()
 	return s
 }
 

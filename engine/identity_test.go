@@ -1,0 +1,235 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"reflect"
+	"slices"
+	"strconv"
+	"testing"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/s1q/s1q/engine/device"
+	"github.com/s1q/s1q/engine/internal/cache"
+	"github.com/s1q/s1q/messages"
+)
+
+var errDiffers = errors.New("the answer differs")
+
+// known is a request with the answers that its questions get alone and cold.
+type known struct {
+	Request
+	answers []messages.Answer
+}
+
+// scale sizes the test for its device.
+type scale struct {
+	batchTokens, longTokens int
+	cacheBytes              int64
+	episodes, trials        int
+	images                  [][2]int
+}
+
+func chosenScale() scale {
+	if onGPU {
+		return scale{2048, 15000, 4 << 30, 6, 18, [][2]int{{256, 256}, {512, 256}, {256, 512}, {333, 777}, {1280, 720}, {1920, 1080}}}
+	}
+	return scale{512, 500, 64 << 20, 2, 6, [][2]int{{256, 256}, {320, 256}, {256, 320}}}
+}
+
+// TestBitIdentity needs nothing but a model, so it also runs from a test binary on a GPU.
+func TestBitIdentity(t *testing.T) {
+	size, seed := chosenScale(), uint64(1)
+	if text := os.Getenv("S1Q_TEST_SEED"); text != "" {
+		var err error
+		seed, err = strconv.ParseUint(text, 10, 64)
+		must(t, err)
+	}
+	options, dev := tinyOptions(), &tap{}
+	options.BatchTokens, options.CacheBytes = size.batchTokens, size.cacheBytes
+	began := time.Now()
+	e := openChosen(t, dev, options)
+	t.Logf("loaded on %s in %v", dev.Info().Name, time.Since(began))
+	dev.beforeRun = poisoner(e, dev)
+
+	t.Run("mixes", func(t *testing.T) { testMixes(t, e, size, rand.New(rand.NewPCG(seed, 0))) })
+	t.Run("tails", func(t *testing.T) { testTails(t, e, size, rand.New(rand.NewPCG(seed, 1))) })
+	t.Run("images", func(t *testing.T) { testImages(t, e, size) })
+}
+
+// poisoner fills with NaN the scratch, whatever the batch is to overwrite, and whatever has been
+// freed since it was last written.
+func poisoner(e *Engine, dev device.Inspector) func(*device.Batch) error {
+	written := map[any]bool{}
+	return func(batch *device.Batch) error {
+		var pages []device.Page
+		var states []device.State
+		e.serving.Load().Inspect(func(c *cache.Cache) {
+			freePages, freeStates := c.Free()
+			pages, states = takeWritten(written, freePages), takeWritten(written, freeStates)
+		})
+		for _, sequence := range batch.Sequences {
+			for _, page := range sequence.Pages[sequence.Start/device.BlockTokens:] {
+				pages, written[page] = append(pages, page), true
+			}
+			for _, save := range sequence.Saves {
+				states, written[save.State] = append(states, save.State), true
+			}
+		}
+		return dev.Poison(pages, states)
+	}
+}
+
+func takeWritten[T comparable](written map[any]bool, free []T) (taken []T) {
+	for _, entry := range free {
+		if written[entry] {
+			taken = append(taken, entry)
+			delete(written, entry)
+		}
+	}
+	return taken
+}
+
+// learn asks each question by itself, with the cache off and the largest batch.
+func learn(t *testing.T, e *Engine, requests ...Request) []known {
+	t.Helper()
+	must(t, e.Retune(0, e.options.BatchTokens))
+	all := make([]known, len(requests))
+	for i, request := range requests {
+		all[i].Request = request
+		for q := range request.Job.Questions {
+			single := *request.Job
+			single.Questions = single.Questions[q : q+1]
+			all[i].answers = append(all[i].answers, decide(t, e, &single).Answers[0])
+		}
+	}
+	return all
+}
+
+// repeat sends the requests in order, some at a time, and reports the first answer that differs.
+func repeat(ctx context.Context, e *Engine, atOnce int, requests []known) error {
+	var group errgroup.Group
+	group.SetLimit(atOnce)
+	for _, request := range requests {
+		group.Go(func() error {
+			result, err := e.Decide(ctx, request.Request)
+			if err == nil && !reflect.DeepEqual(result.Answers, request.answers) {
+				err = fmt.Errorf("%w: with %d of %d tokens skipped, got\n%+v, but alone and cold\n%+v",
+					errDiffers, result.Meta.CachedTokens, result.Usage.InputTokens, result.Answers, request.answers)
+			}
+			return err
+		})
+	}
+	return group.Wait()
+}
+
+// randomRequests has all that can be shared: heads, steps of an episode, the state of a question
+// with rounds, and screenshots.
+func randomRequests(random *rand.Rand, size scale) []Request {
+	requests := []Request{
+		{Job: textJob(digits(random, size.longTokens))},
+		{Job: textJob(digits(random, 80), choice("large", "", 27+random.IntN(size.episodes*size.episodes)))},
+	}
+	stretch := 30 * size.episodes
+	goals := []string{"", digits(random, stretch), digits(random, 1+random.IntN(stretch))}
+	someQuestions := func() (questions []messages.Question) {
+		for _, i := range random.Perm(len(goals))[:1+random.IntN(2)] {
+			questions = append(questions, choice(strconv.Itoa(i), goals[i], 2+random.IntN(3)))
+		}
+		return questions
+	}
+	for episode := range size.episodes {
+		page, questions := digits(random, 3*stretch), someQuestions()
+		for step := range 3 {
+			state := page[:(step+1)*stretch] + digits(random, 1+random.IntN(65))
+			requests = append(requests, Request{Job: textJob(state, questions...), Episode: strconv.Itoa(episode)})
+		}
+	}
+	for i, shape := range append(size.images, size.images[0]) {
+		job := &messages.Job{Image: noise(uint64(i/len(size.images)), shape[0], shape[1]), Questions: someQuestions()}
+		requests = append(requests, Request{Job: job})
+	}
+	return requests
+}
+
+func testMixes(t *testing.T, e *Engine, size scale, random *rand.Rand) {
+	requests := learn(t, e, randomRequests(random, size)...)
+	entry := e.memory.bytes(4, 1)
+	budgets := []int64{0, e.memory.footprint.State - 1, entry, entry * (2 + random.Int64N(3)), entry * (5 + random.Int64N(10)), size.cacheBytes}
+	var skipped, evictions int64
+	for trial := range size.trials {
+		cacheBytes := min(budgets[trial%len(budgets)], size.cacheBytes)
+		batchTokens := device.BlockTokens * (1 + random.IntN(size.batchTokens/device.BlockTokens>>random.IntN(3)))
+		must(t, e.Retune(cacheBytes, batchTokens))
+		mix := make([]known, len(requests))
+		for i := range mix {
+			mix[i] = requests[random.IntN(len(requests))]
+			mix[i].Alone = random.IntN(10) == 0
+		}
+		before, atOnce := e.Stats(), 1+random.IntN(len(mix)>>random.IntN(3))
+		if err := repeat(t.Context(), e, atOnce, mix); err != nil {
+			t.Fatalf("trial %d, with a cache of %d bytes, batches of %d and %d at once: %v", trial, cacheBytes, batchTokens, atOnce, err)
+		}
+		after := e.Stats()
+		t.Logf("cache %10d, batch %4d, %2d at once: %3d passes, %6d tokens computed, %6d skipped, %2d evictions", cacheBytes,
+			batchTokens, atOnce, after.Passes, after.ComputedTokens, after.CachedTokens-before.CachedTokens, after.Evictions)
+		skipped, evictions = skipped+after.CachedTokens-before.CachedTokens, evictions+after.Evictions
+		audit(t, e)
+	}
+	if skipped == 0 || evictions == 0 {
+		t.Errorf("the trials prove little: %d tokens were skipped and %d snapshots evicted", skipped, evictions)
+	}
+}
+
+// testTails resumes with a few tokens left and with about a block left, alone and packed, and
+// with two texts at each length.
+func testTails(t *testing.T, e *Engine, size scale, random *rand.Rand) {
+	// The template ends every prompt with more than 3 tokens, so the shortest tails come from
+	// resuming where an equal prompt forked.
+	least := decide(t, e, textJob("0")).Usage.InputTokens - 1
+	boundary := (least/device.BlockTokens + 1) * device.BlockTokens
+	var requests []Request
+	for _, tail := range []int{1, 2, 3, 63, 64, 65} {
+		for range 2 {
+			requests = append(requests, Request{Job: textJob(digits(random, boundary+tail-least)), Episode: strconv.Itoa(len(requests))})
+		}
+	}
+	tails := learn(t, e, requests...)
+	must(t, e.Retune(size.cacheBytes, size.batchTokens))
+	must(t, repeat(t.Context(), e, len(tails), slices.Concat(tails, tails)))
+	must(t, repeat(t.Context(), e, len(tails), tails))
+	for _, atOnce := range []int{1, len(tails)} {
+		before := e.Stats().ComputedTokens
+		must(t, repeat(t.Context(), e, atOnce, tails))
+		if computed := e.Stats().ComputedTokens - before; computed != 2*(1+2+3+63+64+1) {
+			t.Errorf("%d tokens were computed, which is more than the tails", computed)
+		}
+	}
+	audit(t, e)
+}
+
+// testImages varies what an image's token ids do not show.
+func testImages(t *testing.T, e *Engine, size scale) {
+	shot := func(seed uint64, width, height int, goal string) Request {
+		return Request{Job: &messages.Job{Image: noise(seed, width, height), Questions: []messages.Question{choice("next", goal, 3)}}}
+	}
+	cases := learn(t, e, Request{Job: textJob("text under the other adapter")},
+		shot(1, 320, 256, "a"), shot(1, 320, 256, "b"), shot(2, 320, 256, "a"), shot(1, 256, 320, "a"))
+	must(t, e.Retune(size.cacheBytes, size.batchTokens))
+	for i, encoded := range []int64{0, 1, 1, 2, 3} {
+		before := e.Stats().CachedTokens
+		must(t, repeat(t.Context(), e, 1, cases[i:i+1]))
+		if after := e.Stats(); after.EncodedImages != encoded || i == 1 && after.CachedTokens != before {
+			t.Errorf("job %d: %d images encoded, not %d; %d tokens skipped", i, after.EncodedImages, encoded, after.CachedTokens-before)
+		}
+		if i > 2 && reflect.DeepEqual(cases[i].answers, cases[1].answers) {
+			t.Errorf("job %d: the image makes no difference", i)
+		}
+	}
+	audit(t, e)
+}

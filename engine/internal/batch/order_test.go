@@ -1,0 +1,125 @@
+package batch
+
+import (
+	"context"
+	"slices"
+	"testing"
+
+	"github.com/s1q/s1q/engine/device"
+)
+
+func TestBatchesAreFilledToTheBrim(t *testing.T) {
+	r := newRig(t, uncached())
+	for i := range 64 {
+		r.submit(Spec{}, text(0, i, 712))
+	}
+	for r.turn() {
+	}
+	for _, sequences := range r.device.batches[:len(r.device.batches)-1] {
+		tokens := 0
+		for _, sequence := range sequences {
+			tokens += len(sequence.Tokens)
+		}
+		if tokens <= 2048-block {
+			t.Errorf("a batch has %d tokens", tokens)
+		}
+	}
+}
+
+func TestAShortJobNeverWaitsForLongOnes(t *testing.T) {
+	for name, want := range map[string]struct {
+		spec   Spec
+		passes int
+	}{"same adapter": {Spec{}, 1}, "other adapter": {Spec{Adapter: 1}, 2}, "alone": {Spec{Alone: true}, 2}} {
+		r := newRig(t, uncached())
+		var long []*Job
+		for i := range 6 {
+			long = append(long, r.submit(Spec{}, text(0, i, 15000)))
+		}
+		for i := 0; len(long[5].prompts) > 0; i++ {
+			before := len(r.device.batches)
+			r.decide(want.spec, text(0, i, 200))
+			if passes := len(r.device.batches) - before; passes > want.passes || i > 200 {
+				t.Fatalf("%s: short job %d took %d passes", name, i, passes)
+			}
+			if i == 0 || want.spec != (Spec{}) {
+				r.turn()
+			}
+		}
+	}
+}
+
+func TestALongJobFinishesUnderAFlood(t *testing.T) {
+	// The second flood's jobs hold their pages for several passes, and leave the long one too few.
+	for _, flood := range []int{200, 20000} {
+		r := newRig(t, uncached())
+		r.submit(Spec{}, text(0, 2, flood))
+		r.turn()
+		long := r.submit(Spec{}, text(0, 1, 32768))
+		for i := 0; len(long.prompts) > 0; i++ {
+			if i > 2*patience+10+2*32768/2048 {
+				t.Fatalf("the long job starves under jobs of %d tokens", flood)
+			}
+			for range 1 + 2048/flood {
+				r.submit(Spec{}, text(0, 2, flood))
+			}
+			r.turn()
+		}
+		r.finish(long)
+	}
+}
+
+func TestAnExpiredJobGetsNoMoreDeviceTime(t *testing.T) {
+	r := newRig(t, roomy())
+	ctx, cancel := context.WithCancel(t.Context())
+	spec, prompts := screenshot(1, 880, 1, 10)
+	r.Submit(ctx, Spec{}, []*Round{{Prompts: append(prompts[:0:0], text(0, 1, 9000))}})
+	r.turn()
+	r.Submit(ctx, spec, []*Round{{Prompts: prompts}})
+	cancel()
+	r.decide(Spec{}, text(0, 2, 100))
+	equal(t, "tokens", r.device.tokens, 2048+100)
+	equal(t, "tower passes", len(r.device.towers), 0)
+	r.audit()
+}
+
+func TestAJobAloneHasItsPassesToItself(t *testing.T) {
+	r := newRig(t, roomy())
+	for i, alone := range []bool{false, true, false, true} {
+		r.submit(Spec{Alone: alone}, text(0, i, 100+i))
+	}
+	for r.turn() {
+	}
+	var sizes []int
+	for _, sequences := range r.device.batches {
+		sizes = append(sizes, len(sequences))
+	}
+	if !slices.Equal(sizes, []int{2, 1, 1}) {
+		t.Errorf("batches of %v", sizes)
+	}
+}
+
+func TestOrdinaryImagesShareOneTowerPass(t *testing.T) {
+	for tokens, images := range map[int]int{880: 3, 2040: 1} {
+		r := newRig(t, roomy())
+		for i := range 4 {
+			spec, prompts := screenshot(byte(i), tokens, 1, 10)
+			r.submit(spec, prompts...)
+		}
+		r.turn()
+		equal(t, "images", len(r.device.towers[0].Images), images)
+		equal(t, "steps", r.device.towers[0].Steps, device.Steps{To: towerSteps})
+	}
+}
+
+func TestALargeImageLetsTextThroughBetweenItsSteps(t *testing.T) {
+	r := newRig(t, roomy())
+	spec, prompts := screenshot(1, 8160, 1, 10)
+	large := r.submit(spec, prompts...)
+	for step := range towerSteps {
+		r.decide(Spec{}, text(0, step, 200))
+		equal(t, "tower passes", len(r.device.towers), step+1)
+	}
+	r.finish(large)
+	r.audit()
+}

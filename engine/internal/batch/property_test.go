@@ -1,0 +1,128 @@
+package batch
+
+import (
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"testing"
+
+	"github.com/s1q/s1q/engine/device"
+	"github.com/s1q/s1q/engine/internal/cache"
+)
+
+const (
+	longestPrompt = 14 * block
+	largestImage  = 5 * block
+)
+
+// tightConfig goes down to the least that cache.New allows.
+func tightConfig(random *rand.Rand) Config {
+	some := func(most int) int { return random.IntN(2) * random.IntN(most) }
+	budget := cache.Budget{Pages: some(60), States: some(12)}
+	states := 2 + some(6) + budget.States
+	return Config{
+		Capacity: device.Capacity{
+			Tokens: block * (1 + random.IntN(12)), Sequences: 1 + random.IntN(8),
+			Patches: largestImage * device.MergedPatches, Images: 1 + random.IntN(3),
+		},
+		Pools: device.Pools{
+			Pages: longestPrompt/block + some(30) + budget.Pages, States: states,
+			FeatureRows: largestImage + some(600) + states*cache.TailRows,
+		},
+		Budget: budget, TowerSteps: towerSteps, Isolate: random.IntN(4) == 0,
+	}
+}
+
+// randomJob draws on few tokens and few lengths, so that jobs often share a prefix.
+func randomJob(random *rand.Rand) (Spec, []*Round) {
+	length := func() int { return []int{1, 2, 63, 64, 65, 100, 128, 200}[random.IntN(8)] }
+	spec, prompts := screenshot(byte(random.IntN(2)), []int{20, 49, 64, 113, largestImage}[random.IntN(5)], 1+random.IntN(4), length())
+	if random.IntN(3) > 0 {
+		spec = Spec{Adapter: device.Adapter(random.IntN(2))}
+		for i := range prompts {
+			head := length()
+			prompts[i] = text(head, random.IntN(2), head, random.IntN(2), length(), random.IntN(3), length())
+			prompts[i].Thread = cache.Thread{Episode: fmt.Sprint(random.IntN(3)), Question: fmt.Sprint(i)}
+		}
+	}
+	spec.Alone = random.IntN(8) == 0
+	rounds := make([]*Round, len(prompts))
+	for i, prompt := range prompts {
+		rounds[i] = &Round{Prompts: []cache.Prompt{prompt}}
+		if random.IntN(4) == 0 {
+			rounds[i] = &Round{Hold: len(prompt.Tokens), Prompts: []cache.Prompt{extend(prompt, 5, length()), extend(prompt, 6, length())}}
+		}
+	}
+	return spec, rounds
+}
+
+func extend(prompt cache.Prompt, token, count int) cache.Prompt {
+	tail := text(0, token, count)
+	prompt.Tokens, prompt.Positions = slices.Concat(prompt.Tokens, tail.Tokens), slices.Concat(prompt.Positions, tail.Positions)
+	return prompt
+}
+
+// caller is a job, and the rounds that it has yet to see.
+type caller struct {
+	*Job
+	left   int
+	cancel context.CancelFunc
+}
+
+// attend does what Decide does with a finished round, and reports whether the job is over.
+func (r *rig) attend(c *caller) bool {
+	for len(c.done) > 0 {
+		round := <-c.done
+		if r.verify(c.Job, round); round.Hold == 0 {
+			c.left--
+			continue
+		}
+		prefix := round.Prompts[0]
+		prefix.Tokens, prefix.Positions, prefix.Thread = prefix.Tokens[:round.Hold], prefix.Positions[:round.Hold], cache.Thread{}
+		c.Continue(round, &Round{Prompts: []cache.Prompt{extend(prefix, 7, 30)}})
+	}
+	over := c.left == 0 || c.ctx.Err() != nil
+	if over {
+		c.Close()
+		c.cancel()
+	}
+	return over
+}
+
+func TestAnyMixFinishesWithTheRightInputs(t *testing.T) {
+	for seed := range uint64(400) {
+		t.Run(fmt.Sprint(seed), func(t *testing.T) {
+			random := rand.New(rand.NewPCG(seed, 0))
+			var r *rig
+			var callers []*caller
+			config := tightConfig(random)
+			// Callers act while a batch is running, too.
+			config.Observe = func(Pass) {
+				if len(callers) > 0 && random.IntN(30) == 0 {
+					c := callers[random.IntN(len(callers))]
+					if c.cancel(); random.IntN(2) == 0 {
+						c.Close()
+					}
+				}
+			}
+			r = newRig(t, config)
+			for unsent, atOnce := 30, 1+random.IntN(12); unsent > 0 || len(callers) > 0; {
+				for ; unsent > 0 && len(callers) < atOnce && random.IntN(4) > 0; unsent-- {
+					spec, rounds := randomJob(random)
+					ctx, cancel := context.WithCancel(t.Context())
+					callers = append(callers, &caller{r.Submit(ctx, spec, rounds), len(rounds), cancel})
+				}
+				worked := r.turn()
+				if !worked && len(callers) > 0 && !slices.ContainsFunc(callers, func(c *caller) bool { return len(c.done) > 0 || c.closed }) {
+					t.Fatalf("stuck with %d jobs under %+v", len(callers), config)
+				}
+				if len(r.device.batches)+len(r.device.towers) > 5000 {
+					t.Fatalf("going in circles under %+v", config)
+				}
+				callers = slices.DeleteFunc(callers, func(c *caller) bool { return random.IntN(4) > 0 && r.attend(c) })
+			}
+			r.audit()
+		})
+	}
+}

@@ -1,0 +1,159 @@
+package batch
+
+import (
+	"errors"
+	"fmt"
+	"hash/maphash"
+	"slices"
+
+	"github.com/s1q/s1q/engine/device"
+	"github.com/s1q/s1q/engine/internal/cache"
+)
+
+const (
+	block      = device.BlockTokens
+	towerSteps = 6
+)
+
+var seed = maphash.MakeSeed()
+
+func mix(a, b uint64) uint64 {
+	return maphash.Comparable(seed, [2]uint64{a, b})
+}
+
+// symbolic is a device whose memory holds a hash of what it was computed from. It refuses a
+// batch that breaks the rules of package device, or reads anything but its own prefix.
+type symbolic struct {
+	capacity            device.Capacity
+	pages, states, rows []uint64
+	nextStep            int
+
+	batches [][]device.Sequence
+	towers  []device.ImageBatch
+	tokens  int
+}
+
+func newSymbolic(config Config) *symbolic {
+	pools := config.Pools
+	return &symbolic{
+		capacity: config.Capacity,
+		pages:    make([]uint64, pools.Pages), states: make([]uint64, pools.States), rows: make([]uint64, pools.FeatureRows),
+	}
+}
+
+func feature(pixels []byte, token int) uint64 {
+	return mix(maphash.Bytes(seed, pixels), uint64(token))
+}
+
+func logitsOf(hash uint64) device.Logits {
+	return device.Logits{float32(hash & 0xffffff), float32(hash >> 40)}
+}
+
+// expected is what the prompt gives alone and cold.
+func expected(spec Spec, prompt cache.Prompt) device.Logits {
+	hash := uint64(spec.Adapter)
+	for i, token := range prompt.Tokens {
+		input := uint64(token)
+		if image := prompt.Image; image != nil && i >= image.Offset && i < image.Offset+image.Tokens {
+			input = feature(spec.Image.Pixels, i-image.Offset)
+		}
+		hash = mix(hash, input)
+	}
+	return logitsOf(hash)
+}
+
+func (d *symbolic) Run(batch *device.Batch) ([]device.Logits, error) {
+	if err := d.check(batch); err != nil {
+		return nil, err
+	}
+	d.batches = append(d.batches, slices.Clone(batch.Sequences))
+	var logits []device.Logits
+	for _, s := range batch.Sequences {
+		hash, pages := uint64(batch.Adapter), uint64(0)
+		for _, page := range s.Pages[:s.Start/block] {
+			pages = mix(pages, d.pages[page])
+		}
+		if s.Start > 0 {
+			if hash = d.pages[s.Pages[s.Start/block-1]]; d.states[s.Resume] != pages {
+				return nil, errors.New("a state does not go with its pages")
+			}
+		}
+		for i, input := range d.inputs(s) {
+			end := s.Start + i + 1
+			hash = mix(hash, input)
+			if d.pages[s.Pages[(end-1)/block]] = hash; end%block == 0 {
+				pages = mix(pages, hash)
+			}
+			if at := slices.IndexFunc(s.Saves, func(save device.Save) bool { return save.Boundary == end }); at >= 0 {
+				d.states[s.Saves[at].State] = pages
+			}
+		}
+		if d.tokens += len(s.Tokens); s.Final {
+			logits = append(logits, logitsOf(hash))
+		}
+	}
+	return logits, nil
+}
+
+func (d *symbolic) inputs(s device.Sequence) []uint64 {
+	inputs := make([]uint64, len(s.Tokens))
+	for i, token := range s.Tokens {
+		inputs[i] = uint64(token)
+	}
+	for _, run := range s.Images {
+		copy(inputs[run.Offset:], d.rows[run.First:][:run.Count])
+	}
+	return inputs
+}
+
+func (d *symbolic) check(batch *device.Batch) error {
+	tokens, reads, writes := 0, map[any]bool{}, map[any]int{}
+	for _, s := range batch.Sequences {
+		end := s.Start + len(s.Tokens)
+		if s.Start%block != 0 || len(s.Tokens) == 0 || len(s.Positions) != len(s.Tokens) || len(s.Pages) != (end+block-1)/block {
+			return fmt.Errorf("a misshapen sequence from %d to %d", s.Start, end)
+		}
+		tokens += len(s.Tokens)
+		reads[s.Resume] = reads[s.Resume] || s.Start > 0
+		for i, page := range s.Pages {
+			if i < s.Start/block {
+				reads[page] = true
+			} else {
+				writes[page]++
+			}
+		}
+		for i, save := range s.Saves {
+			if save.Boundary%block != 0 || save.Boundary <= s.Start || save.Boundary > end || i > 0 && save.Boundary <= s.Saves[i-1].Boundary {
+				return fmt.Errorf("a sequence from %d to %d saves at %v", s.Start, end, s.Saves)
+			}
+			writes[save.State]++
+		}
+	}
+	for entry, count := range writes {
+		if count > 1 || reads[entry] {
+			return fmt.Errorf("%T %v is written and used in one batch", entry, entry)
+		}
+	}
+	if tokens == 0 || tokens > d.capacity.Tokens || len(batch.Sequences) > d.capacity.Sequences {
+		return fmt.Errorf("a batch of %d tokens in %d sequences", tokens, len(batch.Sequences))
+	}
+	return nil
+}
+
+func (d *symbolic) RunTower(batch *device.ImageBatch) error {
+	patches := 0
+	for _, image := range batch.Images {
+		patches += image.Patches()
+		for token, row := range image.Features {
+			if d.rows[row] = 0; batch.Steps.To == towerSteps {
+				d.rows[row] = feature(image.Pixels, token)
+			}
+		}
+	}
+	if from := batch.Steps.From; from != 0 && from != d.nextStep || patches > d.capacity.Patches || len(batch.Images) > d.capacity.Images {
+		return fmt.Errorf("steps %v of %d patches in %d images", batch.Steps, patches, len(batch.Images))
+	}
+	d.nextStep = batch.Steps.To
+	d.towers = append(d.towers, *batch)
+	return nil
+}
