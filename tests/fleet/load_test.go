@@ -1,0 +1,119 @@
+//go:build unix && faults
+
+package fleet
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/s1q/s1q/messages"
+	"github.com/s1q/s1q/messages/queue"
+	"github.com/s1q/s1q/tests/harness"
+	"github.com/s1q/s1q/tests/harness/standin"
+)
+
+const partitions = 64
+
+// load is a number of agents, each of which waits for a result before it takes its next step.
+type load struct {
+	fleet    *fleet
+	done     atomic.Int64
+	stopping atomic.Bool
+	agents   sync.WaitGroup
+	episodes [][]outcome
+}
+
+func plainStep(_, step int) *messages.Job { return standin.Job(fmt.Sprint("step ", step)) }
+
+// startLoad starts the agents. Each thinks for a random time, of this mean, before every step.
+func (f *fleet) startLoad(episodes int, think time.Duration, jobFor func(episode, step int) *messages.Job) *load {
+	l := &load{fleet: f, episodes: make([][]outcome, episodes)}
+	for episode := range episodes {
+		l.agents.Go(func() {
+			random := rand.New(rand.NewPCG(uint64(episode), 0))
+			for step := 0; !l.stopping.Load() && f.t.Context().Err() == nil; step++ {
+				time.Sleep(time.Duration(2 * random.Float64() * float64(think)))
+				l.episodes[episode] = append(l.episodes[episode], f.decide(fmt.Sprint("agent-", episode), jobFor(episode, step)))
+				l.done.Add(1)
+			}
+		})
+	}
+	f.t.Cleanup(l.agents.Wait)
+	return l
+}
+
+// await returns once this many more steps are done.
+func (l *load) await(steps int) {
+	l.fleet.t.Helper()
+	goal := l.done.Load() + int64(steps)
+	harness.Eventually(l.fleet.t, fmt.Sprint(steps, " more steps"), func() bool { return l.done.Load() >= goal })
+}
+
+// finish stops the agents, and fails the test unless every step has its answers and has left the queue.
+func (l *load) finish() []outcome {
+	l.fleet.t.Helper()
+	l.stopping.Store(true)
+	l.agents.Wait()
+	all := slices.Concat(l.episodes...)
+	for _, step := range all {
+		step.answered(l.fleet.t)
+	}
+	l.fleet.awaitDepth(0)
+	return all
+}
+
+func redelivered(steps []outcome) (count int) {
+	for _, step := range steps {
+		if step.Meta.Deliveries > 1 {
+			count++
+		}
+	}
+	return count
+}
+
+func (f *fleet) startStandIns(count int, flags ...string) []*harness.Process {
+	f.t.Helper()
+	var workers []*harness.Process
+	for i := range count {
+		workers = append(workers, f.startStandIn(fmt.Sprint("gpu-", i), flags...))
+	}
+	f.owners(count)
+	return workers
+}
+
+// owners waits for this many workers to have even shares, and returns each text partition's owner.
+func (f *fleet) owners(workers int) (owners []string) {
+	f.t.Helper()
+	harness.Eventually(f.t, fmt.Sprint("even shares among ", workers), func() bool {
+		owners = make([]string, partitions)
+		fleet, claims := must(f.Workers(f.t.Context())), 0
+		for _, w := range fleet {
+			owned := w.Partitions[messages.Text]
+			if claims += len(owned); len(owned) > partitions/workers+1 {
+				return false
+			}
+			for _, partition := range owned {
+				owners[partition] = w.Name
+			}
+		}
+		return len(fleet) == workers && claims == partitions && !slices.Contains(owners, "")
+	})
+	return owners
+}
+
+// episodesOf returns an episode for each of a worker's partitions.
+func episodesOf(name string, owners []string) (episodes []string) {
+	for partition, owner := range owners {
+		for i := 0; owner == name; i++ {
+			if episode := fmt.Sprint("probe-", i); queue.Partition(episode, partitions) == partition {
+				episodes = append(episodes, episode)
+				break
+			}
+		}
+	}
+	return episodes
+}

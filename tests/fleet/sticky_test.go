@@ -1,0 +1,134 @@
+//go:build unix && faults
+
+package fleet
+
+import (
+	"fmt"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/s1q/s1q/tests/harness"
+)
+
+func TestEpisodesStayWithTheirWorkers(t *testing.T) {
+	// Four workers with a pass of 100 ms answer 640 jobs a second.
+	for _, c := range []struct {
+		name, pass string
+		think      time.Duration
+		steps      int
+		want       float64
+	}{
+		{"light", "4ms", 500 * time.Millisecond, 3000, 0.99},
+		{"saturated", "100ms", 0, 10000, 0.97},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			f := newFleet(t)
+			f.startStandIns(4, "-pass", c.pass)
+			f.awaitOldPulls()
+			l := f.startLoad(200, c.think, plainStep)
+			l.await(c.steps)
+			l.finish()
+			stayed, steps := 0, 0
+			for _, episode := range l.episodes {
+				for i := 1; i < len(episode); i++ {
+					if steps++; episode[i].Meta.Worker == episode[i-1].Meta.Worker {
+						stayed++
+					}
+				}
+			}
+			share := float64(stayed) / float64(steps)
+			if t.Logf("%.2f%% of %d steps stayed", 100*share, steps); share < c.want {
+				t.Errorf("want at least %.0f%%", 100*c.want)
+			}
+		})
+	}
+}
+
+func TestAJoinOrADrainMovesLittleMoreThanAShare(t *testing.T) {
+	f := newFleet(t)
+	f.startStandIns(3)
+	before := f.owners(3)
+	changed := func(what string, workers, share int) {
+		t.Helper()
+		after, moved := f.owners(workers), 0
+		for partition := range after {
+			if after[partition] != before[partition] {
+				moved++
+			}
+		}
+		if t.Logf("%s moved %d partitions, for a share of %d", what, moved, share); moved > share+partitions/10 {
+			t.Error("that is too many")
+		}
+		before = after
+	}
+	f.startStandIn("gpu-3")
+	changed("a fourth worker", 4, 16)
+	f.startStandIn("gpu-4")
+	changed("a fifth worker", 5, 13)
+	f.run(0, "drain", "gpu-1")
+	changed("a drain", 4, 13)
+}
+
+func TestJobsFlowSoonAfterAWorkersDeath(t *testing.T) {
+	for _, c := range []struct {
+		name     string
+		episodes int
+		limit    time.Duration
+	}{{"idle", 0, time.Second}, {"saturated", 200, 4 * time.Second}} {
+		t.Run(c.name, func(t *testing.T) {
+			f := newFleet(t)
+			victim := f.startStandIns(4, "-pass", "100ms")[0]
+			f.awaitOldPulls()
+			episodes := episodesOf("gpu-0", f.owners(4))
+			l := f.startLoad(c.episodes, 0, plainStep)
+			l.await(5 * c.episodes)
+			var held, fresh []func() outcome
+			harness.Eventually(t, "the victim to hold a job", func() bool {
+				if !strings.Contains(victim.Stdout(), "sleep") && len(held) < len(episodes) {
+					held = append(held, f.send(episodes[len(held)], "sleep 700ms"))
+				}
+				return strings.Contains(victim.Stdout(), "sleep")
+			})
+			victim.Kill()
+			death := time.Now()
+			for _, episode := range episodes {
+				fresh = append(fresh, f.send(episode, "step"))
+			}
+			slowest := func(jobs []func() outcome) (wait time.Duration) {
+				for _, job := range jobs {
+					wait = max(wait, job().answered(t).came.Sub(death))
+				}
+				return wait
+			}
+			freshWait, heldWait := slowest(fresh), slowest(held)
+			t.Logf("new jobs were answered within %s, and held ones, of 700 ms each, within %s", freshWait, heldWait)
+			if l.finish(); freshWait > c.limit || heldWait > 6*time.Second {
+				t.Errorf("want %s and 6s", c.limit)
+			}
+		})
+	}
+}
+
+func TestARollingRestartUnderLoadRedeliversNothing(t *testing.T) {
+	f := newFleet(t)
+	var workers []*harness.Service
+	for i := range 3 {
+		workers = append(workers, harness.StartWorker(t, f.url, fmt.Sprint("gpu-", i)))
+	}
+	l := f.startLoad(32, 50*time.Millisecond, plainStep)
+	for i, w := range workers {
+		l.await(200)
+		w.Signal(syscall.SIGTERM)
+		if status := w.Wait(); status != 0 {
+			t.Errorf("gpu-%d exited with %d", i, status)
+		}
+		harness.StartWorker(t, f.url, fmt.Sprint("gpu-", i))
+	}
+	l.await(200)
+	steps := l.finish()
+	if t.Logf("%d steps, %d of them redelivered", len(steps), redelivered(steps)); redelivered(steps) > 0 {
+		t.Error("want none")
+	}
+}
