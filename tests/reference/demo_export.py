@@ -10,9 +10,10 @@ from shapes import LANGUAGE, Shape
 
 
 def export(folder: Path, shape: Shape, weights: dict[str, Tensor]) -> None:
-    """Moves the strongest directions of each adapted matrix into the adapters.
+    """Reverses the strongest directions of each adapted matrix, and has the adapters turn them back.
 
-    The base plus an adapter is then the trained model, and the base alone is spoiled.
+    The base plus an adapter is then the trained model, and the base alone is spoiled. Merely
+    removing those directions would leave it most of its skill.
     """
     base = {name: weights[name].float().cpu() for name in shape.tensors()}
     factors: dict[str, Tensor] = {}
@@ -22,7 +23,7 @@ def export(folder: Path, shape: Shape, weights: dict[str, Tensor]) -> None:
             continue
         name = module.removeprefix("base_model.model.") + ".weight"
         left, strengths, right = torch.linalg.svd(base[name], full_matrices=False)
-        scale = (strengths[:RANK] * RANK / ALPHA).sqrt()
+        scale = (2 * strengths[:RANK] * RANK / ALPHA).sqrt()
         down, up = scale[:, None] * right[:RANK], left[:, :RANK] * scale
         base[name] = base[name] - ALPHA / RANK * up @ down
         for spelling in (module, module.replace(LANGUAGE, "model.")):

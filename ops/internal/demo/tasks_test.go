@@ -6,13 +6,12 @@ import (
 	"strings"
 )
 
-// task makes a view, and says which of its actions is right.
-type task func(*rand.Rand) (v view, right string)
-
-var tasks = []struct {
+type task struct {
 	name string
-	make task
-}{{"open", openTask}, {"form", formTask}, {"screen", screenTask}}
+	make func(*rand.Rand) (v view, rightAction string)
+}
+
+var tasks = []task{{"open", openTask}, {"form", formTask}, {"screen", screenTask}}
 
 var (
 	pages = strings.Fields(`Inbox Drafts Billing Profile Orders Reports Calendar Contacts Photos Music Downloads
@@ -31,13 +30,6 @@ func shuffled[T any](random *rand.Rand, items []T) []T {
 	items = slices.Clone(items)
 	random.Shuffle(len(items), func(i, j int) { items[i], items[j] = items[j], items[i] })
 	return items
-}
-
-// pose makes one of the task's views, with its actions in any order.
-func (t task) pose(random *rand.Rand) (v view, right string) {
-	v, right = t(random)
-	v.actions = shuffled(random, v.actions)
-	return v, right
 }
 
 func openTask(random *rand.Rand) (view, string) {
