@@ -6,7 +6,9 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"os/signal"
 	"regexp"
+	"syscall"
 
 	"github.com/rs/zerolog"
 	"github.com/spf13/cobra"
@@ -36,6 +38,7 @@ Without --model it uses Cua-S1 if that is on disk, and otherwise the embedded to
 }
 
 func (a *app) runDemo(ctx context.Context, out io.Writer) error {
+	signal.Ignore(syscall.SIGPIPE) // so that a reader who leaves early does not strand the broker's folder
 	a.chooseDemoModel()
 	n := newNode()
 	if err := n.start(ctx, a, temporaryBroker); err != nil {
