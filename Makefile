@@ -18,7 +18,7 @@ TAGS = $(if $(TOKENIZER),tokenizers)
 TEST = $(LINK) S1Q_TEST_BINARY="$(CURDIR)/bin/s1q" go test -vet=off -count=1
 
 .PHONY: build binary tokenizer kernels demo install dist clean \
-	test test-faults test-clients test-ops test-gpu test-weights lint lint-go lint-python reference demo-model
+	test test-faults test-clients test-ops test-gpu gpu-programs test-weights lint lint-go lint-python reference demo-model
 
 build: tokenizer $(if $(NVCC),kernels)
 	@$(MAKE) --no-print-directory binary
@@ -70,8 +70,13 @@ test-clients: binary $(TOOLS)/python/.installed
 test-ops: binary
 	PATH="$$PATH:$(TOOLS)/prometheus/usr/bin" $(TEST) -tags '$(TAGS),ops' ./tests/monitoring ./tests/install
 
-test-gpu:
-	tests/gpu/run.sh
+test-gpu: gpu-programs
+	tests/gpu/run.sh $(STAGES)
+
+gpu-programs: kernels build
+	mkdir -p build/gpu
+	cp bin/s1q $(KERNELS) build/gpu
+	go test -c -ldflags '-s -w' -o build/gpu/ ./cuda ./engine
 
 test-weights: build
 	$(if $(FIXTURES),,$(error give FIXTURES=DIR, the folder of the two public requests; see docs/deployment.md))

@@ -21,7 +21,7 @@ var errClosed = errors.New("the CUDA device is closed")
 type Device struct {
 	options Options
 	library *library
-	card    C.S1qOpen
+	card    *C.S1qOpen
 
 	// err is the first failure. Every later call does nothing, so code checks once, at its end.
 	err error
@@ -63,8 +63,8 @@ func Open(options Options) (*Device, error) {
 	}
 	d := &Device{options: options, library: library, allocations: map[address]allocation{}, algorithms: algorithms{}}
 	d.graphs.off = options.NoGraphs
-	d.card = C.S1qOpen{index: C.int32_t(options.Index), portable: flag(options.Portable)}
-	if call(d, "open", &d.card); d.err != nil {
+	d.card = &C.S1qOpen{index: C.int32_t(options.Index), portable: flag(options.Portable)}
+	if call(d, "open", d.card); d.err != nil {
 		err := fmt.Errorf("no usable GPU %d: %w", options.Index, d.err)
 		return nil, errors.Join(err, d.Close())
 	}

@@ -170,7 +170,7 @@ struct Tensor<true> {
   // Swizzled rows of 128 bytes, in runs of eight that are 1,024 bytes apart. The address counts
   // in units of 16 bytes, so 16 columns on is +2 and 16 rows on is +128.
   DEVICE static uint64_t describe(const void* rows) {
-    return uint64_t(1) << 62 | uint64_t(1024 / 16) << 32 | uint64_t(1) << 16 | (shared_address(rows) & 0x3ffff) / 16;
+    return uint64_t(1) << 62 | uint64_t(1024 / 16) << 32 | uint64_t(1024 / 16) << 16 | (shared_address(rows) & 0x3ffff) / 16;
   }
 
   DEVICE static void times_transposed(Sums& sums, const Operand& a, const Tile& b, bool add) {

@@ -1,0 +1,189 @@
+#!/usr/bin/env bash
+# Checks and times s1q on an NVIDIA GPU, with random weights at the 4B's size.
+#
+#   tests/gpu/run.sh [STAGE...]     kernels sanitizer demo tolerance identity speed profile (all)
+#
+# S1Q_TEST_DATA     a folder with the real tokenizer in models/tokenizer
+# S1Q_TEST_FLA      the fla-core 0.5 wheel, for the tuned peer; downloaded if not given
+# S1Q_TEST_WORK     where the 10 GB of weights and the reference's answers are kept (build/gpu/work)
+# S1Q_TEST_RESULTS  where logs and figures go (build/gpu/results)
+#
+# It runs the programs that `make gpu-programs` leaves in build/gpu, so this machine needs no Go.
+set -euo pipefail
+cd "$(dirname "$0")/../.."
+
+programs=$PWD/build/gpu
+work=${S1Q_TEST_WORK:-$programs/work}
+results=${S1Q_TEST_RESULTS:-$programs/results}
+reference=tests/reference
+model=(--device cuda --model "$work/base" --adapter "$work/adapters")
+stages=("$@")
+[ $# -gt 0 ] || stages=(kernels sanitizer demo tolerance identity speed profile)
+
+export S1Q_TEST_DEVICE=cuda S1Q_TEST_LIBRARY=$programs/libs1q_cuda.so PYTHONUNBUFFERED=1
+export S1Q_CUDA_SELECTIONS=$work/selections S1Q_TEST_SELECTIONS=$work/selections
+
+wanted() { [[ " ${stages[*]} " == *" $1 "* ]]; }
+
+free_port() { python3 -c 'import socket; s = socket.socket(); s.bind(("127.0.0.1", 0)); print(s.getsockname()[1])'; }
+
+# await PID COMMAND...: until the command succeeds, for as long as that process lives.
+await() {
+  until "${@:2}"; do
+    kill -0 "$1"
+    sleep 0.1
+  done
+}
+
+# start_server NAME FLAG...: sets $server and $nats.
+start_server() {
+  local log=$results/$1.serve.log address
+  address=127.0.0.1:$(free_port)
+  "$programs/s1q" serve --log-format json --listen "$address" --http "127.0.0.1:$(free_port)" \
+    --store "$(mktemp -d -p "$work")" "${@:2}" 2>"$log" &
+  server=$! nats=nats://$address
+  trap 'kill "$server"' EXIT
+  await "$server" grep -qs '"started"' "$log"
+}
+
+stop_server() {
+  trap - EXIT
+  kill "$server"
+  wait "$server"
+}
+
+# check_answers NAME JOBS EXPECTED MODE FLAG...: through NATS, against Transformers.
+check_answers() {
+  start_server "$1" --cache-bytes 1GiB --cuda-adapter-mode "$4" "${@:5}"
+  "$programs/s1q" submit --nats "$nats" "$2" >"$results/$1.jsonl"
+  stop_server
+  echo "$1"
+  python3 $reference/compare.py "$3" "$results/$1.jsonl" --mode "$4"
+}
+
+stage_weights() {
+  [ ! -e "$work/jobs.jsonl" ] || return 0
+  python3 $reference/random_weights.py "$work" --tokenizer "${S1Q_TEST_DATA:?the real tokenizer is needed}/models/tokenizer"
+  python3 $reference/inputs.py "$work"
+  cat "$work/text.jsonl" "$work/image.jsonl" >"$work/jobs.jsonl"
+}
+
+stage_kernels() { "$programs/cuda.test" -test.v -test.timeout 2m; }
+
+stage_sanitizer() {
+  # Only our own kernels: they are in unnamed namespaces, and cuBLASLt's take minutes.
+  compute-sanitizer --tool memcheck --error-exitcode 1 --kernel-name kns=_GLOBAL__N_ --report-api-errors no \
+    "$programs/cuda.test" -test.v -test.timeout 5m -test.run '^TestKernel'
+}
+
+stage_demo() {
+  local data=tests/testdata/demo mode
+  "$programs/s1q" demo --model demo --device cuda --cache-bytes 1GiB
+  for mode in merged separate; do
+    check_answers "demo-$mode" $data/jobs.jsonl $data/expected.jsonl $mode --model demo --device cuda
+    "$programs/s1q" decide --model demo --device cpu $data/jobs.jsonl | grep -o '"choice":"[^"]*"' |
+      diff - <(grep -o '"choice":"[^"]*"' "$results/demo-$mode.jsonl")
+  done
+}
+
+stage_tolerance() {
+  if [ ! -e "$work/expected.jsonl" ]; then
+    python3 $reference/expect.py "$work/jobs.jsonl" "$work/draft.jsonl" --model "$work/base" --adapter "$work/adapters"
+    mv "$work/draft.jsonl" "$work/expected.jsonl"
+  fi
+  check_answers merged "$work/jobs.jsonl" "$work/expected.jsonl" merged "${model[@]}"
+  check_answers separate "$work/jobs.jsonl" "$work/expected.jsonl" separate "${model[@]}"
+  check_answers portable "$work/jobs.jsonl" "$work/expected.jsonl" merged "${model[@]}" --cuda-portable
+}
+
+stage_identity() {
+  for separate in 0 1; do
+    S1Q_TEST_SEPARATE=$separate S1Q_TEST_MODEL=$work/base S1Q_TEST_ADAPTER=$work/adapters \
+      "$programs/engine.test" -test.v -test.timeout 5m -test.run '^TestBitIdentity$'
+  done
+}
+
+# The peers compile while the checks run, and are timed once $work/go exists.
+start_peers() {
+  local wheel=${S1Q_TEST_FLA:-}
+  if [ -z "$wheel" ]; then
+    python3 -m pip download --quiet --no-deps --dest "$work" fla-core==0.5.2
+    wheel=$(echo "$work"/fla_core-*.whl)
+  fi
+  rm -f "$work/go" "$results/peers.json.ready"
+  "$programs/s1q" bench --model demo --device cpu "form:clients=16,jobs=1,via=engine,dump=$work/form.jsonl" &>"$results/dump.log"
+  python3 $reference/peers.py "$results/peers.json" --model "$work/base" --fla "$wheel" --jobs "$work/form.jsonl" \
+    --wait-for "$work/go" &>"$results/peers.log" &
+  peers=$!
+}
+
+card_mib() { nvidia-smi --id=0 --query-gpu=memory.used --format=csv,noheader,nounits; }
+
+# time_start NAME FLAG...: prints the seconds to ready and all that the process took on the card.
+time_start() {
+  local before
+  before=$(card_mib)
+  start_server "$1" "${model[@]}" --cache-bytes 0 "${@:2}"
+  grep '"started"' "$results/$1.serve.log" | sed "s/^{/{\"start\":\"$1\",\"card_mib\":$(($(card_mib) - before)),/"
+  stop_server
+}
+
+stage_speed() {
+  await "$peers" test -e "$results/peers.json.ready"
+  touch "$work/go"
+  while kill -0 "$peers" 2>/dev/null; do sleep 0.1; done
+  rm -rf "$work/selections" # the checks timed theirs on a busy card
+  { time_start first && time_start saved && time_start text --kinds text; } >"$results/starts.jsonl"
+  # shellcheck disable=SC2046
+  "$programs/s1q" bench "${model[@]}" --cache-bytes 32GiB --json $(grep -v '^#' tests/gpu/runs.txt) >"$results/bench.jsonl"
+}
+
+stage_profile() { "$programs/cuda.test" -test.run '^$' -test.bench Device -test.benchtime 9x -test.timeout 5m; }
+
+# Each stage has its own shell, so that one which fails leaves the others to run.
+stage() {
+  set +e
+  (
+    set -e
+    "stage_$1"
+  ) &>"$results/$1.log"
+  local status=$?
+  set -e
+  [ $status = 0 ] || echo "$1" >>"$results/failed"
+  echo "$1: $([ $status = 0 ] && echo ok || echo FAILED) at $SECONDS s"
+}
+
+# together STAGE...: the wanted ones, side by side.
+together() {
+  local name started=()
+  for name in "$@"; do
+    if wanted "$name"; then
+      stage "$name" &
+      started+=($!)
+    fi
+  done
+  [ ${#started[@]} = 0 ] || wait "${started[@]}"
+}
+
+for name in "${stages[@]}"; do
+  declare -F "stage_$name" >/dev/null || { echo "there is no stage $name" >&2 && exit 2; }
+done
+nvidia-smi --list-gpus || { echo "these checks need an NVIDIA GPU" >&2 && exit 1; }
+mkdir -p "$work" "$results"
+rm -f "$results/failed"
+
+together kernels sanitizer demo &
+small_checks=$!
+if wanted tolerance || wanted identity || wanted speed; then stage weights; fi
+if wanted speed; then start_peers; fi
+together tolerance identity
+wait "$small_checks"
+together speed
+together profile
+if wanted speed && wanted profile; then
+  python3 tests/gpu/report.py "$results" | tee "$results/report.md" || echo report >>"$results/failed"
+fi
+if [ -e "$results/failed" ]; then
+  echo "failed: $(xargs <"$results/failed"); the logs are in $results" >&2
+  exit 1
+fi
