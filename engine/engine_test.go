@@ -17,7 +17,6 @@ import (
 
 	"github.com/s1q/s1q/engine/cpu"
 	"github.com/s1q/s1q/engine/device"
-	"github.com/s1q/s1q/engine/internal/picture"
 	"github.com/s1q/s1q/messages"
 )
 
@@ -115,22 +114,6 @@ func TestLimitsAndDeadlinesCostNoDeviceTime(t *testing.T) {
 	}
 	least := decide(t, e, textJob("1")).Usage.InputTokens - 1
 	decide(t, e, textJob(strings.Repeat("1", 1000-least)))
-}
-
-func TestTheLargestImageHasRoom(t *testing.T) {
-	for _, pixels := range []int{1000, 70000, 200000} {
-		for _, options := range []Options{{Limits: messages.Limits{Pixels: pixels}}, {ImagePixels: pixels, Limits: messages.Limits{Pixels: 1 << 20}}} {
-			options.Limits.PromptTokens = 1 << 20
-			for _, ratio := range []float64{1, 3, 17, 81, 150, 199} {
-				short := int(math.Sqrt(float64(options.Limits.Pixels) / ratio))
-				decoded, err := picture.Decode(noise(1, int(float64(short)*ratio), short), picture.Limits{Pixels: options.Limits.Pixels, ResizePixels: options.ImagePixels})
-				must(t, err)
-				if decoded.Tokens() > mostImageTokens(options) {
-					t.Errorf("%d×%d has more than %d tokens", decoded.Width, decoded.Height, mostImageTokens(options))
-				}
-			}
-		}
-	}
 }
 
 func TestGroupsAreFewAndNearlyEqual(t *testing.T) {

@@ -1,14 +1,11 @@
 package engine
 
 import (
-	"cmp"
 	"fmt"
-	"math"
 
 	"github.com/s1q/s1q/engine/device"
 	"github.com/s1q/s1q/engine/internal/batch"
 	"github.com/s1q/s1q/engine/internal/cache"
-	"github.com/s1q/s1q/engine/internal/picture"
 )
 
 const (
@@ -17,11 +14,6 @@ const (
 	workingStates = 20
 	batchImages   = 16
 	maxCPUCache   = 2 << 30
-
-	// The reference's bounds on a resized image.
-	leastImagePixels = 1 << 16
-	mostImagePixels  = 1 << 24
-	mostAspectRatio  = 200
 )
 
 // memory divides the device's memory between work in flight and the cache.
@@ -34,19 +26,11 @@ type memory struct {
 func capacity(options Options, seesImages bool) device.Capacity {
 	c := device.Capacity{Tokens: options.BatchTokens, Sequences: batchSequences, PromptTokens: options.Limits.PromptTokens}
 	if seesImages {
+		largest := min(options.pictureLimits().MostTokens(), c.PromptTokens)
 		// However small the largest image is, a pass of the tower can feed two language passes.
-		c.Patches, c.Images = max(mostImageTokens(options), 2*c.Tokens)*device.MergedPatches, batchImages
+		c.Patches, c.Images = max(largest, 2*c.Tokens)*device.MergedPatches, batchImages
 	}
 	return c
-}
-
-// mostImageTokens allows for the row and the column of tokens that rounding can add to an image.
-func mostImageTokens(options Options) int {
-	const tokenPixels = picture.TokenSide * picture.TokenSide
-	area := max(min(options.Limits.Pixels, cmp.Or(options.ImagePixels, mostImagePixels)), leastImagePixels)
-	longestSide := math.Sqrt(float64(area)*mostAspectRatio) / picture.TokenSide
-	tokens := area/tokenPixels + int(longestSide+longestSide/mostAspectRatio) + 2
-	return min(tokens, max(options.ImagePixels, mostImagePixels)/tokenPixels, options.Limits.PromptTokens)
 }
 
 // chooseCache settles the cache's size, once the weights are loaded.

@@ -8,10 +8,11 @@ import (
 	"time"
 
 	"github.com/s1q/s1q/engine/device"
+	"github.com/s1q/s1q/engine/internal/picture"
 	"github.com/s1q/s1q/messages"
 )
 
-// AutoCache, as Options.CacheBytes, takes a share of the device's free memory.
+// AutoCache is the Options.CacheBytes that takes a share of the device's free memory.
 const AutoCache = -1
 
 const (
@@ -70,6 +71,10 @@ func (o Options) complete(info device.Info) (Options, error) {
 		return o, fmt.Errorf("the cache cannot have %d bytes", o.CacheBytes)
 	}
 	return o, checkBatchTokens(o.BatchTokens)
+}
+
+func (o Options) pictureLimits() picture.Limits {
+	return picture.Limits{Pixels: o.Limits.Pixels, ResizePixels: o.ImagePixels}
 }
 
 func checkBatchTokens(tokens int) error {

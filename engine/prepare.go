@@ -52,8 +52,7 @@ func (e *Engine) prepare(ctx context.Context, request Request) (*decision, error
 }
 
 func (d *decision) decodeImage() (err error) {
-	options := d.engine.options
-	d.picture, err = picture.Decode(d.request.Job.Image, picture.Limits{Pixels: options.Limits.Pixels, ResizePixels: options.ImagePixels})
+	d.picture, err = picture.Decode(d.request.Job.Image, d.engine.options.pictureLimits())
 	if err != nil {
 		return err
 	}

@@ -4,8 +4,10 @@ import (
 	"context"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/s1q/s1q/engine/device"
+	"github.com/s1q/s1q/engine/internal/cache"
 )
 
 func TestBatchesAreFilledToTheBrim(t *testing.T) {
@@ -57,7 +59,7 @@ func TestALongJobFinishesUnderAFlood(t *testing.T) {
 		r.turn()
 		long := r.submit(Spec{}, text(0, 1, 32768))
 		for i := 0; len(long.prompts) > 0; i++ {
-			if i > 2*patience+10+2*32768/2048 {
+			if i > 60 {
 				t.Fatalf("the long job starves under jobs of %d tokens", flood)
 			}
 			for range 1 + 2048/flood {
@@ -122,4 +124,34 @@ func TestALargeImageLetsTextThroughBetweenItsSteps(t *testing.T) {
 	}
 	r.finish(large)
 	r.audit()
+}
+
+// idle computes nothing, which leaves the scheduler's own time.
+type idle struct{ logits [64]device.Logits }
+
+func (d *idle) Run(*device.Batch) ([]device.Logits, error) { return d.logits[:], nil }
+func (d *idle) RunTower(*device.ImageBatch) error          { return nil }
+
+// BenchmarkBetweenPasses is the time for which a GPU waits, with 64 jobs of three questions.
+func BenchmarkBetweenPasses(b *testing.B) {
+	config := roomy()
+	config.Pools.Pages, config.Pools.States, config.Budget = 6230, 457, cache.Budget{Pages: 5461, States: 437}
+	r := &rig{Scheduler: newScheduler(&idle{}, config), t: b}
+	jobs, sent := make([]*Job, 64), 0
+	var spent time.Duration
+	for b.Loop() {
+		for i, job := range jobs {
+			if job != nil && len(job.prompts) > 0 {
+				continue
+			}
+			if sent++; job != nil {
+				job.Close()
+			}
+			jobs[i] = r.submit(Spec{}, text(450, 3*i, 450, sent, 450), text(450, 3*i+1, 450, sent, 450), text(450, 3*i+2, 450, sent, 450))
+		}
+		began := time.Now()
+		r.turn()
+		spent += time.Since(began)
+	}
+	b.ReportMetric(float64(spent.Nanoseconds())/float64(b.N), "ns/op")
 }

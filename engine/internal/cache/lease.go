@@ -110,9 +110,6 @@ func (l *Lease) Distrust() {
 func (l *Lease) Close() {
 	c := l.cache
 	if l.Started() {
-		for _, save := range l.saves {
-			c.states.release(save.State)
-		}
 		l.releaseResume()
 		l.setPartWay(false)
 		c.pinned.drop(l.pages...)

@@ -164,6 +164,7 @@ func BenchmarkPolicy(b *testing.B) {
 	for _, run := range []string{
 		"game:clients=64", "game:clients=64,alone",
 		"form:clients=64", "form:clients=64,cache=0,jobs=128",
+		"game", "game:cache=4GiB", "game:cache=512MiB", "game:cache=0",
 		"form", "form:cache=4GiB", "form:cache=512MiB", "form:cache=0",
 		"browser", "browser:cache=4GiB", "browser:cache=512MiB", "browser:cache=0",
 		"fixed:tokens=712,clients=64,cache=0", "mixed:duration=4s", "mixed:duration=4s,clients=128",
