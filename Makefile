@@ -78,7 +78,7 @@ gpu-programs: kernels build
 	cp bin/s1q $(KERNELS) build/gpu
 	go test -c -ldflags '-s -w' -o build/gpu/ ./cuda ./engine
 
-test-weights: build
+test-weights: $(if $(FIXTURES),build)
 	$(if $(FIXTURES),,$(error give FIXTURES=DIR, the folder of the two public requests; see docs/deployment.md))
 	bin/s1q pull cua-s1-4b-0.2
 	bin/s1q doctor --model cua-s1-4b-0.2 --fixtures "$(FIXTURES)"
@@ -91,11 +91,11 @@ GOLANGCI := $(TOOLS)/golangci-lint-$(GOLANGCI_VERSION)/golangci-lint
 
 lint: lint-go lint-python
 
-# The second and third lines cover the files that the tags, cgo and this platform leave out.
+# The last line covers the stand-ins for builds without cgo or the tokenizer library.
 lint-go: $(GOLANGCI)
 	$(LINK) go vet -tags $(ALL_TAGS) ./...
 	$(LINK) $(GOLANGCI) run --build-tags $(ALL_TAGS)
-	CGO_ENABLED=0 $(GOLANGCI) run ./cuda/... ./engine/...
+	CGO_ENABLED=0 $(GOLANGCI) run --tests=false ./cuda/... ./engine/...
 
 lint-python: $(TOOLS)/python/.installed
 	$(TOOLS)/python/bin/ruff check .
