@@ -63,12 +63,16 @@ func withFleet(run func()) error {
 
 func startWorker(q *queue.Queue, e *standin.Engine) (stop func(), err error) {
 	w := worker.New(q, e, worker.Options{Queue: queue.Settings{Partitions: 2}})
-	ended := make(chan error, 1)
-	go func() { ended <- w.Run(context.Background()) }()
+	var runErr error
+	ended := make(chan struct{})
+	go func() {
+		defer close(ended)
+		runErr = w.Run(context.Background())
+	}()
 	select {
 	case <-w.Started():
 		return func() { w.Abort(); <-ended }, nil
-	case err := <-ended:
-		return nil, err
+	case <-ended:
+		return nil, runErr
 	}
 }
