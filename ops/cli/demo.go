@@ -8,11 +8,13 @@ import (
 	"os"
 	"os/signal"
 	"regexp"
+	"slices"
 	"syscall"
 
 	"github.com/rs/zerolog"
 	"github.com/spf13/cobra"
 
+	"github.com/s1q/s1q/messages"
 	"github.com/s1q/s1q/messages/client"
 	"github.com/s1q/s1q/ops/internal/demo"
 )
@@ -45,8 +47,12 @@ func (a *app) runDemo(ctx context.Context, out io.Writer) error {
 		return err
 	}
 	err := a.playDemo(ctx, n, out)
+	stop := n.drain // the worker may not have acknowledged the last job yet
+	if ctx.Err() != nil {
+		stop = n.abort
+	}
 	// When the worker has failed, its error is the cause of the episode's.
-	if err = cmp.Or(n.abort(), err); err != nil || a.settings.Model != demoModel {
+	if err = cmp.Or(stop(), err); err != nil || a.settings.Model != demoModel {
 		return err
 	}
 	_, err = fmt.Fprintf(out, "\nThat was a toy that knows only these tasks. To run real Cua-S1 (a 9 GB download, and slow without a GPU):\n\n  %[1]s pull && %[1]s demo\n", commandName())
@@ -68,6 +74,10 @@ func (a *app) chooseDemoModel() {
 }
 
 func (a *app) playDemo(ctx context.Context, n *node, out io.Writer) error {
+	// A job of a kind that no worker takes would wait for ever.
+	if kinds := n.engine.Kinds(); !slices.Contains(kinds, messages.Text) || !slices.Contains(kinds, messages.Image) {
+		return wrongCall("the demo sends text and image jobs, but this model and the kinds setting allow only %s", kinds)
+	}
 	jobs, err := client.New(n.queue.Conn, client.Options{Namespace: a.settings.Namespace})
 	if err != nil {
 		return err

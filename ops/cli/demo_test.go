@@ -63,3 +63,9 @@ func TestDemoDoesNotPlayTheToyInPlaceOfTheModelAskedFor(t *testing.T) {
 		t.Errorf("got %v, want to be told to pull", err)
 	}
 }
+
+func TestDemoRefusesAWorkerThatTakesOneKindOfJob(t *testing.T) {
+	if _, _, err := runDemoCommand(t, "--kinds", "text"); err == nil || !strings.Contains(err.Error(), "only [text]") {
+		t.Errorf("got %v, want a refusal that names the kinds", err)
+	}
+}
