@@ -25,6 +25,9 @@ const (
 const (
 	bodyTimeout  = 10 * time.Second
 	storeTimeout = 30 * time.Second
+	// An ack that empties a stream makes the broker replace a file, and the sender's next job would
+	// wait for that. A little later, that job is in the stream already.
+	ackDelay = 2 * time.Millisecond
 	// maxObjects bounds the large bodies in memory.
 	maxObjects = 16
 )
@@ -145,6 +148,7 @@ func (w *Worker) finish(ctx context.Context, j *job, result *messages.Result) er
 	case j.object != nil:
 		w.ackAndRemoveBody(ctx, j)
 	default:
+		time.Sleep(ackDelay)
 		w.ack(j, ackDone)
 	}
 	return nil

@@ -136,12 +136,20 @@ func TestAJobThatNoResultCanAddressBecomesADeadLetter(t *testing.T) {
 	r := newRig(t, queue.Settings{})
 	r.startWorker(worker.Options{})
 	replies := r.subscribe("s1q.reply.me")
-	r.publish(strings.Repeat("e", 3000), "s", body("a page"), messages.HeaderReply, "s1q.reply.me")
-	if result, _ := r.next(replies); result.Error == nil || result.Error.Code != messages.CodeInvalid {
-		t.Errorf("got %+v", result)
+	names := [][2]string{{strings.Repeat("e", 3000), "s"}, {"*", "s"}, {"e", "*"}, {">", "s"}, {"e", ">"}, {"1", "*"}}
+	for _, name := range names {
+		r.publish(name[0], name[1], body("a page"), messages.HeaderReply, "s1q.reply.me")
+		if result, _ := r.next(replies); result.Error == nil || result.Error.Code != messages.CodeInvalid {
+			t.Errorf("%.20q got %+v", name, result)
+		}
 	}
-	if r.awaitEmptyQueue(); must(r.DeadCount(t.Context())) != 1 {
-		t.Error("it is not among the dead letters")
+	if r.awaitEmptyQueue(); must(r.DeadCount(t.Context())) != uint64(len(names)) {
+		t.Error("they are not all among the dead letters")
+	}
+	for letter := range r.DeadLetters(t.Context()) {
+		if r.Retry(t.Context(), letter) == nil {
+			t.Errorf("%.20q/%q can be retried", letter.Episode, letter.ID)
+		}
 	}
 }
 

@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"strconv"
 	"strings"
 
 	"github.com/nats-io/nats.go"
@@ -17,8 +18,9 @@ import (
 
 // Body is a job's body in the object store.
 //
-// It is read chunk by chunk from the stream's leader. The library's own reader asks any replica,
-// which may not have a fresh object yet, and waits for a missing chunk as it would for a slow broker.
+// It is read chunk by chunk, and only the stream's leader may say that something is missing. The
+// library's own reader believes any replica, which may not have a fresh object yet, and waits for
+// a missing chunk as it would for a slow broker.
 type Body struct {
 	queue       *Queue
 	info        jetstream.ObjectInfo
@@ -54,7 +56,7 @@ func (b *Body) Read(ctx context.Context, limit int) ([]byte, error) {
 	}
 	data := make([]byte, 0, b.info.Size)
 	for from := uint64(1); len(data) < int(b.info.Size); {
-		chunk, err := b.queue.nextMessage(ctx, b.queue.bodyStream(), b.chunkSubject(), from)
+		chunk, err := b.nextChunk(ctx, from)
 		if err != nil {
 			return nil, err
 		}
@@ -70,6 +72,20 @@ func (b *Body) Read(ctx context.Context, limit int) ([]byte, error) {
 		return nil, messages.Errorf(messages.CodeInvalid, "%s: the object %q does not match its digest", messages.HeaderObject, b.info.Name)
 	}
 	return data, nil
+}
+
+// nextChunk tries a direct get first. The leader's answer is base64 in JSON, which takes
+// milliseconds to read for a screenshot.
+func (b *Body) nextChunk(ctx context.Context, from uint64) (*nats.RawStreamMsg, error) {
+	direct, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	stream, request := b.queue.bodyStream(), fmt.Appendf(nil, `{"next_by_subj":%q,"seq":%d}`, b.chunkSubject(), from)
+	if chunk, err := b.queue.Conn.RequestWithContext(direct, jetstream.DefaultAPIPrefix+"DIRECT.GET."+stream, request); err == nil {
+		if sequence, err := strconv.ParseUint(chunk.Header.Get(jetstream.SequenceHeader), 10, 64); err == nil && sequence >= from {
+			return &nats.RawStreamMsg{Sequence: sequence, Data: chunk.Data}, nil
+		}
+	}
+	return b.queue.nextMessage(ctx, stream, b.chunkSubject(), from)
 }
 
 // Remove deletes this object and leaves no marker. A later object of the same name stays.

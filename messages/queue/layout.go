@@ -119,9 +119,14 @@ func (n Namespace) jobStream(kind messages.Kind, s Settings) jetstream.StreamCon
 // consumer has no MaxDeliver, past which a job would stay in the stream unseen, and no BackOff,
 // which would replace the ack wait.
 func (n Namespace) consumer(kind messages.Kind, partition int, s Settings) jetstream.ConsumerConfig {
+	filters := []string{n.subject("job", string(kind), strconv.Itoa(partition), "*", "*")}
+	if partition == 0 {
+		// A job with a wildcard for its episode or id is stored without a partition.
+		filters = append(filters, n.JobSubject(kind, "*", "*"))
+	}
 	return jetstream.ConsumerConfig{
 		Durable:        Consumer(partition),
-		FilterSubject:  n.subject("job", string(kind), strconv.Itoa(partition), ">"),
+		FilterSubjects: filters,
 		AckPolicy:      jetstream.AckExplicitPolicy,
 		AckWait:        s.AckWait,
 		MaxDeliver:     -1,

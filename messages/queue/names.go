@@ -87,8 +87,8 @@ func Partition(episode string, partitions int) int {
 // which has the partition before them. They are as the sender wrote them, valid or not.
 func ParseDelivered(subject string) (episode, id string) {
 	tokens := strings.Split(subject, ".")
-	if len(tokens) != 6 {
+	if len(tokens) < 2 {
 		return "", ""
 	}
-	return tokens[4], tokens[5]
+	return tokens[len(tokens)-2], tokens[len(tokens)-1]
 }

@@ -11,25 +11,40 @@ import (
 	"testing"
 	"time"
 
+	"github.com/nats-io/nats.go"
+
+	"github.com/s1q/s1q/tests/harness"
 	"github.com/s1q/s1q/tests/harness/standin"
 )
 
-// BenchmarkAddedLatency times publish to result with an engine that takes no time. The client,
-// the broker and the worker are three processes.
+// BenchmarkAddedLatency times publish to result, less the engine, for one job after another. The
+// client, the broker and the worker are three processes. Beside it is a bare request and reply
+// through the same broker, which shows what this machine charges for four hops.
 func BenchmarkAddedLatency(b *testing.B) {
 	f := newFleet(b)
-	f.startStandIn("a")
+	f.startStandIn("a", "-pass", "4ms")
+	echo := harness.Connect(b, f.url).Conn
+	must(echo.Subscribe("echo", func(message *nats.Msg) { check(message.Respond(nil)) }))
+	check(echo.Flush())
 	job := standin.Job("step " + strings.Repeat("x", 600))
-	var waits []time.Duration
+	var added, bare []float64
 	for b.Loop() {
-		time.Sleep(4 * time.Millisecond) // as long as a GPU takes, in which threads fall asleep
 		sent := time.Now()
-		waits = append(waits, f.decide(fmt.Sprint("e", len(waits)%50), job).answered(b).came.Sub(sent))
+		result := f.decide(fmt.Sprint("e", len(added)%50), job).answered(b)
+		added = append(added, result.came.Sub(sent).Seconds()*1000-result.Meta.ComputeMS)
 	}
-	slices.Sort(waits)
+	for range 200 {
+		time.Sleep(4 * time.Millisecond)
+		sent := time.Now()
+		must(f.Conn.Request("echo", nil, harness.Patience))
+		bare = append(bare, time.Since(sent).Seconds()*1000)
+	}
+	slices.Sort(added)
+	slices.Sort(bare)
 	b.ReportMetric(0, "ns/op")
-	b.ReportMetric(waits[len(waits)/2].Seconds()*1000, "p50-ms")
-	b.ReportMetric(waits[len(waits)*99/100].Seconds()*1000, "p99-ms")
+	b.ReportMetric(added[len(added)/2], "p50-ms")
+	b.ReportMetric(added[len(added)*99/100], "p99-ms")
+	b.ReportMetric(bare[len(bare)/2], "bare-p50-ms")
 }
 
 // BenchmarkThroughput has 64 clients keep one worker busy. With a pass of 16 ms the stand-in could

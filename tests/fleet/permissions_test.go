@@ -72,10 +72,13 @@ func TestTheShippedPermissions(t *testing.T) {
 
 func TestABrokerWithATokenLetsInOnlyThoseWhoHaveIt(t *testing.T) {
 	t.Parallel()
-	url := harness.StartBroker(t, append([]string{"S1Q_NATS_TOKEN=right-secret"}, few...)...).URL
-	right := harness.Run(t, "S1Q_NATS_TOKEN=right-secret", "resume", "--nats", url)
-	wrong := harness.Run(t, "S1Q_NATS_TOKEN=wrong-secret", "resume", "--nats", url)
-	if wantText(t, wrong.Stderr(), "nats_token"); right.Wait() != 0 || wrong.Wait() != 1 || strings.Contains(wrong.Stderr(), "-secret") {
+	broker := harness.StartBroker(t, append([]string{"S1Q_NATS_TOKEN=right-secret", "--log-level", "debug"}, few...)...)
+	right := harness.Run(t, "S1Q_NATS_TOKEN=right-secret", "resume", "--nats", broker.URL)
+	wrong := harness.Run(t, "S1Q_NATS_TOKEN=wrong-secret", "resume", "--nats", broker.URL)
+	if wantText(t, wrong.Stderr(), "nats_token"); right.Wait() != 0 || wrong.Wait() != 1 {
 		t.Errorf("the right token exits with %d, and the wrong one with %d", right.Wait(), wrong.Wait())
+	}
+	if broker.WaitLog("authentication error"); strings.Contains(wrong.Stderr()+broker.Stderr(), "-secret") {
+		t.Error("a log shows a token")
 	}
 }

@@ -59,6 +59,7 @@ func (e *Engine) Release() {
 
 func (e *Engine) Decide(ctx context.Context, request engine.Request) (*messages.Result, error) {
 	e.start()
+	began := time.Now()
 	if e.OnDecide != nil {
 		e.OnDecide(request)
 	}
@@ -76,6 +77,7 @@ func (e *Engine) Decide(ctx context.Context, request engine.Request) (*messages.
 		probabilities[0] = 1
 		result.Answers = append(result.Answers, question.Answer(probabilities, ""))
 	}
+	result.Meta.ComputeMS = time.Since(began).Seconds() * 1000
 	return result, e.Err()
 }
 
