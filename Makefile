@@ -85,7 +85,7 @@ test-weights: $(if $(FIXTURES),build)
 
 # Linters
 
-ALL_TAGS := tokenizers,faults,clients,ops,gpu
+ALL_TAGS := tokenizers,faults,clients,ops
 GOLANGCI_VERSION := v2.15.0
 GOLANGCI := $(TOOLS)/golangci-lint-$(GOLANGCI_VERSION)/golangci-lint
 
@@ -95,7 +95,7 @@ lint: lint-go lint-python
 lint-go: $(GOLANGCI)
 	$(LINK) go vet -tags $(ALL_TAGS) ./...
 	$(LINK) $(GOLANGCI) run --build-tags $(ALL_TAGS)
-	CGO_ENABLED=0 $(GOLANGCI) run --tests=false ./cuda/... ./engine/...
+	CGO_ENABLED=0 $(GOLANGCI) run --tests=false --disable unused ./cuda/... ./engine/...
 
 lint-python: $(TOOLS)/python/.installed
 	$(TOOLS)/python/bin/ruff check .

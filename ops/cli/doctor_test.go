@@ -53,7 +53,7 @@ func TestDoctorUnderTheShippedPermissions(t *testing.T) {
 	as := func(user string) string { return strings.Replace(broker.URL, "//", "//"+user+":pw@", 1) }
 	harness.StartWorker(t, as("worker"), "w", "--queue-partitions", "4")
 	examined(t, 0, map[string]string{"permissions": "ok may take jobs.", "streams": "ok partitions: 4"}, "doctor", "--nats", as("worker"))
-	examined(t, 0, map[string]string{"permissions": "ok may send jobs, operate"}, "doctor", "--nats", as("operator"))
+	examined(t, 0, map[string]string{"permissions": "ok may send jobs, operate", "streams": "ok partitions: 4"}, "doctor", "--nats", as("operator"))
 	examined(t, 1, map[string]string{"streams": "failed queue.partitions"}, "doctor", "--nats", as("worker"), "--queue-partitions", "8")
 	examined(t, 0, map[string]string{"permissions": "ok may send jobs.", "streams": "warning credentials"}, "doctor", "--nats", as("agent"))
 	examined(t, 1, map[string]string{"permissions": "failed --namespace"}, "doctor", "--nats", as("agent"), "--namespace", "other")

@@ -49,7 +49,7 @@ func streams(ctx context.Context, q *queue.Queue, given queue.Settings) Finding 
 	case errors.Is(err, jetstream.ErrStreamNotFound):
 		return Finding{Check: "streams", Status: Warning, Detail: "a stream or a consumer is missing", Fix: "check --namespace, or start a worker, which makes them"}
 	case errors.Is(err, nats.ErrPermissionViolation):
-		return Finding{Check: "streams", Status: Warning, Detail: err.Error(), Fix: "to check them, run this with a worker's credentials"}
+		return Finding{Check: "streams", Status: Warning, Detail: err.Error(), Fix: "to check them, run this with a worker's or an operator's credentials"}
 	case err != nil:
 		return Finding{Check: "streams", Status: Failed, Detail: err.Error()}
 	}
