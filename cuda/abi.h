@@ -175,8 +175,6 @@ typedef struct {
 #define S1Q_PAGE_BYTES 65536
 #define S1Q_VISION_BYTES 24576
 
-#define S1Q_MAX_VALUE_HEADS_PER_KEY 4
-
 typedef struct {
   S1qPlan plan;
   S1qRows out, projected;

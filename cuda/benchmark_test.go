@@ -99,15 +99,21 @@ type labelling struct {
 	device.Ops
 	product *matrix
 	rows    device.Rows
+	lowRank bool // its low-rank branch is next
+}
+
+func (l *labelling) note(in device.Buffer, weights device.Matrix) {
+	l.product, l.rows = weights.(*matrix), in.(*buffer).kind
+	l.lowRank = len(l.product.lowRank) > 0
 }
 
 func (l *labelling) Linear(out, in device.Buffer, weights device.Matrix, activation device.Activation) {
-	l.product, l.rows = weights.(*matrix), in.(*buffer).kind
+	l.note(in, weights)
 	l.Ops.Linear(out, in, weights, activation)
 }
 
 func (l *labelling) GatedLinear(out, in device.Buffer, weights device.Matrix) {
-	l.product, l.rows = weights.(*matrix), in.(*buffer).kind
+	l.note(in, weights)
 	l.Ops.GatedLinear(out, in, weights)
 }
 
@@ -127,6 +133,9 @@ func (l loaded) profile(rows int, work func(wrapper)) kernelTotals {
 			count := float64(device.Capacity{Tokens: rows, Sequences: 1, Patches: rows}.Rows(ops.rows))
 			inputs, outputs := float64(ops.product.inputs), float64(ops.product.outputs)
 			name = fmt.Sprintf("product %dx%d%s", ops.product.outputs, ops.product.inputs, map[device.Rows]string{device.FinalRows: " final"}[ops.rows])
+			if ops.lowRank {
+				name, outputs, ops.lowRank = "low-rank products", float64(l.spareColumns), false
+			}
 			operations, bytes = 2*count*inputs*outputs, bf16Bytes*(inputs*outputs+count*(inputs+outputs))
 		}
 		settle = append(settle, func() {
@@ -161,7 +170,7 @@ func (l loaded) cost(kernel string, rows float64) (operations, bytes float64) {
 	keysAndValues := float64(2 * layout.KVHeads * device.AttentionHeadSize)
 	elementsPerRow := map[string]float64{
 		"embed": 2 * float64(layout.Hidden), "add_norm": 4 * float64(layout.Hidden),
-		"delta_prepare": 2*channels + values, "delta_scan": channels + 2*values, "gated_norm": 3 * values,
+		"convolution": 2 * channels, "delta_solve": channels, "delta_scan": channels + 2*values, "gated_norm": 3 * values,
 		"attention_prepare": 2 * (queries + keysAndValues), "attention": 3*queries + keysAndValues,
 		"add_layer_norm": 4 * vision, "vision_attention_prepare": 6 * vision, "vision_attention": 4 * vision,
 	}

@@ -156,7 +156,9 @@ func TestKernelDeltaRule(t *testing.T) {
 	for _, valueHeads := range []int{2, 4, 6} {
 		t.Run(fmt.Sprint(valueHeads, " value heads"), func(t *testing.T) {
 			againstCPU(t, 2*roundedInside, bothKernelSets, func(r *rig) {
-				r.layout.ValueHeads = valueHeads
+				// With smaller inputs a prompt's first q·k can all but cancel, and the norm then magnifies
+				// the model's own rounding of q and k past any bound.
+				r.layout.ValueHeads, r.inputSize = valueHeads, 2
 				channels, width := r.layout.ConvolutionChannels(), valueHeads*device.DeltaHeadSize
 				layer := device.DeltaLayer{
 					Index: 1, Convolution: r.vector(channels*device.ConvolutionWidth, 0, 0.4), ALog: r.vector(valueHeads, -3, 2),

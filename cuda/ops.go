@@ -5,7 +5,11 @@ package cuda
 // #include "abi.h"
 import "C"
 
-import "github.com/s1q/s1q/engine/device"
+import (
+	"slices"
+
+	"github.com/s1q/s1q/engine/device"
+)
 
 // pass turns a model's operations into kernel launches, for one adapter and padded size.
 type pass struct {
@@ -70,6 +74,9 @@ func (p *pass) GatedLinear(out, in device.Buffer, weights device.Matrix) {
 }
 
 func (p *pass) project(out, in *buffer, m *matrix, epilogue C.int32_t) {
+	if p.survey != nil && !slices.Contains(m.adapters, p.adapter) {
+		return // the tower is surveyed under every adapter, and runs under one
+	}
 	weights, merged := m.merged[p.adapter]
 	if !merged {
 		weights = window(m.base, 0, 0, m.inputs)
@@ -105,7 +112,8 @@ func (p *pass) DeltaRule(out, projected device.Buffer, layer device.DeltaLayer) 
 		states: p.stateAddress(0, layer.Index), state_bytes: C.int64_t(p.Footprint(p.layout).State),
 		key_heads: C.int32_t(p.layout.KeyHeads), value_heads: C.int32_t(p.layout.ValueHeads), epsilon: C.float(p.layout.Epsilon),
 	}
-	launch(p.Device, "delta_prepare", args)
+	launch(p.Device, "convolution", args)
+	launch(p.Device, "delta_solve", args)
 	launch(p.Device, "delta_scan", args)
 	launch(p.Device, "gated_norm", args)
 }

@@ -72,9 +72,8 @@ func layerStateBytes(layout device.Layout) int {
 
 // Reserve allocates the pools, the kernels' scratch and the plans.
 func (d *Device) Reserve(layout device.Layout, capacity device.Capacity, size device.Pools) error {
-	if layout.ValueHeads > C.S1Q_MAX_VALUE_HEADS_PER_KEY*layout.KeyHeads || layout.Hidden > maxNormWidth {
-		return fmt.Errorf("the CUDA kernels take at most %d value heads for each key head, and a hidden size of %d",
-			C.S1Q_MAX_VALUE_HEADS_PER_KEY, maxNormWidth)
+	if layout.Hidden > maxNormWidth {
+		return fmt.Errorf("the CUDA kernels take a hidden size of at most %d, not %d", maxNormWidth, layout.Hidden)
 	}
 	d.layout, d.capacity = layout, capacity
 	footprint := d.Footprint(layout)

@@ -48,11 +48,12 @@ type inspected interface {
 type rig struct {
 	testing.TB
 	inspected
-	random   *rand.Rand
-	layout   device.Layout
-	capacity device.Capacity
-	widths   map[device.Buffer]int
-	results  []result
+	random    *rand.Rand
+	inputSize float64
+	layout    device.Layout
+	capacity  device.Capacity
+	widths    map[device.Buffer]int
+	results   []result
 }
 
 type result struct {
@@ -65,7 +66,7 @@ var rigPools = device.Pools{Pages: 48, States: 8, FeatureRows: 512}
 
 func newRig(t *testing.T, dev inspected) *rig {
 	return &rig{
-		TB: t, inspected: dev, random: rand.New(rand.NewPCG(1, 2)), widths: map[device.Buffer]int{},
+		TB: t, inspected: dev, inputSize: 1, random: rand.New(rand.NewPCG(1, 2)), widths: map[device.Buffer]int{},
 		layout: device.Layout{
 			Hidden: 320, Epsilon: 1e-6, RopeBase: 1e7, AttentionLayers: 2, QueryHeads: 4, KVHeads: 2,
 			DeltaLayers: 2, KeyHeads: 2, ValueHeads: 4, VisionHeads: 2,
@@ -137,7 +138,7 @@ func (r *rig) run(batch device.Batch, pass func(device.Ops), inputs ...device.Bu
 	}
 	must(r, r.Poison(nil, nil))
 	for _, input := range inputs {
-		r.write(input, rows, 1)
+		r.write(input, rows, r.inputSize)
 	}
 	logits, err := r.Run(&batch, pass)
 	must(r, err)

@@ -22,6 +22,7 @@ const readPieceBytes = 2 << 20
 // [W | B₀ | B₁ …], and each has an A that writes [x | Ax] with zeros under the others' B.
 type matrix struct {
 	inputs, outputs int
+	adapters        []device.Adapter
 	bias            address
 	base            C.S1qRows
 	merged          map[device.Adapter]C.S1qRows
@@ -44,7 +45,7 @@ func (d *Device) uploadFloats(tensor device.Tensor) address {
 // NewMatrix uploads weights in bf16, with their adapters in the device's mode.
 func (d *Device) NewMatrix(spec device.MatrixSpec) (device.Matrix, error) {
 	first := spec.Parts[0].Weight
-	m := &matrix{inputs: first.Len() / first.Shape[0]}
+	m := &matrix{inputs: first.Len() / first.Shape[0], adapters: spec.Adapters}
 	for _, part := range spec.Parts {
 		m.outputs += part.Weight.Shape[0]
 	}

@@ -1,4 +1,5 @@
 // Gated causal attention over paged keys and values.
+#include "blocks.cuh"
 #include "flash.cuh"
 
 namespace {
@@ -45,31 +46,27 @@ constexpr int kRowsPerWarp = kTile / kPrepareWarps;
 
 // Writes one head of one block as tiles: queries to scratch, keys and values to their page.
 // Rows past the block's end become zero, since a weight of zero would not hide a stale NaN.
-__global__ __launch_bounds__(32 * kPrepareWarps) void prepare(S1qAttention args) {
-  int number = blockIdx.y, head = blockIdx.x;
-  if (number >= args.plan.counts->blocks) return await_inputs();
-  S1qBlock block = args.plan.blocks[number];
-  int kv = head - args.query_heads;
+__global__ __launch_bounds__(32 * kPrepareWarps, 2) void prepare(S1qAttention args) {
+  int head = blockIdx.x, kv = head - args.query_heads, first = threadIdx.x / 32 * kRowsPerWarp;
   bool is_query = kv < 0, is_value = kv >= args.kv_heads;
   int column = (is_query ? 2 * head : 2 * args.query_heads + kv) * kHead + 8 * lane();
-  Tile* tiles = is_query ? queries_of(args, number, head)
-                         : keys_of(args, args.plan.page_table[block.pages + block.index], kv % args.kv_heads) + is_value * kWidth;
   Eight weight = load((is_query ? args.query_norm : args.key_norm) + 8 * lane());
-  await_inputs();
-
-  int first = threadIdx.x / 32 * kRowsPerWarp;
-  uint4 raw[kRowsPerWarp] = {};
+  for_own_blocks(args.plan, [&](int number, const S1qBlock& block) {
+    Tile* tiles = is_query ? queries_of(args, number, head)
+                           : keys_of(args, args.plan.page_table[block.pages + block.index], kv % args.kv_heads) + is_value * kWidth;
+    uint4 raw[kRowsPerWarp] = {};
 #pragma unroll
-  for (int i = 0; i < kRowsPerWarp; i++) {
-    if (first + i < block.count) raw[i] = load_raw(row_of(args.projected, block.row + first + i) + column);
-  }
-#pragma unroll
-  for (int i = 0; i < kRowsPerWarp; i++) {
-    if (!is_value && first + i < block.count) {
-      raw[i] = normalise_and_rotate(raw[i], weight, args.plan.rotations + (block.row + first + i) * 2 * kRotaryPairs, args.epsilon);
+    for (int i = 0; i < kRowsPerWarp; i++) {
+      if (first + i < block.count) raw[i] = load_raw(row_of(args.projected, block.row + first + i) + column);
     }
-    store(tiled_at(tiles, first + i, 8 * lane()), raw[i]);
-  }
+#pragma unroll
+    for (int i = 0; i < kRowsPerWarp; i++) {
+      if (!is_value && first + i < block.count) {
+        raw[i] = normalise_and_rotate(raw[i], weight, args.plan.rotations + (block.row + first + i) * 2 * kRotaryPairs, args.epsilon);
+      }
+      store(tiled_at(tiles, first + i, 8 * lane()), raw[i]);
+    }
+  });
 }
 
 DEVICE void gate_and_store(const S1qAttention& args, const S1qBlock& block, int head, Tile* result) {
@@ -135,7 +132,7 @@ void launch_attend(const Context& context, const S1qAttention& args) {
 S1Q_ENTRY(rotations, S1qRotations) { launch(context, rotations, {dim3(args.plan.rows / 4), 4 * 32}, args); }
 
 S1Q_ENTRY(attention_prepare, S1qAttention) {
-  launch(context, prepare, {dim3(args.query_heads + 2 * args.kv_heads, args.plan.max_blocks), 32 * kPrepareWarps}, args);
+  launch(context, prepare, {over_blocks(args.query_heads + 2 * args.kv_heads, args.plan), 32 * kPrepareWarps}, args);
 }
 
 S1Q_ENTRY(attention, S1qAttention) {

@@ -1,4 +1,4 @@
-// The gated delta rule in blocks of 64 tokens, and what its three kernels hand each other.
+// The gated delta rule in blocks of 64 tokens, and what its kernels hand each other.
 //
 // With G the running sum of log decays in a block, D[i][j] = exp(G[i] - G[j]) for j <= i, and
 // S the state before the block:
@@ -8,11 +8,12 @@
 //   O = diag(exp G) · Q·S + (Q·Kᵀ ⊙ D) · U
 //   S = exp(G[63]) · S + Kᵀ · diag(exp(G[63] - G)) · U
 //
-// delta_prepare does all that is free of S, for every block at once; delta_scan carries S through
-// a sequence; gated_norm finishes O. Q and K are stored as the convolution left them, and their
-// L2 norms ride in the fp32 scales, which saves them a second rounding.
+// convolution and delta_solve do all that is free of S, for every block at once; delta_scan
+// carries S through a sequence; gated_norm finishes O. Q and K are stored as the convolution left
+// them, and their L2 norms ride in the fp32 scales, which saves them a second rounding.
 #pragma once
 
+#include "blocks.cuh"
 #include "tiles.cuh"
 
 constexpr int kDeltaHead = 128;
@@ -28,6 +29,7 @@ struct Mixing {
   Tile scores;  // Q·Kᵀ ⊙ D
   float key_scale[kTile], query_scale[kTile], update_scale[kTile];
   float decay;
+  S1qBlock block;  // so that the scan never waits for device memory
 };
 
 struct ValueBlock {

@@ -161,9 +161,10 @@ __global__ __launch_bounds__(kThreads, 1) void scan(S1qDeltaRule args) {
       }
       await_inputs();
       for (int number = first; number < end; number++, n++) {
-        S1qBlock block = args.plan.blocks[number];
         shared.ring.await_full(n);
-        store_output(args.out, block, blockIdx.x * kTile, advance<Hopper>(state, shared.slots[n % kSlots]));
+        const Slot& slot = shared.slots[n % kSlots];
+        S1qBlock block = slot.mixing.block;
+        store_output(args.out, block, blockIdx.x * kTile, advance<Hopper>(state, slot));
         Tensor<Hopper>::template wait<0>();
 #pragma unroll
         for (int i = 0; i < kDeltaWidth; i++) Tensor<Hopper>::settle(state[i]);

@@ -71,7 +71,7 @@ stage_weights() {
 stage_kernels() { "$programs/cuda.test" -test.v -test.timeout 2m; }
 
 stage_sanitizer() {
-  # Only our own kernels: they are in unnamed namespaces, and cuBLASLt's take minutes.
+  # Our own kernels are those in unnamed namespaces.
   compute-sanitizer --tool memcheck --error-exitcode 1 --kernel-name kns=_GLOBAL__N_ --report-api-errors no \
     "$programs/cuda.test" -test.v -test.timeout 5m -test.run '^TestKernel'
 }
