@@ -102,6 +102,12 @@ typedef struct {
   int32_t count;
 } S1qCandidates;
 
+// Weights outside [first_output, end_output) are zero: those outputs belong to other adapters.
+typedef struct {
+  S1qRows in, weights;
+  int32_t rows, outputs, first_output, end_output;
+} S1qLowRank;
+
 // Trial inputs repeat after this many rows. A prime, so that each meets every place in a tile.
 #define S1Q_TRIAL_PERIOD 61
 

@@ -99,12 +99,10 @@ type labelling struct {
 	device.Ops
 	product *matrix
 	rows    device.Rows
-	lowRank bool // its low-rank branch is next
 }
 
 func (l *labelling) note(in device.Buffer, weights device.Matrix) {
 	l.product, l.rows = weights.(*matrix), in.(*buffer).kind
-	l.lowRank = len(l.product.lowRank) > 0
 }
 
 func (l *labelling) Linear(out, in device.Buffer, weights device.Matrix, activation device.Activation) {
@@ -129,13 +127,13 @@ func (l loaded) profile(rows int, work func(wrapper)) kernelTotals {
 	l.aroundKernel = func(name string, launch func()) {
 		watch := l.stopwatch(launch)
 		operations, bytes := l.cost(name, float64(rows))
+		if name == "low_rank" && ops.rows != device.FinalRows {
+			bytes = float64(bf16Bytes * rows * ops.product.inputs)
+		}
 		if name == "product" {
 			count := float64(device.Capacity{Tokens: rows, Sequences: 1, Patches: rows}.Rows(ops.rows))
 			inputs, outputs := float64(ops.product.inputs), float64(ops.product.outputs)
 			name = fmt.Sprintf("product %dx%d%s", ops.product.outputs, ops.product.inputs, map[device.Rows]string{device.FinalRows: " final"}[ops.rows])
-			if ops.lowRank {
-				name, outputs, ops.lowRank = "low-rank products", float64(l.spareColumns), false
-			}
 			operations, bytes = 2*count*inputs*outputs, bf16Bytes*(inputs*outputs+count*(inputs+outputs))
 		}
 		settle = append(settle, func() {

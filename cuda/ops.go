@@ -74,31 +74,26 @@ func (p *pass) GatedLinear(out, in device.Buffer, weights device.Matrix) {
 }
 
 func (p *pass) project(out, in *buffer, m *matrix, epilogue C.int32_t) {
-	if p.survey != nil && !slices.Contains(m.adapters, p.adapter) {
-		return // the tower is surveyed under every adapter, and runs under one
-	}
 	weights, merged := m.merged[p.adapter]
 	if !merged {
 		weights = window(m.base, 0, 0, m.inputs)
 	}
 	if down, separate := m.lowRank[p.adapter]; separate {
-		weights = m.base
-		extra := int(weights.width) - m.inputs
-		p.multiply(in.kind, C.S1qProduct{out: window(in.rows, 0, m.inputs, extra), in: in.rows, weights: down, outputs: C.int32_t(extra)})
+		weights, down.in, down.rows = m.base, in.rows, p.rowCount(in)
+		launch(p.Device, "low_rank", &down)
 	}
-	p.multiply(in.kind, C.S1qProduct{
-		out: out.rows, in: in.rows, weights: weights, bias: m.bias, outputs: C.int32_t(m.outputs),
+	product := C.S1qProduct{
+		out: out.rows, in: in.rows, weights: weights, bias: m.bias, rows: p.rowCount(in), outputs: C.int32_t(m.outputs),
 		epilogue: epilogue, ungated: p.scratch.ungated,
-	})
-}
-
-func (p *pass) multiply(kind device.Rows, product C.S1qProduct) {
+	}
 	if p.survey != nil {
-		p.survey(kind, product)
+		// The tower is surveyed under every adapter, and runs under one.
+		if slices.Contains(m.adapters, p.adapter) {
+			p.survey(in.kind, product)
+		}
 		return
 	}
-	product.rows = C.int32_t(p.padded.Rows(kind))
-	algorithm, err := p.algorithms.choose(shapeOf(kind, product), int(product.rows))
+	algorithm, err := p.algorithms.choose(shapeOf(in.kind, product), int(product.rows))
 	p.fail(err)
 	product.algorithm = algorithm.toC()
 	launch(p.Device, "product", &product)

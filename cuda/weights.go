@@ -26,7 +26,7 @@ type matrix struct {
 	bias            address
 	base            C.S1qRows
 	merged          map[device.Adapter]C.S1qRows
-	lowRank         map[device.Adapter]C.S1qRows
+	lowRank         map[device.Adapter]C.S1qLowRank
 }
 
 // NewVector uploads a tensor in fp32.
@@ -116,17 +116,20 @@ func (d *Device) loadSeparate(m *matrix, spec device.MatrixSpec, adapted []devic
 	for index, part := range spec.Parts {
 		d.place(part.Weight, placement(window(m.base, 0, 0, m.inputs), spec, index))
 	}
-	m.lowRank = map[device.Adapter]C.S1qRows{}
+	m.lowRank = map[device.Adapter]C.S1qLowRank{}
 	taken := 0
 	for _, adapter := range adapted {
-		m.lowRank[adapter] = d.allocateRows(extra, m.inputs, m.inputs)
+		down := d.allocateRows(extra, m.inputs, m.inputs)
+		m.lowRank[adapter] = C.S1qLowRank{
+			weights: down, outputs: C.int32_t(extra), first_output: C.int32_t(taken), end_output: C.int32_t(taken + totalRank(spec, adapter)),
+		}
 		for index, part := range spec.Parts {
 			update, updated := part.Updates[adapter]
 			if !updated {
 				continue
 			}
 			rank := update.A.Shape[0]
-			d.place(update.A, C.S1qPlaceWeights{matrix: window(m.lowRank[adapter], taken, 0, m.inputs), scale: 1})
+			d.place(update.A, C.S1qPlaceWeights{matrix: window(down, taken, 0, m.inputs), scale: 1})
 			to := placement(window(m.base, 0, m.inputs+taken, rank), spec, index)
 			to.scale = C.float(update.Scale)
 			d.place(update.B, to)

@@ -104,6 +104,12 @@ DEVICE Operand load_operand(const Tile& tile) {
   return operand;
 }
 
+DEVICE void mma_16x8x16(float2* sums, const uint32_t* a, const uint32_t* b) {
+  asm("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
+      : "+f"(sums[0].x), "+f"(sums[0].y), "+f"(sums[1].x), "+f"(sums[1].y)
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));
+}
+
 // Products are issued between begin() and commit(). Their sums may be touched only after a
 // wait() that covers them and a settle().
 template <bool Hopper>
@@ -127,12 +133,6 @@ struct Tensor<false> {
   DEVICE static void add_times(Sums& sums, const Operand& a, const Tile& b) { product<true>(sums, a, b, true); }
 
  private:
-  DEVICE static void mma(float2* sums, const uint32_t* a, const uint32_t* b) {
-    asm("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
-        : "+f"(sums[0].x), "+f"(sums[0].y), "+f"(sums[1].x), "+f"(sums[1].y)
-        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));
-  }
-
   template <bool SumOverRows>
   DEVICE static void product(Sums& sums, const Operand& a, const Tile& b, bool add) {
     if (!add) sums = {};
@@ -142,8 +142,8 @@ struct Tensor<false> {
       for (int part = 0; part < 4; part++) {
         uint32_t square[4];
         load_square<SumOverRows, SumOverRows>(square, b, 16 * (SumOverRows ? step : part), 16 * (SumOverRows ? part : step));
-        mma(sums.pairs + 4 * part, a.pairs + 4 * step, square);
-        mma(sums.pairs + 4 * part + 2, a.pairs + 4 * step, square + 2);
+        mma_16x8x16(sums.pairs + 4 * part, a.pairs + 4 * step, square);
+        mma_16x8x16(sums.pairs + 4 * part + 2, a.pairs + 4 * step, square + 2);
       }
     }
   }

@@ -17,11 +17,14 @@ const (
 	Letters           = 26
 )
 
-// Matrix, Vector and Buffer are handles that only the device which made them can read.
-// A nil one means "none" wherever an operation allows that.
+// Handles, which only the device that made them can read. A nil one means "none" wherever an
+// operation allows that.
 type (
+	// Matrix is weights laid out for one operation.
 	Matrix any
+	// Vector is a small tensor in fp32.
 	Vector any
+	// Buffer is rows of activations.
 	Buffer any
 )
 
