@@ -18,6 +18,9 @@ const (
 	failureRest = 250 * time.Millisecond
 
 	maxOpenPulls = 32
+	// A lane's turn covers the jobs that were waiting when it began, or episodes that share a
+	// partition would wait several rounds. The limit keeps one flooded partition from holding up the rest.
+	longestTurn = 16
 )
 
 // pull is an open request for one job.
@@ -26,7 +29,8 @@ type pull struct {
 	rank     int
 	opened   time.Time
 	expires  time.Time
-	reserved int // tokens of the budget, if a job is known to be waiting for it
+	inTurn   bool // it continues a turn, so its job does not begin one
+	reserved int  // tokens of the budget, if a job is known to be waiting for it
 }
 
 // lane is this worker's side of one partition's consumer.
@@ -37,6 +41,7 @@ type lane struct {
 
 	open      []pull // oldest first
 	backlog   int    // waiting jobs that no open pull asks for
+	turnLeft  int    // those of them to pull before the next lane's turn
 	empty     bool   // the partition was last seen empty
 	jobTokens int    // the estimate of the last job, as a guess at the next
 	restUntil time.Time
@@ -67,6 +72,9 @@ func (l *lane) opened(p pull) int {
 		l.backlog--
 		p.reserved = l.jobTokens
 	}
+	if p.inTurn = l.turnLeft > 0; p.inTurn {
+		l.turnLeft--
+	}
 	l.open = append(l.open, p)
 	return p.reserved
 }
@@ -74,11 +82,16 @@ func (l *lane) opened(p pull) int {
 // delivered records a job, and how many more were waiting behind it.
 func (l *lane) delivered(now time.Time, tokens, waiting int) {
 	// A job does not say which pull it answers. The broker takes the oldest of the best rank.
+	var answered pull
 	if len(l.open) > 0 {
-		best := slices.MinFunc(l.open, func(a, b pull) int { return a.rank - b.rank })
-		l.ended(best.id)
+		answered = slices.MinFunc(l.open, func(a, b pull) int { return a.rank - b.rank })
+		l.ended(answered.id)
 	}
 	l.jobTokens, l.empty, l.backlog = tokens, waiting == 0, max(0, waiting-len(l.open))
+	if !answered.inTurn && l.rank == rankOwner {
+		l.turnLeft = longestTurn - 1
+	}
+	l.turnLeft = min(l.turnLeft, l.backlog)
 	if l.rank != rankOwner && l.empty {
 		l.restUntil = now.Add(standbyRest)
 	}
@@ -94,7 +107,7 @@ func (l *lane) age(now time.Time) (lost bool) {
 	l.open = slices.DeleteFunc(l.open, func(p pull) bool { return now.Sub(p.expires) > lostAfter })
 	for i, p := range l.open {
 		if now.Sub(p.opened) > settleTime {
-			l.open[i].reserved, l.backlog, l.empty = 0, 0, true
+			l.open[i].reserved, l.backlog, l.turnLeft, l.empty = 0, 0, 0, true
 		}
 	}
 	return len(l.open) < before

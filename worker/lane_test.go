@@ -35,6 +35,19 @@ func TestAnOwnerPullsAsMuchAsIsWaiting(t *testing.T) {
 	}
 }
 
+func TestATurnEndsEvenIfJobsKeepComing(t *testing.T) {
+	for waiting, want := range map[int]int{0: 1, 3: 4, 10_000: longestTurn} {
+		l, now, jobs := &lane{kind: messages.Text, rank: rankOwner}, time.Now(), 0
+		for ; jobs == 0 || l.turnLeft > 0; jobs++ {
+			l.opened(pull{})
+			l.delivered(now, 100, waiting)
+		}
+		if jobs != want {
+			t.Errorf("with %d always waiting, a turn took %d jobs, want %d", waiting, jobs, want)
+		}
+	}
+}
+
 func TestAStandbyPullsOnlyWhenIdleAndRestsUnlessJobsWait(t *testing.T) {
 	l, now := &lane{kind: messages.Text, rank: 1}, time.Now()
 	want := func(pulls int, idle bool, when string) {

@@ -97,7 +97,8 @@ func (p *puller) setRanks(kind messages.Kind, ranks []int) {
 	p.refill()
 }
 
-// refill opens pulls, one to a lane in turn, until no lane wants one or the budget is spoken for.
+// refill opens pulls until no lane wants one or the budget is spoken for. Turns that have begun come
+// first, and then the lanes in a circle.
 func (p *puller) refill() {
 	if p.stopped || len(p.held) >= maxHeld || !p.conn.IsConnected() {
 		return
@@ -106,9 +107,17 @@ func (p *puller) refill() {
 	for _, l := range p.lanes {
 		tokens += l.reserved()
 	}
+	wants := func(l *lane) bool {
+		return tokens < batchesHeld*p.batchTokens && l.wantsPull(now, tokens < p.batchTokens)
+	}
+	for i, l := range p.lanes {
+		for l.turnLeft > 0 && wants(l) {
+			tokens += l.opened(p.send(i, now))
+		}
+	}
 	for passed := 0; passed < len(p.lanes) && tokens < batchesHeld*p.batchTokens; passed++ {
 		p.cursor = (p.cursor + 1) % len(p.lanes)
-		if l := p.lanes[p.cursor]; l.wantsPull(now, tokens < p.batchTokens) {
+		if l := p.lanes[p.cursor]; wants(l) {
 			tokens += l.opened(p.send(p.cursor, now))
 			passed = -1
 		}

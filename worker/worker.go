@@ -122,7 +122,7 @@ func (w *Worker) Run(ctx context.Context) error {
 	if err != nil {
 		w.enter(queue.Stopped)
 		if ctx.Err() != nil {
-			return nil //nolint:nilerr // it was asked to stop, and held nothing
+			return nil // it was asked to stop, and held nothing
 		}
 		return err
 	}
@@ -150,16 +150,16 @@ func (w *Worker) join(ctx context.Context) (roster *queue.Roster, leave func(), 
 	if roster, err = w.queue.Watch(w.work); err != nil {
 		return nil, nil, err
 	}
-	heard := make(chan error, 1)
-	go func() { heard <- w.queue.AwaitRollCall(ctx) }()
+	// Without the others' answers it would claim too much for a moment, which does no harm.
+	var rollCall sync.WaitGroup
+	rollCall.Go(func() { _ = w.queue.AwaitRollCall(ctx) })
 	if w.settings, err = w.queue.Ensure(ctx, w.options.Queue); err != nil {
 		return nil, nil, err
 	}
 	if err := w.puller.listen(w.queue.Namespace, w.engine.Kinds(), w.settings.Partitions); err != nil {
 		return nil, nil, err
 	}
-	// Without the others' answers it would claim too much for a moment, which does no harm.
-	if <-heard; ctx.Err() != nil {
+	if rollCall.Wait(); ctx.Err() != nil {
 		return nil, nil, ctx.Err()
 	}
 	if leave, err = w.serveOperators(); err != nil {

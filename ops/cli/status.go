@@ -147,7 +147,9 @@ func gatherWorkers(ctx context.Context, q *queue.Queue) ([]worker.Status, error)
 		} else if err != nil {
 			return nil, err
 		}
-		var stats struct{ Endpoints []struct{ Data worker.Status } }
+		var stats struct {
+			Endpoints []struct{ Data worker.Status }
+		}
 		if json.Unmarshal(answer.Data, &stats) == nil && len(stats.Endpoints) > 0 && stats.Endpoints[0].Data.ID != "" {
 			workers = append(workers, stats.Endpoints[0].Data)
 		}

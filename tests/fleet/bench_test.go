@@ -13,6 +13,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 
+	"github.com/s1q/s1q/messages"
 	"github.com/s1q/s1q/tests/harness"
 	"github.com/s1q/s1q/tests/harness/standin"
 )
@@ -31,46 +32,57 @@ func BenchmarkAddedLatency(b *testing.B) {
 	for b.Loop() {
 		sent := time.Now()
 		result := f.decide(fmt.Sprint("e", len(added)%50), job).answered(b)
-		added = append(added, result.came.Sub(sent).Seconds()*1000-result.Meta.ComputeMS)
+		added = append(added, millisecondsSince(sent)-result.Meta.ComputeMS)
 	}
 	for range 200 {
 		time.Sleep(4 * time.Millisecond)
 		sent := time.Now()
 		must(f.Conn.Request("echo", nil, harness.Patience))
-		bare = append(bare, time.Since(sent).Seconds()*1000)
+		bare = append(bare, millisecondsSince(sent))
 	}
-	slices.Sort(added)
-	slices.Sort(bare)
-	b.ReportMetric(0, "ns/op")
-	b.ReportMetric(added[len(added)/2], "p50-ms")
-	b.ReportMetric(added[len(added)*99/100], "p99-ms")
-	b.ReportMetric(bare[len(bare)/2], "bare-p50-ms")
+	reportPercentiles(b, "", added)
+	reportPercentiles(b, "bare-", bare)
 }
 
-// BenchmarkThroughput has 64 clients keep one worker busy. With a pass of 16 ms the stand-in could
-// answer 1,000 jobs a second; with none, the queue is the limit.
+// BenchmarkThroughput has clients keep one worker busy. With a pass of 16 ms the stand-in could
+// answer 1,000 jobs a second; with 64 ms, most jobs wait at the broker; with none, the queue is the limit.
 func BenchmarkThroughput(b *testing.B) {
-	const clients = 64
-	for _, pass := range []string{"16ms", "0s"} {
-		for _, episodes := range []int{clients, 1} {
-			b.Run(fmt.Sprintf("pass=%s/episodes=%d", pass, episodes), func(b *testing.B) {
-				f := newFleet(b)
-				f.startStandIn("a", "-pass", pass)
-				var sent atomic.Int64
-				var agents sync.WaitGroup
-				b.ResetTimer()
-				for agent := range clients {
-					agents.Go(func() {
-						for sent.Add(1) <= int64(b.N) {
-							if err := f.decide(fmt.Sprint("e", agent%episodes), standin.Job("step")).err; err != nil {
-								b.Error(err)
-							}
+	for _, c := range []struct {
+		pass              string
+		clients, episodes int
+	}{{"16ms", 64, 64}, {"16ms", 64, 1}, {"64ms", 128, 128}, {"0s", 64, 64}} {
+		b.Run(fmt.Sprintf("pass=%s/clients=%d/episodes=%d", c.pass, c.clients, c.episodes), func(b *testing.B) {
+			f := newFleet(b)
+			f.startStandIn("a", "-pass", c.pass)
+			var sent atomic.Int64
+			var agents sync.WaitGroup
+			waits := make([]float64, b.N)
+			b.ResetTimer()
+			for agent := range c.clients {
+				// Names in a row would fall on the partitions more evenly than real ones do.
+				episode := messages.Digest(fmt.Append(nil, agent%c.episodes))
+				agents.Go(func() {
+					for i := sent.Add(1) - 1; i < int64(b.N); i = sent.Add(1) - 1 {
+						began := time.Now()
+						if err := f.decide(episode, standin.Job("step")).err; err != nil {
+							b.Error(err)
 						}
-					})
-				}
-				agents.Wait()
-				b.ReportMetric(float64(b.N)/b.Elapsed().Seconds(), "jobs/s")
-			})
-		}
+						waits[i] = millisecondsSince(began)
+					}
+				})
+			}
+			agents.Wait()
+			b.ReportMetric(float64(b.N)/b.Elapsed().Seconds(), "jobs/s")
+			reportPercentiles(b, "", waits)
+		})
 	}
+}
+
+func millisecondsSince(start time.Time) float64 { return time.Since(start).Seconds() * 1000 }
+
+func reportPercentiles(b *testing.B, prefix string, milliseconds []float64) {
+	slices.Sort(milliseconds)
+	b.ReportMetric(0, "ns/op")
+	b.ReportMetric(milliseconds[len(milliseconds)/2], prefix+"p50-ms")
+	b.ReportMetric(milliseconds[len(milliseconds)*99/100], prefix+"p99-ms")
 }

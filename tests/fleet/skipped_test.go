@@ -26,30 +26,28 @@ import (
 // BenchmarkSkippedTokens gives the same episodes to four real engines with equal caches, once
 // through workers and once through one consumer that they share.
 func BenchmarkSkippedTokens(b *testing.B) {
-	for _, mebibytes := range []int64{64, 8} {
-		for _, delivery := range []string{"sticky", "shared"} {
-			b.Run(fmt.Sprintf("cache=%dMiB/%s", mebibytes, delivery), func(b *testing.B) {
-				for b.Loop() {
-					f := joinFleet(b, harness.StartServer(b))
-					must(f.Ensure(b.Context(), queue.Settings{}))
-					for i := range 4 {
-						e := must(engine.Open(cpu.New(1), engine.Options{
-							Checkpoint: os.DirFS(harness.Path("tests/testdata/tiny/base")), Name: "tiny",
-							Kinds: []messages.Kind{messages.Text}, CacheBytes: mebibytes << 20,
-						}))
-						b.Cleanup(func() { check(e.Close()) })
-						if delivery == "sticky" {
-							f.serveSticky(e, fmt.Sprint("gpu-", i))
-						} else {
-							f.serveShared(e)
-						}
+	for _, delivery := range []string{"sticky", "shared"} {
+		b.Run(delivery, func(b *testing.B) {
+			for b.Loop() {
+				f := joinFleet(b, harness.StartServer(b))
+				must(f.Ensure(b.Context(), queue.Settings{}))
+				for i := range 4 {
+					e := must(engine.Open(cpu.New(1), engine.Options{
+						Checkpoint: os.DirFS(harness.Path("tests/testdata/tiny/base")), Name: "tiny",
+						Kinds: []messages.Kind{messages.Text}, CacheBytes: 256 << 20,
+					}))
+					b.Cleanup(func() { check(e.Close()) })
+					if delivery == "sticky" {
+						f.serveSticky(e, fmt.Sprint("gpu-", i))
+					} else {
+						f.serveShared(e)
 					}
-					f.awaitOldPulls()
-					b.ReportMetric(100*f.browse(48, 10), "%skipped")
 				}
-				b.ReportMetric(0, "ns/op")
-			})
-		}
+				f.awaitOldPulls()
+				b.ReportMetric(100*f.browse(48, 10), "%skipped")
+			}
+			b.ReportMetric(0, "ns/op")
+		})
 	}
 }
 
