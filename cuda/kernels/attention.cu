@@ -53,7 +53,8 @@ __global__ __launch_bounds__(32 * kPrepareWarps, 2) void prepare(S1qAttention ar
   Eight weight = load((is_query ? args.query_norm : args.key_norm) + 8 * lane());
   for_own_blocks(args.plan, [&](int number, const S1qBlock& block) {
     Tile* tiles = is_query ? queries_of(args, number, head)
-                           : keys_of(args, args.plan.page_table[block.pages + block.index], kv % args.kv_heads) + is_value * kWidth;
+                           : keys_of(args, args.plan.page_table[block.pages + block.index], kv % args.kv_heads) +
+                                 is_value * kWidth;
     uint4 raw[kRowsPerWarp] = {};
 #pragma unroll
     for (int i = 0; i < kRowsPerWarp; i++) {
@@ -62,7 +63,8 @@ __global__ __launch_bounds__(32 * kPrepareWarps, 2) void prepare(S1qAttention ar
 #pragma unroll
     for (int i = 0; i < kRowsPerWarp; i++) {
       if (!is_value && first + i < block.count) {
-        raw[i] = normalise_and_rotate(raw[i], weight, args.plan.rotations + (block.row + first + i) * 2 * kRotaryPairs, args.epsilon);
+        raw[i] = normalise_and_rotate(raw[i], weight, args.plan.rotations + (block.row + first + i) * 2 * kRotaryPairs,
+                                      args.epsilon);
       }
       store(tiled_at(tiles, first + i, 8 * lane()), raw[i]);
     }
@@ -74,7 +76,8 @@ DEVICE void gate_and_store(const S1qAttention& args, const S1qBlock& block, int 
   uint4 gates[16];
 #pragma unroll
   for (int i = 0; i < 16; i++) {
-    gates[i] = load_raw(row_of(args.projected, block.row + min(first + i, block.count - 1)) + (2 * head + 1) * kHead + 8 * lane());
+    gates[i] = load_raw(row_of(args.projected, block.row + min(first + i, block.count - 1)) + (2 * head + 1) * kHead +
+                        8 * lane());
   }
 #pragma unroll
   for (int i = 0; i < 16; i++) {
@@ -88,21 +91,17 @@ DEVICE void gate_and_store(const S1qAttention& args, const S1qBlock& block, int 
 // On Hopper two query heads share each load of their keys. The portable shape fits the 99 KiB
 // of shared memory that the smaller cards have.
 template <bool Hopper>
-struct Shape {
-  static constexpr int kGroups = Hopper ? 2 : 1;
-  static constexpr int kThreads = kGroups * kGroupThreads + (Hopper ? kGroupThreads : 32);
-  using Shared = Flash<Hopper, kWidth, kGroups, Hopper ? 5 : 2>;
-};
+using Shared = Flash<Hopper, kWidth, Hopper ? 2 : 1, Hopper ? 5 : 2>;
 
 template <bool Hopper>
-__global__ __launch_bounds__(Shape<Hopper>::kThreads, 1) void attend(S1qAttention args) {
+__global__ __launch_bounds__(Shared<Hopper>::kThreads, 1) void attend(S1qAttention args) {
   if constexpr (kHopperTarget || !Hopper) {
-    constexpr int kGroups = Shape<Hopper>::kGroups;
+    constexpr int kGroups = Shared<Hopper>::kGroups;
     if (blockIdx.y >= args.plan.counts->blocks) return await_inputs();
     int number = args.plan.deepest_first[blockIdx.y], head = blockIdx.x * kGroups, group = group_index();
     S1qBlock block = args.plan.blocks[number];
     if (args.final_only && !block.final) return await_inputs();
-    auto& flash = shared_memory<typename Shape<Hopper>::Shared>();
+    auto& flash = shared_memory<Shared<Hopper>>();
     flash.init();
     await_inputs();
 
@@ -123,8 +122,9 @@ __global__ __launch_bounds__(Shape<Hopper>::kThreads, 1) void attend(S1qAttentio
 
 template <bool Hopper>
 void launch_attend(const Context& context, const S1qAttention& args) {
-  using S = Shape<Hopper>;
-  launch(context, attend<Hopper>, {dim3(args.query_heads / S::kGroups, args.plan.max_blocks), S::kThreads, sizeof(typename S::Shared)}, args);
+  using S = Shared<Hopper>;
+  launch(context, attend<Hopper>, {dim3(args.query_heads / S::kGroups, args.plan.max_blocks), S::kThreads, sizeof(S)},
+         args);
 }
 
 }  // namespace
@@ -137,5 +137,5 @@ S1Q_ENTRY(attention_prepare, S1qAttention) {
 
 S1Q_ENTRY(attention, S1qAttention) {
   bool heads_pair_up = args.query_heads / args.kv_heads % 2 == 0;
-  context.hopper && heads_pair_up ? launch_attend<true>(context, args) : launch_attend<false>(context, args);
+  context.hopper&& heads_pair_up ? launch_attend<true>(context, args) : launch_attend<false>(context, args);
 }

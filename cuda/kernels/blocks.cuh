@@ -7,7 +7,9 @@
 
 // The grid suits a batch of few sequences, since even idle thread blocks take time to launch.
 // A batch of many goes round it again.
-inline dim3 over_blocks(int heads, const S1qPlan& plan) { return dim3(heads, std::min(plan.max_blocks, plan.rows / 64 + 3)); }
+inline dim3 over_blocks(int heads, const S1qPlan& plan) {
+  return dim3(heads, std::min(plan.max_blocks, plan.rows / 64 + 3));
+}
 
 // Runs body(number, block), once the kernel's inputs are ready.
 template <class Body>

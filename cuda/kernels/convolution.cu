@@ -52,7 +52,8 @@ __global__ __launch_bounds__(kThreads, 4) void convolution(S1qDeltaRule args) {
 #pragma unroll
     for (int i = 0; i < kRun; i++) {
       const uint2* in = inputs + i;
-      uint2 out = {convolve(taps, in[0].x, in[1].x, in[2].x, in[3].x), convolve(taps + 2, in[0].y, in[1].y, in[2].y, in[3].y)};
+      uint2 out = {convolve(taps, in[0].x, in[1].x, in[2].x, in[3].x),
+                   convolve(taps + 2, in[0].y, in[1].y, in[2].y, in[3].y)};
       four_at(tiled_at(tiles, first + i, 4 * lane())) = i < present ? out : uint2{};
     }
   });

@@ -33,12 +33,15 @@ DEVICE void visit_state(State& state, float* stored, Visit visit) {
   for (int part = 0; part < kDeltaWidth; part++) {
 #pragma unroll
     for (int p = 0; p < kPairs; p++) {
-      visit(state[part].pairs[p], *reinterpret_cast<float2*>(stored + pair_row(p) * kDeltaHead + part * kTile + pair_column(p)));
+      visit(state[part].pairs[p],
+            *reinterpret_cast<float2*>(stored + pair_row(p) * kDeltaHead + part * kTile + pair_column(p)));
     }
   }
 }
 
-DEVICE float2 column_scales(const float* scales, int pair) { return *reinterpret_cast<const float2*>(scales + pair_column(pair)); }
+DEVICE float2 column_scales(const float* scales, int pair) {
+  return *reinterpret_cast<const float2*>(scales + pair_column(pair));
+}
 
 DEVICE void scale_columns(Sums& sums, const float* scales) {
 #pragma unroll
@@ -57,10 +60,12 @@ DEVICE Operand advance(State& state, const Slot& slot) {
   Sums recalled, out, update;
   Mma::begin();
 #pragma unroll
-  for (int part = 0; part < kDeltaWidth; part++) Mma::times_transposed(recalled, rounded[part], slot.block.keys[part], part > 0);
+  for (int part = 0; part < kDeltaWidth; part++)
+    Mma::times_transposed(recalled, rounded[part], slot.block.keys[part], part > 0);
   Mma::commit();
 #pragma unroll
-  for (int part = 0; part < kDeltaWidth; part++) Mma::times_transposed(out, rounded[part], slot.block.queries[part], part > 0);
+  for (int part = 0; part < kDeltaWidth; part++)
+    Mma::times_transposed(out, rounded[part], slot.block.queries[part], part > 0);
   Mma::commit();
 
   Operand surprise = load_operand<true>(slot.values);
@@ -132,7 +137,8 @@ template <bool Hopper>
 __global__ __launch_bounds__(kThreads, 1) void scan(S1qDeltaRule args) {
   if constexpr (kHopperTarget || !Hopper) {
     constexpr int kSlots = Shared<Hopper>::kSlots;
-    int head = blockIdx.x / kDeltaWidth, part = blockIdx.x % kDeltaWidth, key_head = head / (args.value_heads / args.key_heads);
+    int head = blockIdx.x / kDeltaWidth, part = blockIdx.x % kDeltaWidth,
+        key_head = head / (args.value_heads / args.key_heads);
     auto& shared = shared_memory<Shared<Hopper>>();
     if (threadIdx.x == 0) shared.ring.init(4);
     __syncthreads();
@@ -145,7 +151,8 @@ __global__ __launch_bounds__(kThreads, 1) void scan(S1qDeltaRule args) {
           Slot& slot = shared.slots[n % kSlots];
           const ValueBlock& values = value_block(args, number, head);
           shared.ring.fill(n, Copy{&slot.block, &key_block(args, number, key_head), sizeof(KeyBlock)},
-                           Copy{&slot.values, &values.values[part], sizeof(Tile)}, Copy{&slot.mixing, &values.mixing, sizeof(Mixing)});
+                           Copy{&slot.values, &values.values[part], sizeof(Tile)},
+                           Copy{&slot.mixing, &values.mixing, sizeof(Mixing)});
         }
       });
       return shared.ring.finish_filling();
@@ -169,7 +176,8 @@ __global__ __launch_bounds__(kThreads, 1) void scan(S1qDeltaRule args) {
 #pragma unroll
         for (int i = 0; i < kDeltaWidth; i++) Tensor<Hopper>::settle(state[i]);
         shared.ring.release(n);
-        if (block.save != S1Q_NONE) visit_state(state, stored(block.save), [](float2& held, float2& kept) { kept = held; });
+        if (block.save != S1Q_NONE)
+          visit_state(state, stored(block.save), [](float2& held, float2& kept) { kept = held; });
       }
     });
   }
@@ -211,5 +219,6 @@ S1Q_ENTRY(delta_scan, S1qDeltaRule) {
 }
 
 S1Q_ENTRY(gated_norm, S1qDeltaRule) {
-  launch(context, gated_norm, {dim3(ceil_div(args.plan.rows * (args.out.width / kNormColumns), kNormThreads)), kNormThreads}, args);
+  launch(context, gated_norm,
+         {dim3(ceil_div(args.plan.rows * (args.out.width / kNormColumns), kNormThreads)), kNormThreads}, args);
 }

@@ -33,7 +33,8 @@ DEVICE void compute_gates(const S1qDeltaRule& args, const S1qBlock& block, int h
 #pragma unroll
   for (int i = 0; i < 2; i++) {
     int token = 2 * lane() + i;
-    const bf16* a = row_of(args.projected, block.row + min(token, block.count - 1)) + channels(args) + args.value_heads * kDeltaHead + head;
+    const bf16* a = row_of(args.projected, block.row + min(token, block.count - 1)) + channels(args) +
+                    args.value_heads * kDeltaHead + head;
     float x = __bfloat162float(a[0]) + bias, beta = sigmoid(__bfloat162float(a[args.value_heads]));
     steps[i] = token < block.count ? rate * (x > 20 ? x : log1pf(expf(x))) : 0;
     gates.beta[token] = token < block.count ? beta : 0;
@@ -92,12 +93,14 @@ DEVICE void correlate(Shared<Hopper>& shared) {
 #pragma unroll
   for (int p = 0; p < kPairs; p++) {
     int i = pair_row(p), j = pair_column(p), half = p % 2;
-    float2 decay = *reinterpret_cast<const float2*>(gates.log2_decay + j), norm = *reinterpret_cast<float2*>(shared.key_norm + j);
+    float2 decay = *reinterpret_cast<const float2*>(gates.log2_decay + j),
+           norm = *reinterpret_cast<float2*>(shared.key_norm + j);
     float x = j <= i ? fast_exp2(row_decay[half] - decay.x) * norm.x : 0;
     float y = j < i ? fast_exp2(row_decay[half] - decay.y) * norm.y : 0;
     queries.pairs[p] = {queries.pairs[p].x * x * query_factor[half], queries.pairs[p].y * y * query_factor[half]};
     // The solve never reads the diagonal.
-    *reinterpret_cast<float2*>(&shared.results.square[i][j]) = {keys.pairs[p].x * x * key_factor[half], keys.pairs[p].y * y * key_factor[half]};
+    *reinterpret_cast<float2*>(&shared.results.square[i][j]) = {keys.pairs[p].x * x * key_factor[half],
+                                                                keys.pairs[p].y * y * key_factor[half]};
   }
   store_operand(shared.results.scores, to_operand(queries));
 }
@@ -120,7 +123,8 @@ DEVICE void invert_quarter(float* corner) {
   }
   __syncwarp();
 #pragma unroll
-  for (int j = 0; j < kHalf; j += 4) *reinterpret_cast<float4*>(corner + lane() * kPitch + j) = {row[j], row[j + 1], row[j + 2], row[j + 3]};
+  for (int j = 0; j < kHalf; j += 4)
+    *reinterpret_cast<float4*>(corner + lane() * kPitch + j) = {row[j], row[j + 1], row[j + 2], row[j + 3]};
 }
 
 // out = ±a·b over 32×32 quarters. A thread has two rows of four columns.
@@ -136,12 +140,15 @@ DEVICE void multiply_quarters(float* out, const float* a, const float* b, float 
 #pragma unroll
       for (int r = 0; r < 2; r++) {
         float factor = left[r][i];
-        sums[r] = {fmaf(factor, right.x, sums[r].x), fmaf(factor, right.y, sums[r].y), fmaf(factor, right.z, sums[r].z), fmaf(factor, right.w, sums[r].w)};
+        sums[r] = {fmaf(factor, right.x, sums[r].x), fmaf(factor, right.y, sums[r].y), fmaf(factor, right.z, sums[r].z),
+                   fmaf(factor, right.w, sums[r].w)};
       }
     }
   }
 #pragma unroll
-  for (int r = 0; r < 2; r++) *reinterpret_cast<float4*>(out + (row + 16 * r) * kPitch + column) = {sign * sums[r].x, sign * sums[r].y, sign * sums[r].z, sign * sums[r].w};
+  for (int r = 0; r < 2; r++)
+    *reinterpret_cast<float4*>(out + (row + 16 * r) * kPitch + column) = {sign * sums[r].x, sign * sums[r].y,
+                                                                          sign * sums[r].z, sign * sums[r].w};
 }
 
 // Inverts I + L in place, by quarters, all in fp32: 16-bit steps here can flip a decision.
@@ -191,7 +198,8 @@ __global__ __launch_bounds__(kGroupThreads, Hopper ? 5 : 4) void solve(S1qDeltaR
     __syncthreads();
     unsigned n = 0;
     for_own_blocks(args.plan, [&](int number, const S1qBlock& block) {
-      if (group_warp() == 0) shared.ring.fill(n, Copy{&shared.inputs, &key_block(args, number, key_head), sizeof(KeyBlock)});
+      if (group_warp() == 0)
+        shared.ring.fill(n, Copy{&shared.inputs, &key_block(args, number, key_head), sizeof(KeyBlock)});
       if (group_warp() == 1) compute_gates(args, block, head, shared.gates);
       shared.ring.await_full(n);
       correlate(shared);
@@ -209,5 +217,6 @@ __global__ __launch_bounds__(kGroupThreads, Hopper ? 5 : 4) void solve(S1qDeltaR
 
 S1Q_ENTRY(delta_solve, S1qDeltaRule) {
   static_assert(sizeof(Shared<true>) == sizeof(Shared<false>));
-  launch(context, context.hopper ? solve<true> : solve<false>, {over_blocks(args.value_heads, args.plan), kGroupThreads, sizeof(Shared<true>)}, args);
+  launch(context, context.hopper ? solve<true> : solve<false>,
+         {over_blocks(args.value_heads, args.plan), kGroupThreads, sizeof(Shared<true>)}, args);
 }

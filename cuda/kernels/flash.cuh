@@ -40,6 +40,9 @@ struct Softmax {
 template <bool Hopper, int Width, int Groups, int Slots>
 struct Flash {
   using Mma = Tensor<Hopper>;
+  static constexpr int kGroups = Groups;
+  // Registers move between whole groups, so on Hopper the loading warp brings three idle ones.
+  static constexpr int kThreads = Groups * kGroupThreads + (Hopper ? kGroupThreads : 32);
   static constexpr int kHeadBytes = Width * sizeof(Tile);
 
   Tile queries[Groups][Width];
@@ -58,7 +61,8 @@ struct Flash {
   // Run by one warp. keys_of(tile) points at that tile's keys, which its values follow.
   template <class QueriesOf, class KeysOf>
   DEVICE void feed(int key_tiles, QueriesOf queries_of, KeysOf keys_of) {
-    for (int group = 0; group < Groups; group++) query_ring.fill(group, Copy{queries[group], queries_of(group), kHeadBytes});
+    for (int group = 0; group < Groups; group++)
+      query_ring.fill(group, Copy{queries[group], queries_of(group), kHeadBytes});
     unsigned n = 0;
     const Tile* values = nullptr;
     for (int tile = key_tiles - 1; tile >= 0; tile--) {
@@ -124,7 +128,8 @@ struct Flash {
   DEVICE void score(Sums& scores, int group, unsigned n) {
     Mma::begin();
 #pragma unroll
-    for (int part = 0; part < Width; part++) Mma::times_transposed(scores, queries[group][part], slots[n % Slots][part], part > 0);
+    for (int part = 0; part < Width; part++)
+      Mma::times_transposed(scores, queries[group][part], slots[n % Slots][part], part > 0);
     Mma::commit();
     if constexpr (!Hopper) ring.release(n);
   }

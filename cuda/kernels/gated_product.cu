@@ -45,8 +45,11 @@ struct Work {
 DEVICE void sync_pair() { asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory"); }
 
 DEVICE void arrive_in_block(Barrier& barrier, int block) {
-  asm volatile("{.reg .b32 remote; mapa.shared::cluster.u32 remote, %0, %1; mbarrier.arrive.shared::cluster.b64 _, [remote];}"
-               ::"r"(barrier.address()), "r"(block) : "memory");
+  asm volatile(
+      "{.reg .b32 remote; mapa.shared::cluster.u32 remote, %0, %1; mbarrier.arrive.shared::cluster.b64 _, [remote];}" ::
+          "r"(barrier.address()),
+      "r"(block)
+      : "memory");
 }
 
 DEVICE void prefetch_box(const CUtensorMap& map, int column, int row) {
@@ -54,23 +57,31 @@ DEVICE void prefetch_box(const CUtensorMap& map, int column, int row) {
 }
 
 DEVICE void load_box(void* to, const CUtensorMap& map, int column, int row, Barrier& arrived) {
-  asm volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%2, %3}], [%4];"
-               ::"r"(shared_address(to)), "l"(&map), "r"(column), "r"(row), "r"(arrived.address()) : "memory");
+  asm volatile(
+      "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%2, %3}], [%4];" ::"r"(
+          shared_address(to)),
+      "l"(&map), "r"(column), "r"(row), "r"(arrived.address())
+      : "memory");
 }
 
 DEVICE void load_box_for_pair(void* to, const CUtensorMap& map, int column, int row, Barrier& arrived) {
-  asm volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster [%0], [%1, {%2, %3}], [%4], %5;"
-               ::"r"(shared_address(to)), "l"(&map), "r"(column), "r"(row), "r"(arrived.address()), "h"(uint16_t(3)) : "memory");
+  asm volatile(
+      "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster [%0], [%1, {%2, "
+      "%3}], [%4], %5;" ::"r"(shared_address(to)),
+      "l"(&map), "r"(column), "r"(row), "r"(arrived.address()), "h"(uint16_t(3))
+      : "memory");
 }
 
 #define S1Q_ALL_PAIRS(p) S1Q_SIXTEEN_PAIRS(p, 0), S1Q_SIXTEEN_PAIRS(p, 16), S1Q_FOUR_PAIRS(p, 32)
 
 DEVICE void wgmma(float2 (&sums)[kSumPairs], uint64_t a, uint64_t b, bool add) {
-  asm volatile("{.reg .pred add; setp.ne.b32 add, %74, 0;\n"
-               "wgmma.mma_async.sync.aligned.m64n144k16.f32.bf16.bf16 {" S1Q_FIRST_32_OPERANDS
-               ",%32,%33,%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47,%48,%49,%50,%51"
-               ",%52,%53,%54,%55,%56,%57,%58,%59,%60,%61,%62,%63,%64,%65,%66,%67,%68,%69,%70,%71}, %72, %73, add, 1, 1, 0, 0;}"
-               : S1Q_ALL_PAIRS(sums) : "l"(a), "l"(b), "r"(int(add)));
+  asm volatile(
+      "{.reg .pred add; setp.ne.b32 add, %74, 0;\n"
+      "wgmma.mma_async.sync.aligned.m64n144k16.f32.bf16.bf16 {" S1Q_FIRST_32_OPERANDS
+      ",%32,%33,%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47,%48,%49,%50,%51"
+      ",%52,%53,%54,%55,%56,%57,%58,%59,%60,%61,%62,%63,%64,%65,%66,%67,%68,%69,%70,%71}, %72, %73, add, 1, 1, 0, 0;}"
+      : S1Q_ALL_PAIRS(sums)
+      : "l"(a), "l"(b), "r"(int(add)));
 }
 
 // Tiles go down the rows first, so that blocks running together share their weights in L2.
@@ -93,20 +104,23 @@ DEVICE void feed(const Work& work, Shared<TileRows>& shared) {
       shared.ring.await_empty(n);
       arrived.arrive_expecting(sizeof slot);
       load_box(slot.weights, work.weights, step * kTile, weight_row, arrived);
-      load_box_for_pair(reinterpret_cast<bf16*>(slot.activations) + own_half * kTile, work.activations, step * kTile, row, arrived);
+      load_box_for_pair(reinterpret_cast<bf16*>(slot.activations) + own_half * kTile, work.activations, step * kTile,
+                        row, arrived);
     }
   }
 }
 
 // One warp's 16 rows pass through shared memory, to be stored 16 bytes at a time.
-DEVICE void gate_and_store(const Work& work, float2 (&sums)[kSumPairs], bf16 (&staged)[16][kOutputs], int first_row, int first_column) {
+DEVICE void gate_and_store(const Work& work, float2 (&sums)[kSumPairs], bf16 (&staged)[16][kOutputs], int first_row,
+                           int first_column) {
   static_assert(S1Q_GATE_RUN == 8);
   constexpr int kRuns = kOutputs / 8;
   asm volatile("" : S1Q_ALL_PAIRS(sums)::"memory");
 #pragma unroll
   for (int p = 0; p < 2 * kRuns; p++) {
     float2 gate = sums[p / 2 * 4 + p % 2], up = sums[p / 2 * 4 + p % 2 + 2];
-    *reinterpret_cast<uint32_t*>(&staged[pair_row(p) % 16][pair_column(p)]) = swiglu(pack(gate.x, gate.y), pack(up.x, up.y));
+    *reinterpret_cast<uint32_t*>(&staged[pair_row(p) % 16][pair_column(p)]) =
+        swiglu(pack(gate.x, gate.y), pack(up.x, up.y));
   }
   __syncwarp();
 #pragma unroll
@@ -137,7 +151,8 @@ DEVICE void multiply(const Work& work, Shared<TileRows>& shared, int group) {
       for (int k = 0; k < 4; k++) {
 #pragma unroll
         for (int t = 0; t < kTiles; t++) {
-          wgmma(sums[t], Mma::describe(&slot.activations[group * kTiles + t]) + 2 * k, Mma::describe(slot.weights) + 2 * k, step > 0 || k > 0);
+          wgmma(sums[t], Mma::describe(&slot.activations[group * kTiles + t]) + 2 * k,
+                Mma::describe(slot.weights) + 2 * k, step > 0 || k > 0);
         }
       }
       Mma::commit();
@@ -161,7 +176,8 @@ DEVICE void multiply(const Work& work, Shared<TileRows>& shared, int group) {
 #endif
 
 template <int TileRows>
-__global__ S1Q_IN_PAIRS __launch_bounds__(Shared<TileRows>::kThreads, 1) void gated_product(const __grid_constant__ Work work) {
+__global__ S1Q_IN_PAIRS __launch_bounds__(Shared<TileRows>::kThreads,
+                                          1) void gated_product(const __grid_constant__ Work work) {
   if constexpr (kHopperTarget) {
     constexpr int kGroups = Shared<TileRows>::kGroups;
     auto& shared = shared_memory<Shared<TileRows>>();
@@ -194,19 +210,27 @@ CUtensorMap map_boxes(const S1qRows& matrix, int width, int rows, int box_rows) 
   CUtensorMap map;
   cuuint64_t size[] = {cuuint64_t(width), cuuint64_t(rows)}, pitch[] = {matrix.stride * sizeof(bf16)};
   cuuint32_t box[] = {kTile, cuuint32_t(box_rows)}, dense[] = {1, 1};
-  CUresult status = encode(&map, CU_TENSOR_MAP_DATA_TYPE_BFLOAT16, 2, matrix.data, size, pitch, box, dense, CU_TENSOR_MAP_INTERLEAVE_NONE,
-                           CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
-  if (status != CUDA_SUCCESS) throw std::runtime_error("tensor map refused with driver error " + std::to_string(status));
+  CUresult status = encode(&map, CU_TENSOR_MAP_DATA_TYPE_BFLOAT16, 2, matrix.data, size, pitch, box, dense,
+                           CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
+                           CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+  if (status != CUDA_SUCCESS)
+    throw std::runtime_error("tensor map refused with driver error " + std::to_string(status));
   return map;
 }
 
 template <int TileRows>
 void launch_tiles(const Context& context, const S1qProduct& args) {
   int depth = args.weights.width, row_tiles = ceil_div(args.rows, TileRows);
-  Work work{map_boxes(args.in, depth, args.rows, TileRows / 2), map_boxes(args.weights, depth, args.outputs, kWeightRows),
-            args.out, args.rows, ceil_div(depth, kTile), row_tiles, row_tiles * ceil_div(args.outputs, 2 * kWeightRows)};
+  Work work{map_boxes(args.in, depth, args.rows, TileRows / 2),
+            map_boxes(args.weights, depth, args.outputs, kWeightRows),
+            args.out,
+            args.rows,
+            ceil_div(depth, kTile),
+            row_tiles,
+            row_tiles * ceil_div(args.outputs, 2 * kWeightRows)};
   int pairs = std::min(work.tiles, context.processors / 2);
-  launch(context, gated_product<TileRows>, {dim3(2 * pairs), Shared<TileRows>::kThreads, sizeof(Shared<TileRows>)}, work);
+  launch(context, gated_product<TileRows>, {dim3(2 * pairs), Shared<TileRows>::kThreads, sizeof(Shared<TileRows>)},
+         work);
 }
 
 }  // namespace

@@ -6,13 +6,15 @@ namespace {
 constexpr int kThreads = 128;
 
 DEVICE void copy_row(bf16* to, const bf16* from, int width) {
-  for (int column = 8 * threadIdx.x; column < width; column += 8 * kThreads) store(to + column, load_raw(from + column));
+  for (int column = 8 * threadIdx.x; column < width; column += 8 * kThreads)
+    store(to + column, load_raw(from + column));
 }
 
 __global__ void embed(S1qEmbed args) {
   await_inputs();
   S1qToken token = args.plan.tokens[blockIdx.x];
-  const bf16* from = token.feature_row == S1Q_NONE ? row_of(args.table, token.id) : row_of(args.features, token.feature_row);
+  const bf16* from =
+      token.feature_row == S1Q_NONE ? row_of(args.table, token.id) : row_of(args.features, token.feature_row);
   copy_row(row_of(args.out, blockIdx.x), from, args.out.width);
 }
 

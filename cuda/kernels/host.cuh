@@ -75,7 +75,7 @@ void launch(const Context& context, void (*kernel)(Parameters...), Launch shape,
   cudaLaunchAttribute early{};
   early.id = cudaLaunchAttributeProgrammaticStreamSerialization;
   early.val.programmaticStreamSerializationAllowed = 1;
-  cudaLaunchConfig_t config{shape.grid, dim3(shape.threads), shape.shared_bytes, context.stream, &early,
-                            context.hopper ? 1u : 0u};
+  cudaLaunchConfig_t config{shape.grid, dim3(shape.threads),     shape.shared_bytes, context.stream,
+                            &early,     context.hopper ? 1u : 0u};
   check(cudaLaunchKernelEx(&config, kernel, arguments...));
 }

@@ -22,4 +22,6 @@ __global__ __launch_bounds__(32 * kLetters) void letter_logits(S1qLetterLogits a
 
 }  // namespace
 
-S1Q_ENTRY(letter_logits, S1qLetterLogits) { launch(context, letter_logits, {dim3(args.plan.max_sequences), 32 * kLetters}, args); }
+S1Q_ENTRY(letter_logits, S1qLetterLogits) {
+  launch(context, letter_logits, {dim3(args.plan.max_sequences), 32 * kLetters}, args);
+}

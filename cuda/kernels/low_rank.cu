@@ -34,19 +34,24 @@ __global__ __launch_bounds__(32 * kWarps) void low_rank(S1qLowRank args) {
   int first_output = blockIdx.x * kSide, first_row = blockIdx.y * kSide, warp = threadIdx.x / 32;
   await_inputs();
   float2 sums[4] = {};
-  if (first_output < args.end_output && first_output + kSide > args.first_output) sum_share(args, first_row, first_output, sums);
+  if (first_output < args.end_output && first_output + kSide > args.first_output)
+    sum_share(args, first_row, first_output, sums);
 #pragma unroll
   for (int pair = 0; pair < 4; pair++) shares[warp][pair][lane()] = sums[pair];
   __syncthreads();
   if (int pair = warp; pair < 4) {
     float2 total = {};
 #pragma unroll
-    for (int from = 0; from < kWarps; from++) total = {total.x + shares[from][pair][lane()].x, total.y + shares[from][pair][lane()].y};
-    bf16* to = row_of(args.in, first_row + pair_row(pair) % kSide) + args.weights.width + first_output + pair_column(pair);
+    for (int from = 0; from < kWarps; from++)
+      total = {total.x + shares[from][pair][lane()].x, total.y + shares[from][pair][lane()].y};
+    bf16* to =
+        row_of(args.in, first_row + pair_row(pair) % kSide) + args.weights.width + first_output + pair_column(pair);
     *reinterpret_cast<uint32_t*>(to) = pack(total.x, total.y);
   }
 }
 
 }  // namespace
 
-S1Q_ENTRY(low_rank, S1qLowRank) { launch(context, low_rank, {dim3(args.outputs / kSide, args.rows / kSide), 32 * kWarps}, args); }
+S1Q_ENTRY(low_rank, S1qLowRank) {
+  launch(context, low_rank, {dim3(args.outputs / kSide, args.rows / kSide), 32 * kWarps}, args);
+}

@@ -10,7 +10,8 @@ constexpr int kCutThreads = 3 * 2 * kSide * kSide / 8;
 __global__ void cut_patches(S1qVision args) {
   await_inputs();
   S1qPatch patch = args.plan.patches[blockIdx.x];
-  int channel = threadIdx.x / 64, y = patch.row * kSide + threadIdx.x / 2 % kSide, x = patch.column * kSide + threadIdx.x % 2 * 8;
+  int channel = threadIdx.x / 64, y = patch.row * kSide + threadIdx.x / 2 % kSide,
+      x = patch.column * kSide + threadIdx.x % 2 * 8;
   const uint8_t* pixels = args.plan.pixels + patch.pixels + (y * patch.columns * kSide + x) * 3 + channel;
   Eight values;
 #pragma unroll
@@ -40,9 +41,11 @@ __global__ void add_positions(S1qVision args) {
   Eight values = load(residual);
 #pragma unroll
   for (int corner = 0; corner < 4; corner++) {
-    Eight entry = load(args.table + (down.at[corner / 2] * args.side + across.at[corner % 2]) * args.out.width + 8 * threadIdx.x);
+    Eight entry =
+        load(args.table + (down.at[corner / 2] * args.side + across.at[corner % 2]) * args.out.width + 8 * threadIdx.x);
 #pragma unroll
-    for (int i = 0; i < 8; i++) values[i] = fmaf(down.weight[corner / 2] * across.weight[corner % 2], entry[i], values[i]);
+    for (int i = 0; i < 8; i++)
+      values[i] = fmaf(down.weight[corner / 2] * across.weight[corner % 2], entry[i], values[i]);
   }
   store(residual, values);
 }
@@ -50,4 +53,6 @@ __global__ void add_positions(S1qVision args) {
 }  // namespace
 
 S1Q_ENTRY(cut_patches, S1qVision) { launch(context, cut_patches, {dim3(args.plan.rows), kCutThreads}, args); }
-S1Q_ENTRY(add_positions, S1qVision) { launch(context, add_positions, {dim3(args.plan.rows), args.out.width / 8}, args); }
+S1Q_ENTRY(add_positions, S1qVision) {
+  launch(context, add_positions, {dim3(args.plan.rows), args.out.width / 8}, args);
+}

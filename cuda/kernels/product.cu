@@ -23,7 +23,8 @@ struct Problem {
     check(cublasLtMatrixLayoutInit(&out, CUDA_R_16BF, args.outputs, args.rows, gated ? args.outputs : args.out.stride));
     check(cublasLtMatmulDescInit(&operation, CUBLAS_COMPUTE_32F, CUDA_R_32F));
     set(CUBLASLT_MATMUL_DESC_TRANSA, CUBLAS_OP_T);
-    int epilogue = (args.bias ? CUBLASLT_EPILOGUE_BIAS : 0) | (args.epilogue == S1Q_GELU_TANH ? CUBLASLT_EPILOGUE_GELU : 0);
+    int epilogue =
+        (args.bias ? CUBLASLT_EPILOGUE_BIAS : 0) | (args.epilogue == S1Q_GELU_TANH ? CUBLASLT_EPILOGUE_GELU : 0);
     if (epilogue) set(CUBLASLT_MATMUL_DESC_EPILOGUE, epilogue);
     if (args.bias) set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, args.bias);
   }
@@ -53,7 +54,8 @@ __global__ void finish(S1qProduct args) {
 
 bool splits_sums(const cublasLtMatmulAlgo_t& algorithm) {
   int32_t splits = 0;
-  check(cublasLtMatmulAlgoConfigGetAttribute(&algorithm, CUBLASLT_ALGO_CONFIG_SPLITK_NUM, &splits, sizeof splits, nullptr));
+  check(cublasLtMatmulAlgoConfigGetAttribute(&algorithm, CUBLASLT_ALGO_CONFIG_SPLITK_NUM, &splits, sizeof splits,
+                                             nullptr));
   return splits != 0 && splits != 1;
 }
 
@@ -66,9 +68,9 @@ S1Q_ENTRY(product, S1qProduct) {
   static_assert(sizeof algorithm == sizeof args.algorithm.blas);
   memcpy(&algorithm, args.algorithm.blas, sizeof algorithm);
   float one = 1, zero = 0;
-  check(cublasLtMatmul(context.blas, &problem.operation, &one, args.weights.data, &problem.weights, args.in.data, &problem.in, &zero,
-                       problem.destination, &problem.out, problem.destination, &problem.out, &algorithm, context.workspace,
-                       kWorkspaceBytes, context.stream));
+  check(cublasLtMatmul(context.blas, &problem.operation, &one, args.weights.data, &problem.weights, args.in.data,
+                       &problem.in, &zero, problem.destination, &problem.out, problem.destination, &problem.out,
+                       &algorithm, context.workspace, kWorkspaceBytes, context.stream));
   if (args.epilogue == S1Q_SWIGLU || args.epilogue == S1Q_GELU_ERF) {
     launch(context, finish, {dim3(args.rows, ceil_div(args.out.width, 8 * kThreads)), kThreads}, args);
   }
@@ -80,12 +82,14 @@ S1Q_ENTRY(product_candidates, S1qCandidates) {
   cublasLtMatmulPreferenceOpaque_t preference;
   uint32_t no_reduction = CUBLASLT_REDUCTION_SCHEME_NONE;
   check(cublasLtMatmulPreferenceInit(&preference));
-  check(cublasLtMatmulPreferenceSetAttribute(&preference, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, &no_reduction, sizeof no_reduction));
-  check(cublasLtMatmulPreferenceSetAttribute(&preference, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, &kWorkspaceBytes, sizeof kWorkspaceBytes));
+  check(cublasLtMatmulPreferenceSetAttribute(&preference, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, &no_reduction,
+                                             sizeof no_reduction));
+  check(cublasLtMatmulPreferenceSetAttribute(&preference, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, &kWorkspaceBytes,
+                                             sizeof kWorkspaceBytes));
   cublasLtMatmulHeuristicResult_t results[S1Q_MAX_CANDIDATES - std::size(kGatedTileRows)];
   int found = 0;
-  check(cublasLtMatmulAlgoGetHeuristic(context.blas, &problem.operation, &problem.weights, &problem.in, &problem.out, &problem.out,
-                                       &preference, std::size(results), results, &found));
+  check(cublasLtMatmulAlgoGetHeuristic(context.blas, &problem.operation, &problem.weights, &problem.in, &problem.out,
+                                       &problem.out, &preference, std::size(results), results, &found));
   args.count = 0;
   for (int i = 0; i < found; i++) {
     if (results[i].state != CUBLAS_STATUS_SUCCESS || splits_sums(results[i].algo)) continue;

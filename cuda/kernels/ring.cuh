@@ -7,8 +7,12 @@ struct Barrier {
   uint64_t word;
 
   DEVICE uint32_t address() const { return shared_address(&word); }
-  DEVICE void init(int arrivals) { asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(address()), "r"(arrivals) : "memory"); }
-  DEVICE void arrive() { asm volatile("{.reg .b64 state; mbarrier.arrive.shared.b64 state, [%0];}" ::"r"(address()) : "memory"); }
+  DEVICE void init(int arrivals) {
+    asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(address()), "r"(arrivals) : "memory");
+  }
+  DEVICE void arrive() {
+    asm volatile("{.reg .b64 state; mbarrier.arrive.shared.b64 state, [%0];}" ::"r"(address()) : "memory");
+  }
   DEVICE void arrive_expecting(int bytes) {
     asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(address()), "r"(bytes) : "memory");
   }
@@ -16,11 +20,17 @@ struct Barrier {
   template <bool Hopper>
   DEVICE void wait(int parity) {
     if constexpr (Hopper) {
-      asm volatile("{.reg .pred done; again: mbarrier.try_wait.parity.shared.b64 done, [%0], %1; @!done bra again;}"
-                   ::"r"(address()), "r"(parity) : "memory");
+      asm volatile(
+          "{.reg .pred done; again: mbarrier.try_wait.parity.shared.b64 done, [%0], %1; @!done bra again;}" ::"r"(
+              address()),
+          "r"(parity)
+          : "memory");
     } else {
-      asm volatile("{.reg .pred done; again: mbarrier.test_wait.parity.shared.b64 done, [%0], %1; @!done bra again;}"
-                   ::"r"(address()), "r"(parity) : "memory");
+      asm volatile(
+          "{.reg .pred done; again: mbarrier.test_wait.parity.shared.b64 done, [%0], %1; @!done bra again;}" ::"r"(
+              address()),
+          "r"(parity)
+          : "memory");
     }
   }
 };
@@ -77,15 +87,18 @@ struct Ring {
 
  private:
   DEVICE static void bulk_copy(Copy copy, Barrier& arrived) {
-    asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];"
-                 ::"r"(shared_address(copy.to)), "l"(copy.from), "r"(copy.bytes), "r"(arrived.address()) : "memory");
+    asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(
+                     shared_address(copy.to)),
+                 "l"(copy.from), "r"(copy.bytes), "r"(arrived.address())
+                 : "memory");
   }
 
   DEVICE static void lane_copy(Copy copy) {
 #pragma unroll 8
     for (int offset = 16 * lane(); offset < copy.bytes; offset += 16 * 32) {
-      asm volatile("cp.async.cg.shared.global [%0], [%1], 16;"
-                   ::"r"(shared_address(copy.to) + offset), "l"(static_cast<const char*>(copy.from) + offset) : "memory");
+      asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(shared_address(copy.to) + offset),
+                   "l"(static_cast<const char*>(copy.from) + offset)
+                   : "memory");
     }
   }
 };

@@ -9,11 +9,13 @@ S1Q_EXPORT const char* s1q_open(Context* context, S1qOpen* args) {
   return guard([&] {
     int cards = 0;
     check(cudaGetDeviceCount(&cards));
-    if (args->index >= cards) throw std::runtime_error("this machine has " + std::to_string(cards) + " GPUs, numbered from 0");
+    if (args->index >= cards)
+      throw std::runtime_error("this machine has " + std::to_string(cards) + " GPUs, numbered from 0");
     check(cudaSetDevice(context->device = args->index));
     cudaDeviceProp card;
     check(cudaGetDeviceProperties(&card, args->index));
-    if (card.major < 8) throw std::runtime_error(std::string(card.name) + " is too old: compute capability 8.0 or later is needed");
+    if (card.major < 8)
+      throw std::runtime_error(std::string(card.name) + " is too old: compute capability 8.0 or later is needed");
     context->processors = card.multiProcessorCount;
     args->hopper = context->hopper = card.major == 9 && !args->portable;
     snprintf(args->name, sizeof args->name, "%s", card.name);
@@ -53,7 +55,9 @@ S1Q_ENTRY(free, S1qMemory) { check(cudaFree(args.address)); }
 S1Q_ENTRY(allocate_pinned, S1qMemory) { check(cudaMallocHost(&args.address, args.bytes)); }
 S1Q_ENTRY(free_pinned, S1qMemory) { check(cudaFreeHost(args.address)); }
 S1Q_ENTRY(fill, S1qMemory) { check(cudaMemsetAsync(args.address, args.fill, args.bytes, context.stream)); }
-S1Q_ENTRY(copy, S1qMemory) { check(cudaMemcpyAsync(args.address, args.source, args.bytes, cudaMemcpyDefault, context.stream)); }
+S1Q_ENTRY(copy, S1qMemory) {
+  check(cudaMemcpyAsync(args.address, args.source, args.bytes, cudaMemcpyDefault, context.stream));
+}
 
 // Relaxed, because a goroutine may change threads between calls.
 S1Q_ENTRY(begin_capture, NoArguments) { check(cudaStreamBeginCapture(context.stream, cudaStreamCaptureModeRelaxed)); }

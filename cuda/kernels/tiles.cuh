@@ -76,20 +76,26 @@ DEVICE Operand to_operand(const Sums& sums) {
 
 DEVICE void store_operand(Tile& tile, const Operand& operand) {
 #pragma unroll
-  for (int p = 0; p < kPairs; p++) *reinterpret_cast<uint32_t*>(tile.at(pair_row(p), pair_column(p))) = operand.pairs[p];
+  for (int p = 0; p < kPairs; p++)
+    *reinterpret_cast<uint32_t*>(tile.at(pair_row(p), pair_column(p))) = operand.pairs[p];
 }
 
 // Loads a 16×16 square as four 8×8 matrices, going down first or else across first.
 template <bool Transpose, bool DownFirst>
 DEVICE void load_square(uint32_t* to, const Tile& tile, int row, int column) {
   int second = lane() / 8 % 2 * 8, third = lane() / 16 * 8;
-  uint32_t from = shared_address(tile.at(row + lane() % 8 + (DownFirst ? second : third), column + (DownFirst ? third : second)));
+  uint32_t from =
+      shared_address(tile.at(row + lane() % 8 + (DownFirst ? second : third), column + (DownFirst ? third : second)));
   if constexpr (Transpose) {
     asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0,%1,%2,%3}, [%4];"
-                 : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3]) : "r"(from) : "memory");
+                 : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
+                 : "r"(from)
+                 : "memory");
   } else {
     asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0,%1,%2,%3}, [%4];"
-                 : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3]) : "r"(from) : "memory");
+                 : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
+                 : "r"(from)
+                 : "memory");
   }
 }
 
@@ -99,7 +105,8 @@ DEVICE Operand load_operand(const Tile& tile) {
 #pragma unroll
   for (int step = 0; step < 4; step++) {
     int own = 16 * group_warp(), along = 16 * step;
-    load_square<Transpose, !Transpose>(operand.pairs + 4 * step, tile, Transpose ? along : own, Transpose ? own : along);
+    load_square<Transpose, !Transpose>(operand.pairs + 4 * step, tile, Transpose ? along : own,
+                                       Transpose ? own : along);
   }
   return operand;
 }
@@ -125,7 +132,9 @@ struct Tensor<false> {
   DEVICE static void settle(Sums&) {}
 
   // sums (+)= a·bᵀ
-  DEVICE static void times_transposed(Sums& sums, const Operand& a, const Tile& b, bool add) { product<false>(sums, a, b, add); }
+  DEVICE static void times_transposed(Sums& sums, const Operand& a, const Tile& b, bool add) {
+    product<false>(sums, a, b, add);
+  }
   DEVICE static void times_transposed(Sums& sums, const Tile& a, const Tile& b, bool add) {
     product<false>(sums, load_operand<false>(a), b, add);
   }
@@ -141,7 +150,8 @@ struct Tensor<false> {
 #pragma unroll
       for (int part = 0; part < 4; part++) {
         uint32_t square[4];
-        load_square<SumOverRows, SumOverRows>(square, b, 16 * (SumOverRows ? step : part), 16 * (SumOverRows ? part : step));
+        load_square<SumOverRows, SumOverRows>(square, b, 16 * (SumOverRows ? step : part),
+                                              16 * (SumOverRows ? part : step));
         mma_16x8x16(sums.pairs + 4 * part, a.pairs + 4 * step, square);
         mma_16x8x16(sums.pairs + 4 * part + 2, a.pairs + 4 * step, square + 2);
       }
@@ -149,11 +159,14 @@ struct Tensor<false> {
   }
 };
 
-#define S1Q_FOUR_PAIRS(p, i) \
-  "+f"(p[i].x), "+f"(p[i].y), "+f"(p[i + 1].x), "+f"(p[i + 1].y), "+f"(p[i + 2].x), "+f"(p[i + 2].y), "+f"(p[i + 3].x), "+f"(p[i + 3].y)
-#define S1Q_SIXTEEN_PAIRS(p, i) S1Q_FOUR_PAIRS(p, i), S1Q_FOUR_PAIRS(p, i + 4), S1Q_FOUR_PAIRS(p, i + 8), S1Q_FOUR_PAIRS(p, i + 12)
-#define S1Q_FIRST_32_OPERANDS \
-  "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15,%16,%17,%18,%19,%20,%21,%22,%23,%24,%25,%26,%27,%28,%29,%30,%31"
+#define S1Q_FOUR_PAIRS(p, i)                                                                          \
+  "+f"(p[i].x), "+f"(p[i].y), "+f"(p[i + 1].x), "+f"(p[i + 1].y), "+f"(p[i + 2].x), "+f"(p[i + 2].y), \
+      "+f"(p[i + 3].x), "+f"(p[i + 3].y)
+#define S1Q_SIXTEEN_PAIRS(p, i) \
+  S1Q_FOUR_PAIRS(p, i), S1Q_FOUR_PAIRS(p, i + 4), S1Q_FOUR_PAIRS(p, i + 8), S1Q_FOUR_PAIRS(p, i + 12)
+#define S1Q_FIRST_32_OPERANDS                                                                                          \
+  "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15,%16,%17,%18,%19,%20,%21,%22,%23,%24,%25,%26,%27,%28,%29,%30," \
+  "%31"
 
 template <>
 struct Tensor<true> {
@@ -170,7 +183,8 @@ struct Tensor<true> {
   // Swizzled rows of 128 bytes, in runs of eight that are 1,024 bytes apart. The address counts
   // in units of 16 bytes, so 16 columns on is +2 and 16 rows on is +128.
   DEVICE static uint64_t describe(const void* rows) {
-    return uint64_t(1) << 62 | uint64_t(1024 / 16) << 32 | uint64_t(1024 / 16) << 16 | (shared_address(rows) & 0x3ffff) / 16;
+    return uint64_t(1) << 62 | uint64_t(1024 / 16) << 32 | uint64_t(1024 / 16) << 16 |
+           (shared_address(rows) & 0x3ffff) / 16;
   }
 
   DEVICE static void times_transposed(Sums& sums, const Operand& a, const Tile& b, bool add) {
@@ -181,10 +195,12 @@ struct Tensor<true> {
   DEVICE static void times_transposed(Sums& sums, const Tile& a, const Tile& b, bool add) {
 #pragma unroll
     for (int step = 0; step < 4; step++) {
-      asm volatile("{.reg .pred add; setp.ne.b32 add, %34, 0;\n"
-                   "wgmma.mma_async.sync.aligned.m64n64k16.f32.bf16.bf16 {" S1Q_FIRST_32_OPERANDS "}, %32, %33, add, 1, 1, 0, 0;}"
-                   : S1Q_SIXTEEN_PAIRS(sums.pairs, 0)
-                   : "l"(describe(&a) + 2 * step), "l"(describe(&b) + 2 * step), "r"(int(add || step > 0)));
+      asm volatile(
+          "{.reg .pred add; setp.ne.b32 add, %34, 0;\n"
+          "wgmma.mma_async.sync.aligned.m64n64k16.f32.bf16.bf16 {" S1Q_FIRST_32_OPERANDS
+          "}, %32, %33, add, 1, 1, 0, 0;}"
+          : S1Q_SIXTEEN_PAIRS(sums.pairs, 0)
+          : "l"(describe(&a) + 2 * step), "l"(describe(&b) + 2 * step), "r"(int(add || step > 0)));
     }
   }
 
@@ -196,10 +212,12 @@ struct Tensor<true> {
  private:
   template <int SumOverRows>
   DEVICE static void wgmma(Sums& sums, const uint32_t* a, uint64_t b, bool add) {
-    asm volatile("{.reg .pred add; setp.ne.b32 add, %37, 0;\n"
-                 "wgmma.mma_async.sync.aligned.m64n64k16.f32.bf16.bf16 {" S1Q_FIRST_32_OPERANDS "}, {%32,%33,%34,%35}, %36, add, 1, 1, %38;}"
-                 : S1Q_SIXTEEN_PAIRS(sums.pairs, 0)
-                 : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "r"(int(add)), "n"(SumOverRows));
+    asm volatile(
+        "{.reg .pred add; setp.ne.b32 add, %37, 0;\n"
+        "wgmma.mma_async.sync.aligned.m64n64k16.f32.bf16.bf16 {" S1Q_FIRST_32_OPERANDS
+        "}, {%32,%33,%34,%35}, %36, add, 1, 1, %38;}"
+        : S1Q_SIXTEEN_PAIRS(sums.pairs, 0)
+        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "r"(int(add)), "n"(SumOverRows));
   }
 };
 

@@ -17,7 +17,8 @@ __global__ void fill_trial(S1qTrial args) {
 
 __global__ void compare_trial(S1qTrial args) {
   await_inputs();
-  const bf16 *values = row_of(args.values, blockIdx.x), *expected = row_of(args.expected, blockIdx.x % S1Q_TRIAL_PERIOD);
+  const bf16 *values = row_of(args.values, blockIdx.x),
+             *expected = row_of(args.expected, blockIdx.x % S1Q_TRIAL_PERIOD);
   bool differs = false;
   for (int column = threadIdx.x; column < args.values.width; column += kThreads) {
     differs |= __bfloat16_as_ushort(values[column]) != __bfloat16_as_ushort(expected[column]);

@@ -39,7 +39,8 @@ __global__ __launch_bounds__(4 * kTile) void prepare(S1qVision args) {
       turn[half] = load(args.plan.rotations + ((block.row + row) * kRotaryPairs + column) * 2 + 8 * half);
 #pragma unroll
       for (int part = 0; part < 3; part++) {
-        halves[part][half] = load(row_of(args.in, block.row + row) + part * args.out.width + head * kTile + half * kRotaryPairs + column);
+        halves[part][half] = load(row_of(args.in, block.row + row) + part * args.out.width + head * kTile +
+                                  half * kRotaryPairs + column);
       }
     }
   }
@@ -62,27 +63,24 @@ DEVICE void store_result(const S1qVision& args, S1qPatchBlock block, int head, c
 #pragma unroll
   for (int i = 0; i < 4; i++) {
     int row = 16 * group_warp() + 4 * i + lane() / 8, column = lane() % 8 * 8;
-    if (row < block.count) store(row_of(args.out, block.row + row) + head * kTile + column, load_raw(result.at(row, column)));
+    if (row < block.count)
+      store(row_of(args.out, block.row + row) + head * kTile + column, load_raw(result.at(row, column)));
   }
 }
 
 // With heads this small the softmax takes as long as the products, so Hopper runs four groups,
 // and one's softmax hides under another's products.
 template <bool Hopper>
-struct Shape {
-  static constexpr int kGroups = Hopper ? S1Q_PATCH_BLOCK_RUN : 2;
-  static constexpr int kThreads = kGroups * kGroupThreads + (Hopper ? kGroupThreads : 32);
-  using Shared = Flash<Hopper, 1, kGroups, 8>;
-};
+using Shared = Flash<Hopper, 1, Hopper ? S1Q_PATCH_BLOCK_RUN : 2, 8>;
 
 template <bool Hopper>
-__global__ __launch_bounds__(Shape<Hopper>::kThreads, 1) void attend(S1qVision args) {
+__global__ __launch_bounds__(Shared<Hopper>::kThreads, 1) void attend(S1qVision args) {
   if constexpr (kHopperTarget || !Hopper) {
-    constexpr int kGroups = Shape<Hopper>::kGroups;
+    constexpr int kGroups = Shared<Hopper>::kGroups;
     int number = blockIdx.x * kGroups, head = blockIdx.y, group = group_index();
     if (number >= args.plan.counts->blocks) return await_inputs();
     int patches = args.plan.blocks[number].image_patches, key_tiles = ceil_div(patches, kTile);
-    auto& flash = shared_memory<typename Shape<Hopper>::Shared>();
+    auto& flash = shared_memory<Shared<Hopper>>();
     flash.init();
     await_inputs();
 
@@ -103,8 +101,9 @@ __global__ __launch_bounds__(Shape<Hopper>::kThreads, 1) void attend(S1qVision a
 
 template <bool Hopper>
 void launch_attend(const Context& context, const S1qVision& args) {
-  using S = Shape<Hopper>;
-  launch(context, attend<Hopper>, {dim3(args.plan.max_blocks / S::kGroups, args.out.width / kTile), S::kThreads, sizeof(typename S::Shared)}, args);
+  using S = Shared<Hopper>;
+  launch(context, attend<Hopper>,
+         {dim3(args.plan.max_blocks / S::kGroups, args.out.width / kTile), S::kThreads, sizeof(S)}, args);
 }
 
 }  // namespace
@@ -115,4 +114,6 @@ S1Q_ENTRY(vision_attention_prepare, S1qVision) {
   launch(context, prepare, {dim3(args.out.width / kTile, args.plan.max_blocks), 4 * kTile}, args);
 }
 
-S1Q_ENTRY(vision_attention, S1qVision) { context.hopper ? launch_attend<true>(context, args) : launch_attend<false>(context, args); }
+S1Q_ENTRY(vision_attention, S1qVision) {
+  context.hopper ? launch_attend<true>(context, args) : launch_attend<false>(context, args);
+}
