@@ -11,6 +11,7 @@ import (
 
 	"github.com/s1q/s1q/engine"
 	"github.com/s1q/s1q/messages"
+	"github.com/s1q/s1q/messages/queue"
 )
 
 // What a worker can say to the broker about a job.
@@ -135,13 +136,16 @@ func (w *Worker) finish(ctx context.Context, j *job, result *messages.Result) er
 		}
 	}
 	message := w.resultMessage(j, result)
+	if j.get(queue.HeaderReplyEarly) == "true" {
+		w.sendReply(j, message)
+	}
 	if addressable {
 		if err := retry(ctx, storeTimeout, func(ctx context.Context) error { return w.store(ctx, j, message) }); err != nil {
 			return fmt.Errorf("storing the result: %w", err)
 		}
 	}
-	w.sendReply(j, message)
 	w.record(j, result)
+	w.sendReply(j, message)
 	switch {
 	case j.dead:
 		w.ack(j, ackDead)

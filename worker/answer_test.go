@@ -44,6 +44,26 @@ func TestAResultIsLiveStoredAndRepliedInTheJobsEncoding(t *testing.T) {
 	r.awaitEmptyQueue()
 }
 
+func TestOnlyAnEarlyReplyComesBeforeTheResultIsStored(t *testing.T) {
+	r := newRig(t, queue.Settings{})
+	r.startWorker(worker.Options{})
+	results := must(r.JetStream.Stream(t.Context(), r.ResultStream())).CachedInfo().Config
+	results.MaxMsgSize = 1
+	must(r.JetStream.UpdateStream(t.Context(), results))
+	replies := r.subscribe("s1q.reply.me")
+	r.publish("e", "patient", body("a page"), messages.HeaderReply, "s1q.reply.me")
+	r.publish("e", "early", body("sleep 50ms"), messages.HeaderReply, "s1q.reply.me", queue.HeaderReplyEarly, "true")
+	if first, _ := r.next(replies); first.Meta.ID != "early" || must(r.Depth(t.Context(), messages.Text)).Jobs != 2 {
+		t.Errorf("while nothing can be stored, %q was replied to, or a job left the queue", first.Meta.ID)
+	}
+	results.MaxMsgSize = -1
+	must(r.JetStream.UpdateStream(t.Context(), results))
+	r.awaitEmptyQueue()
+	if second, _ := r.next(replies); second.Meta.ID != "patient" || r.stored("e", "early").Error != nil {
+		t.Errorf("then %q was replied to", second.Meta.ID)
+	}
+}
+
 func TestABadJobGetsAnErrorAndLeavesTheQueue(t *testing.T) {
 	r := newRig(t, queue.Settings{})
 	limits := messages.DefaultLimits()

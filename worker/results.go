@@ -81,6 +81,7 @@ func isConflict(err error) bool {
 		refusal.ErrorCode == jetstream.JSErrCodeStreamWrongLastSequenceConstant)
 }
 
+// sendReply does nothing the second time.
 func (w *Worker) sendReply(j *job, message *nats.Msg) {
 	if j.reply == "" {
 		return
@@ -88,4 +89,5 @@ func (w *Worker) sendReply(j *job, message *nats.Msg) {
 	if err := w.queue.Conn.PublishMsg(&nats.Msg{Subject: j.reply, Header: message.Header, Data: message.Data}); err != nil {
 		j.describe(w.log.Warn()).Err(err).Msg("could not send a result to its reply subject")
 	}
+	j.reply = ""
 }

@@ -111,6 +111,7 @@ func (c *Client) message(ctx context.Context, job *call) *nats.Msg {
 		Header: nats.Header{
 			messages.HeaderContentType: {job.Encoding.ContentType()},
 			messages.HeaderReply:       {c.inbox + job.messageID},
+			queue.HeaderReplyEarly:     {"true"},
 			jetstream.MsgIDHeader:      {job.messageID},
 		},
 	}

@@ -15,8 +15,12 @@ import (
 	"github.com/s1q/s1q/messages"
 )
 
-// Consumers are made side by side because each waits for the disk, or for an election.
-const concurrentRequests = 16
+const (
+	// Consumers are made side by side because each waits for the disk, or for an election.
+	concurrentRequests = 16
+	// A stream that is created while the broker is still deleting its namesake never acknowledges a publish.
+	deletionTime = time.Second
+)
 
 // Ensure creates the assets that are missing, checks the others, and applies the settings that
 // are not zero. It returns the settings in force. It waits out a broker that is electing a leader
@@ -40,6 +44,10 @@ func (q *Queue) Ensure(ctx context.Context, given Settings) (settings Settings, 
 func (q *Queue) Repair(ctx context.Context, settings Settings) (bool, error) {
 	if whole, err := q.whole(ctx, settings); whole || err != nil {
 		return false, err
+	}
+	select {
+	case <-ctx.Done():
+	case <-time.After(deletionTime):
 	}
 	_, err := q.reconcile(ctx, Settings{Partitions: settings.Partitions}, settings)
 	return true, err

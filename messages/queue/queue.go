@@ -24,6 +24,8 @@ const (
 	HeaderJobTime = "S1q-Job-Time"
 	// HeaderJobMsgID holds, on a result, the Nats-Msg-Id of its job, by which a sender knows its own.
 	HeaderJobMsgID = "S1q-Job-Msg-Id"
+	// HeaderReplyEarly, on a job, asks for its reply before its result is stored, which saves a round trip.
+	HeaderReplyEarly = "S1q-Reply-Early"
 )
 
 // Queue is one namespace on one connection. Its methods are safe for concurrent use.
@@ -74,7 +76,7 @@ func (q *Queue) stream(ctx context.Context, name string) (jetstream.Stream, erro
 	stream, err := q.JetStream.Stream(ctx, name)
 	switch {
 	case errors.Is(err, jetstream.ErrStreamNotFound):
-		return nil, fmt.Errorf("%s: %w; start a worker, which creates it, or check the namespace", name, err)
+		return nil, noStreamError(name)
 	case errors.Is(err, nats.ErrNoResponders), errors.Is(err, jetstream.ErrJetStreamNotEnabled),
 		errors.Is(err, jetstream.ErrJetStreamNotEnabledForAccount):
 		return nil, fmt.Errorf("%w (%w)", errNoJetStream, err)
@@ -83,5 +85,14 @@ func (q *Queue) stream(ctx context.Context, name string) (jetstream.Stream, erro
 	}
 	return stream, checkFormat(stream.CachedInfo().Config)
 }
+
+// noStreamError is jetstream.ErrStreamNotFound in plain words.
+type noStreamError string
+
+func (name noStreamError) Error() string {
+	return "the broker has no stream " + string(name) + "; start a worker, which creates it, or check the namespace"
+}
+
+func (noStreamError) Unwrap() error { return jetstream.ErrStreamNotFound }
 
 var errNoJetStream = errors.New("the broker has no JetStream for this account; start nats-server with -js, or use s1q broker")

@@ -52,7 +52,7 @@ func workerRow(w worker.Status) []string {
 		w.Name, string(w.State), shown(len(partitions) > 0, "%s", strings.Join(partitions, ", ")), strconv.Itoa(w.Held),
 		fmt.Sprintf("%.1f", w.JobsPerSecond),
 		shown(w.JobsPerSecond > 0, "%.1f", w.LatencyP50MS), shown(w.JobsPerSecond > 0, "%.1f", w.LatencyP99MS),
-		shown(w.CacheBudgetBytes > 0, "%d/%d", w.CacheBytes>>20, w.CacheBudgetBytes>>20),
+		shown(w.CacheBudgetBytes > 0, "%.0f/%d", float64(w.CacheBytes)/(1<<20), w.CacheBudgetBytes>>20),
 		shown(w.InputTokens > 0, "%.0f%%", 100*float64(w.CachedTokens)/float64(w.InputTokens)),
 		strconv.FormatInt(w.Stolen, 10), w.Model,
 	}

@@ -120,11 +120,22 @@ func startCluster(t *testing.T, files harness.Certificates) (nodes map[string]*h
 func TestNoJobIsLostWithAClustersLeader(t *testing.T) {
 	files := harness.WriteCertificates(t)
 	nodes, urls := startCluster(t, files)
-	for _, name := range []string{"gpu-a", "gpu-b"} {
-		harness.StartWorker(t, as("worker", urls), name, "--nats-ca", files.CA, "--queue-replicas", "3")
+	startWorker := func(name string) *harness.Process {
+		return harness.Start(t, append([]string{
+			"worker", "--name", name, "--nats", as("worker", urls), "--nats-ca", files.CA, "--queue-replicas", "3",
+			"--threads", "1", "--http", harness.FreeAddress(t),
+		}, harness.TinyModel()...)...)
 	}
-	f := joinFleet(t, as("agent", urls), nats.RootCAs(files.CA))
+	// They race each other, and the cluster's first election, to make the queue.
+	for _, w := range []*harness.Process{startWorker("gpu-a"), startWorker("gpu-b")} {
+		w.WaitLog("ready for jobs")
+	}
+	f, operator := joinFleet(t, as("agent", urls), nats.RootCAs(files.CA)), joinFleet(t, as("operator", urls), nats.RootCAs(files.CA))
 	quiet := f.runQuietly()
+	f.sendLargeJob()
+	for _, command := range []string{"pause", "status", "resume"} {
+		operator.run(0, command, "--nats-ca", files.CA)
+	}
 	l := f.startLoad(64, 0, variedStep)
 
 	l.await(1000)

@@ -25,6 +25,18 @@ func as(user, urls string) string {
 	return strings.ReplaceAll(urls, "://", "://"+user+":"+user+"-secret@")
 }
 
+// sendLargeJob sends a short job whose body must go through the object store, and sees it removed.
+func (f *fleet) sendLargeJob() {
+	f.t.Helper()
+	padded := append(must(standin.Job("a private page").Encode(messages.JSON)), strings.Repeat(" ", 300<<10)...)
+	if response := must(f.client.Send(f.t.Context(), client.Request{Body: padded})); response.Result.Error != nil {
+		f.t.Errorf("a large job got %v", response.Result.Error)
+	}
+	harness.Eventually(f.t, "the body's removal", func() bool {
+		return must(f.JetStream.Stream(f.t.Context(), "OBJ_S1Q_BODIES")).CachedInfo().State.Msgs == 0
+	})
+}
+
 func TestTheShippedPermissions(t *testing.T) {
 	t.Parallel()
 	broker := harness.StartBroker(t, slices.Concat(passwords, []string{"--broker-config", harness.Path("ops/deploy/nats/permissions.conf")})...)
@@ -35,13 +47,7 @@ func TestTheShippedPermissions(t *testing.T) {
 	}
 
 	agent.decide("e", standin.Job("a private page")).answered(t)
-	padded := append(must(standin.Job("a private page").Encode(messages.JSON)), strings.Repeat(" ", 300<<10)...)
-	if response := must(agent.client.Send(t.Context(), client.Request{Body: padded})); response.Result.Error != nil {
-		t.Errorf("a large job got %v", response.Result.Error)
-	}
-	harness.Eventually(t, "the body's removal", func() bool {
-		return must(agent.JetStream.Stream(t.Context(), "OBJ_S1Q_BODIES")).CachedInfo().State.Msgs == 0
-	})
+	agent.sendLargeJob()
 
 	bury()
 	for _, args := range [][]string{{"pause"}, {"drain", "gpu-a"}, {"dead", "purge", "--all"}} {
