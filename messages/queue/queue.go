@@ -24,7 +24,7 @@ const (
 	HeaderJobTime = "S1q-Job-Time"
 	// HeaderJobMsgID holds, on a result, the Nats-Msg-Id of its job, by which a sender knows its own.
 	HeaderJobMsgID = "S1q-Job-Msg-Id"
-	// HeaderReplyEarly, on a job, asks for its reply before its result is stored, which saves a round trip.
+	// HeaderReplyEarly asks, on a job, for its reply before its result is stored, which saves a round trip.
 	HeaderReplyEarly = "S1q-Reply-Early"
 )
 
