@@ -101,17 +101,13 @@ type labelling struct {
 	rows    device.Rows
 }
 
-func (l *labelling) note(in device.Buffer, weights device.Matrix) {
-	l.product, l.rows = weights.(*matrix), in.(*buffer).kind
-}
-
 func (l *labelling) Linear(out, in device.Buffer, weights device.Matrix, activation device.Activation) {
-	l.note(in, weights)
+	l.product, l.rows = weights.(*matrix), in.(*buffer).kind
 	l.Ops.Linear(out, in, weights, activation)
 }
 
 func (l *labelling) GatedLinear(out, in device.Buffer, weights device.Matrix) {
-	l.note(in, weights)
+	l.product, l.rows = weights.(*matrix), in.(*buffer).kind
 	l.Ops.GatedLinear(out, in, weights)
 }
 

@@ -18,10 +18,22 @@ import (
 func TestAnUnusableLibraryIsNamed(t *testing.T) {
 	text := filepath.Join(t.TempDir(), "text.so")
 	must(t, os.WriteFile(text, []byte("not a library"), 0o600))
-	for library, want := range map[string]string{"": "make kernels", text: text, text + ".missing": "No such file"} {
+	for library, want := range map[string]string{text: text, text + ".missing": "No such file"} {
 		if _, err := Open(Options{Library: library}); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("library %q: got %v, want an error with %q", library, err, want)
 		}
+	}
+}
+
+func TestAMissingLibrarySaysHowToBuildIt(t *testing.T) {
+	folder := t.TempDir()
+	if _, err := findLibrary(folder); err == nil || !strings.Contains(err.Error(), "make kernels") {
+		t.Errorf("got %v", err)
+	}
+	want := filepath.Join(folder, libraryName)
+	must(t, os.WriteFile(want, nil, 0o600))
+	if got, err := findLibrary(folder); got != want {
+		t.Errorf("got %q, %v", got, err)
 	}
 }
 

@@ -43,12 +43,7 @@ type library struct {
 	entries sync.Map // name → function
 }
 
-func findLibrary() (string, error) {
-	binary, err := os.Executable()
-	if err != nil {
-		return "", fmt.Errorf("find the kernel library: %w", err)
-	}
-	beside := filepath.Dir(binary)
+func findLibrary(beside string) (string, error) {
 	installed := filepath.Join(beside, "..", "lib")
 	for _, folder := range []string{beside, installed} {
 		path := filepath.Join(folder, libraryName)
@@ -59,13 +54,19 @@ func findLibrary() (string, error) {
 	return "", fmt.Errorf("the kernel library %s is in neither %s nor %s: build it with `make kernels`", libraryName, beside, installed)
 }
 
-func loadLibrary(path string) (*library, error) {
-	var err error
-	if path == "" {
-		path, err = findLibrary()
-	} else {
-		path, err = filepath.Abs(path) // dlopen would search for a bare name
+func libraryPath(given string) (string, error) {
+	if given != "" {
+		return filepath.Abs(given) // dlopen would search for a bare name
 	}
+	binary, err := os.Executable()
+	if err != nil {
+		return "", fmt.Errorf("find the kernel library: %w", err)
+	}
+	return findLibrary(filepath.Dir(binary))
+}
+
+func loadLibrary(given string) (*library, error) {
+	path, err := libraryPath(given)
 	if err != nil {
 		return nil, err
 	}

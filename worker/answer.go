@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"runtime"
 	"time"
 
 	"github.com/cenkalti/backoff/v4"
@@ -138,6 +139,7 @@ func (w *Worker) finish(ctx context.Context, j *job, result *messages.Result) er
 	message := w.resultMessage(j, result)
 	if j.get(queue.HeaderReplyEarly) == "true" {
 		w.sendReply(j, message)
+		runtime.Gosched() // lets the reply leave alone: in one write with the result, it waits for the disk
 	}
 	if addressable {
 		if err := retry(ctx, storeTimeout, func(ctx context.Context) error { return w.store(ctx, j, message) }); err != nil {

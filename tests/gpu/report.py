@@ -102,6 +102,11 @@ def text_targets(f: Figures) -> list[Target]:
             0.97,
         ),
         Target(
+            "`browser`, the same",
+            f.rate("browser:clients=8,cache=512MiB,jobs=40") / f.rate("browser:clients=8,cache=0,jobs=40"),
+            0.97,
+        ),
+        Target(
             "`game`, batched over one at a time",
             f.rate("game:clients=64,jobs=3072") / f.rate("game:clients=64,alone,jobs=512"),
             2.5,

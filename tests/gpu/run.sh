@@ -72,8 +72,10 @@ stage_kernels() { "$programs/cuda.test" -test.v -test.timeout 2m; }
 
 stage_sanitizer() {
   # Our own kernels are those in unnamed namespaces.
-  compute-sanitizer --tool memcheck --error-exitcode 1 --kernel-name kns=_GLOBAL__N_ --report-api-errors no \
-    "$programs/cuda.test" -test.v -test.timeout 5m -test.run '^TestKernel'
+  for tool in memcheck synccheck; do
+    compute-sanitizer --tool $tool --error-exitcode 1 --kernel-name kns=_GLOBAL__N_ --report-api-errors no \
+      "$programs/cuda.test" -test.v -test.timeout 5m -test.run '^TestKernel'
+  done
 }
 
 stage_demo() {
