@@ -140,7 +140,7 @@ __global__ __launch_bounds__(kThreads, 1) void scan(S1qDeltaRule args) {
     int head = blockIdx.x / kDeltaWidth, part = blockIdx.x % kDeltaWidth,
         key_head = head / (args.value_heads / args.key_heads);
     auto& shared = shared_memory<Shared<Hopper>>();
-    if (threadIdx.x == 0) shared.ring.init(4);
+    if (threadIdx.x == 0) shared.ring.init(kGroupThreads);
     __syncthreads();
     unsigned n = 0;
 

@@ -194,7 +194,7 @@ __global__ __launch_bounds__(kGroupThreads, Hopper ? 5 : 4) void solve(S1qDeltaR
   if constexpr (kHopperTarget || !Hopper) {
     int head = blockIdx.x, key_head = head / (args.value_heads / args.key_heads);
     auto& shared = shared_memory<Shared<Hopper>>();
-    if (threadIdx.x == 0) shared.ring.init(4);
+    if (threadIdx.x == 0) shared.ring.init(kGroupThreads);
     __syncthreads();
     unsigned n = 0;
     for_own_blocks(args.plan, [&](int number, const S1qBlock& block) {

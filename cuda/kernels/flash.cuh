@@ -53,7 +53,7 @@ struct Flash {
   DEVICE void init() {
     if (threadIdx.x == 0) {
       query_ring.init(1);
-      ring.init(4 * Groups);
+      ring.init(Groups * kGroupThreads);
     }
     __syncthreads();
   }

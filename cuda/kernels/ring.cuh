@@ -47,10 +47,10 @@ struct Ring {
   Barrier full[Slots], empty[Slots];
 
   // One thread calls this, before a barrier of the whole block.
-  DEVICE void init(int reading_warps) {
+  DEVICE void init(int releases) {
     for (int slot = 0; slot < Slots; slot++) {
       full[slot].init(Hopper ? 1 : 32);
-      empty[slot].init(reading_warps);
+      empty[slot].init(releases);
     }
     Tensor<Hopper>::publish_stores();
   }
@@ -80,10 +80,8 @@ struct Ring {
     if constexpr (!Hopper) asm volatile("cp.async.wait_all;" ::: "memory");
   }
 
-  DEVICE void release(unsigned n) {
-    __syncwarp();
-    if (lane() == 0) empty[n % Slots].arrive();
-  }
+  // Every reading thread calls this. One a warp is no faster, and racecheck cannot follow it.
+  DEVICE void release(unsigned n) { empty[n % Slots].arrive(); }
 
  private:
   DEVICE static void bulk_copy(Copy copy, Barrier& arrived) {

@@ -190,10 +190,14 @@ def plot(f: Figures, path: Path) -> None:
         points = [(row["decisions_per_second"], row["p50_ms"]) for row in rows]
         axes.plot(*zip(*points, strict=True), marker="o", label=label)
         for row, point in zip(rows, points, strict=True):
-            axes.annotate(str(row["clients"]), point, xytext=(-14, 4), textcoords="offset points")
+            axes.annotate(
+                str(row["clients"]), point, xytext=(-16, 2) if "off" in label else (6, -9), textcoords="offset points"
+            )
     card = f.sweep(LENGTHS[0])["engine"]["device"]
     axes.set(xlabel="Decisions a second", ylabel="Publish to result, median ms", yscale="log", xlim=(0, None))
     axes.set_title(f"{card}, random 4B weights; the numbers are clients", fontsize=10)
+    axes.yaxis.set_major_formatter("{x:g}")
+    axes.set_yticks([5, 10, 20, 50, 100, 200])
     axes.grid(which="both", alpha=0.2)
     axes.legend()
     figure.savefig(path, dpi=110)

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Checks and times s1q on an NVIDIA GPU, with random weights at the 4B's size.
 #
-#   tests/gpu/run.sh [STAGE...]     kernels sanitizer demo tolerance identity speed profile (all)
+#   tests/gpu/run.sh [STAGE...]     kernels sanitizer races demo tolerance identity speed profile (all)
 #
 # S1Q_TEST_DATA     a folder with the real tokenizer in models/tokenizer
 # S1Q_TEST_FLA      the fla-core 0.5 wheel, for the tuned peer; downloaded if not given
@@ -18,7 +18,7 @@ results=${S1Q_TEST_RESULTS:-$programs/results}
 reference=tests/reference
 model=(--device cuda --model "$work/base" --adapter "$work/adapters")
 stages=("$@")
-[ $# -gt 0 ] || stages=(kernels sanitizer demo tolerance identity speed profile)
+[ $# -gt 0 ] || stages=(kernels sanitizer races demo tolerance identity speed profile)
 
 export S1Q_TEST_DEVICE=cuda S1Q_TEST_LIBRARY=$programs/libs1q_cuda.so PYTHONUNBUFFERED=1
 export S1Q_CUDA_SELECTIONS=$work/selections S1Q_TEST_SELECTIONS=$work/selections
@@ -70,13 +70,18 @@ stage_weights() {
 
 stage_kernels() { "$programs/cuda.test" -test.v -test.timeout 2m; }
 
-stage_sanitizer() {
-  # Our own kernels are those in unnamed namespaces.
-  for tool in memcheck synccheck; do
-    compute-sanitizer --tool $tool --error-exitcode 1 --kernel-name kns=_GLOBAL__N_ --report-api-errors no \
-      "$programs/cuda.test" -test.v -test.timeout 5m -test.run '^TestKernel'
-  done
+# sanitize TOOL TESTS: our own kernels are those in unnamed namespaces.
+sanitize() {
+  compute-sanitizer --tool "$1" --error-exitcode 1 --kernel-name kns=_GLOBAL__N_ --report-api-errors no \
+    "$programs/cuda.test" -test.v -test.timeout 5m -test.run "^TestKernel$2"
 }
+
+stage_sanitizer() {
+  sanitize memcheck ''
+  sanitize synccheck ''
+}
+
+stage_races() { sanitize racecheck '(Add|Delta|Attention|Vision)'; }
 
 stage_demo() {
   local data=tests/testdata/demo mode
@@ -174,7 +179,7 @@ nvidia-smi --list-gpus || { echo "these checks need an NVIDIA GPU" >&2 && exit 1
 mkdir -p "$work" "$results"
 rm -f "$results/failed"
 
-together kernels sanitizer demo &
+together kernels sanitizer races demo &
 small_checks=$!
 if wanted tolerance || wanted identity || wanted speed; then stage weights; fi
 if wanted speed; then start_peers; fi

@@ -28,8 +28,8 @@ type Placement struct {
 	FreeBytes  int64
 }
 
-// What passes need beside the weights, rounded up: scratch, and the prompts in flight.
-const workingBytes = 4 << 30
+// What passes need beside the weights, with screenshots: scratch, graphs and the prompts in flight.
+const workingBytes = 6 << 30
 
 // Memory compares an estimate of a model's needs with what is free.
 func Memory(summary weights.Summary, on Placement) Finding {
