@@ -113,6 +113,8 @@ def lossy_files() -> Iterator[tuple[str, bytes]]:
     yield "narrow.jpg", saved(image.crop((40, 26, 44, 45)), "JPEG")
     yield "progressive.jpg", saved(image, "JPEG", progressive=True)
     yield "restarts.jpg", saved(image, "JPEG", restart_marker_blocks=2)
+    yield "progressive-restarts.jpg", saved(image, "JPEG", progressive=True, restart_marker_blocks=2)
+    yield "progressive-rows.jpg", saved(image, "JPEG", progressive=True, restart_marker_rows=1, subsampling="4:2:2")
     yield "grey.jpg", saved(image.convert("L"), "JPEG")
     yield "rgb.jpg", saved(image, "JPEG", keep_rgb=True)
     yield "cmyk.jpg", saved(Image.merge("CMYK", (*image.split(), image.convert("L"))), "JPEG")
@@ -128,7 +130,6 @@ def refused_files() -> Iterator[tuple[str, bytes]]:
     for file_format in ("PNG", "WEBP", "GIF"):
         data = saved(noise(4, 4), file_format, save_all=True, append_images=[noise(4, 4).rotate(90)])
         yield f"animated.{file_format.lower()}", data
-    yield "progressive-restarts.jpg", saved(coloured_edges(), "JPEG", progressive=True, restart_marker_blocks=2)
 
 
 def resized(processor: Any, image: Image.Image, max_pixels: int = 1 << 24) -> Json:

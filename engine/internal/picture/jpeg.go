@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"fmt"
 	"image"
+	"image/color"
 	"image/jpeg"
 )
 
@@ -18,6 +19,7 @@ const (
 // Markers.
 const (
 	progressiveFrame = 0xc2
+	huffmanTables    = 0xc4
 	firstRestart     = 0xd0
 	startOfImage     = 0xd8
 	endOfImage       = 0xd9
@@ -25,53 +27,64 @@ const (
 	restartInterval  = 0xdd
 )
 
-type jpegFile struct {
-	data []byte
-	// segments counts each marker's.
-	segments [256]int
+// segment is a marker with its header and, if it starts a scan, the coded data after that.
+type segment struct {
+	marker        byte
+	header, coded []byte
+}
+
+func (s segment) appendTo(file []byte) []byte {
+	file = binary.BigEndian.AppendUint16(append(file, 0xff, s.marker), uint16(2+len(s.header)))
+	return append(append(file, s.header...), s.coded...)
 }
 
 func openJPEG(data []byte) (file, error) {
-	j := &jpegFile{data: data}
-	if err := j.countSegments(); err != nil {
+	var counts [256]int
+	if err := walkJPEG(data, func(s segment) { counts[s.marker]++ }); err != nil {
 		return file{}, err
 	}
-	if j.segments[startOfScan] > maxScans {
+	if counts[startOfScan] > maxScans {
 		return file{}, fmt.Errorf("it has more than %d scans", maxScans)
 	}
 	config, err := jpeg.DecodeConfig(bytes.NewReader(data))
-	return file{config.Width, config.Height, len(data) * jpegPixelsPerByte, j.decode}, err
+	decode := decodeJPEG
+	if counts[progressiveFrame] > 0 && counts[restartInterval] > 0 && config.ColorModel == color.YCbCrModel {
+		decode = decodeLumaApart
+	}
+	return file{config.Width, config.Height, len(data) * jpegPixelsPerByte, func() (raster, error) { return jpegRaster(decode(data)) }}, err
 }
 
-// countSegments walks to the end marker. It steps over segments whole, as a thumbnail inside
-// one has an end marker of its own.
-func (j *jpegFile) countSegments() error {
-	for data := j.data; ; {
+// walkJPEG visits the segments up to the end marker. It steps over headers whole, as a thumbnail
+// inside one has an end marker of its own.
+func walkJPEG(data []byte, visit func(segment)) error {
+	for last := (segment{}); ; {
 		at := bytes.IndexByte(data, 0xff)
 		if at < 0 || at+1 == len(data) {
 			return errTruncated
 		}
 		data = data[at+1:]
-		switch marker := data[0]; {
-		case marker == endOfImage:
-			return nil
-		case marker == 0 || marker == 0xff || firstRestart <= marker && marker <= startOfImage:
-			// An escaped byte, padding, or a marker without a segment.
-		case len(data) < 3 || int(binary.BigEndian.Uint16(data[1:])) >= len(data):
-			return errTruncated
-		default:
-			data = data[1+int(binary.BigEndian.Uint16(data[1:])):]
-			j.segments[marker]++
+		marker := data[0]
+		if marker == 0 || marker == 0xff || firstRestart <= marker && marker <= startOfImage {
+			continue // an escaped byte, padding, or a marker without a segment
 		}
+		if last.marker != 0 {
+			last.coded = last.coded[:len(last.coded)-len(data)-1]
+			visit(last)
+		}
+		if marker == endOfImage {
+			return nil
+		}
+		if len(data) < 3 || int(binary.BigEndian.Uint16(data[1:])) >= len(data) {
+			return errTruncated
+		}
+		end := max(3, 1+int(binary.BigEndian.Uint16(data[1:])))
+		last, data = segment{marker, data[3:end], data[end:]}, data[end:]
 	}
 }
 
-func (j *jpegFile) decode() (raster, error) {
-	decoded, err := jpeg.Decode(bytes.NewReader(j.data))
-	if err != nil && j.segments[progressiveFrame] > 0 && j.segments[restartInterval] > 0 {
-		// image/jpeg miscounts the intervals of these, and then meets a marker too soon.
-		err = fmt.Errorf("progressive files with both restart markers and subsampled chroma are not supported (%w)", err)
-	}
+func decodeJPEG(data []byte) (image.Image, error) { return jpeg.Decode(bytes.NewReader(data)) }
+
+func jpegRaster(decoded image.Image, err error) (raster, error) {
 	if err != nil {
 		return raster{}, err
 	}

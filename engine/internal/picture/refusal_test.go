@@ -67,11 +67,10 @@ func refusals(t testing.TB) map[string]refusal {
 		"huge JPEG":       {overwrite(jpeg, "\xff\xc0", 5, 0xc3, 0x50, 0xc3, 0x50), tooLarge, "50000×50000"},
 		"huge WebP":       {overwrite(read(t, "pictures/exact/lossless.webp"), "VP8L", 9, 0xff, 0xff, 0xff, 0x0f), tooLarge, "16384×16384"},
 		// The frame is huge, but the canvas before it is not.
-		"huge WebP frame":  {overwrite(read(t, "pictures/lossy/lossy-alpha.webp"), "VP8 ", 14, 0xff, 0x3f, 0xff, 0x3f), tooLarge, "16383×16383"},
-		"hollow PNG":       {craftPNG(4096, 4096, pngRGB, nil), invalid, "too short for its 4096×4096"},
-		"hollow JPEG":      {overwrite(jpeg, "\xff\xc0", 5, 0x10, 0, 0x10, 0), invalid, "too short for its 4096×4096"},
-		"unsupported JPEG": {read(t, "pictures/refused/progressive-restarts.jpg"), invalid, "restart markers"},
-		"endless scans":    {slices.Concat(jpeg[:len(jpeg)-2], bytes.Repeat(scan, maxScans), jpeg[len(jpeg)-2:]), invalid, "more than 100 scans"},
+		"huge WebP frame": {overwrite(read(t, "pictures/lossy/lossy-alpha.webp"), "VP8 ", 14, 0xff, 0x3f, 0xff, 0x3f), tooLarge, "16383×16383"},
+		"hollow PNG":      {craftPNG(4096, 4096, pngRGB, nil), invalid, "too short for its 4096×4096"},
+		"hollow JPEG":     {overwrite(jpeg, "\xff\xc0", 5, 0x10, 0, 0x10, 0), invalid, "too short for its 4096×4096"},
+		"endless scans":   {slices.Concat(jpeg[:len(jpeg)-2], bytes.Repeat(scan, maxScans), jpeg[len(jpeg)-2:]), invalid, "more than 100 scans"},
 	}
 }
 
