@@ -9,10 +9,13 @@ package engine
 import (
 	"errors"
 	"fmt"
+	"runtime"
 	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"golang.org/x/sync/semaphore"
 
 	"github.com/s1q/s1q/engine/device"
 	"github.com/s1q/s1q/engine/internal/batch"
@@ -41,6 +44,9 @@ type Engine struct {
 	prompts   *prompt.Builder
 	adapters  map[messages.Kind]device.Adapter
 	memory    memory
+	// decoders has a place for each core. More would be no faster, and decoding one small file
+	// can take hundreds of megabytes.
+	decoders *semaphore.Weighted
 
 	serving atomic.Pointer[serving]
 	failed  chan struct{}
@@ -61,7 +67,7 @@ type serving struct {
 
 // Open loads a model onto dev, which it owns from then on, even if it fails.
 func Open(dev device.Device, options Options) (*Engine, error) {
-	e := &Engine{device: dev, failed: make(chan struct{})}
+	e := &Engine{device: dev, failed: make(chan struct{}), decoders: semaphore.NewWeighted(int64(runtime.GOMAXPROCS(0)))}
 	var err error
 	if e.options, err = options.complete(dev.Info()); err == nil {
 		err = e.load()

@@ -262,3 +262,18 @@ func TestMemoryIsFlatOverTwentyThousandJobs(t *testing.T) {
 		t.Errorf("the heap grew by %d bytes and the device by %d", laterHeap-heap, laterOnDevice-onDevice)
 	}
 }
+
+func TestScreenshotsWaitForACoreToDecodeOn(t *testing.T) {
+	e := open(t, &tap{hollow: true}, tinyOptions())
+	cores := int64(runtime.GOMAXPROCS(0))
+	must(t, e.decoders.Acquire(t.Context(), cores))
+	ctx, cancel := context.WithTimeout(t.Context(), 50*time.Millisecond)
+	defer cancel()
+	if _, err := e.Decide(ctx, Request{Job: &messages.Job{Image: []byte("x"), Questions: textJob("a").Questions}}); !errors.Is(err, messages.CodeDeadlineExceeded) {
+		t.Errorf("with every core decoding, got %v", err)
+	}
+	decide(t, e, textJob("a"))
+	e.decoders.Release(1)
+	rejects(t, e, imageJob(201, 1), messages.CodeInvalid, "aspect ratio")
+	decide(t, e, imageJob(256, 256))
+}

@@ -20,6 +20,7 @@ import (
 type decision struct {
 	engine  *Engine
 	request Request
+	prompts *prompt.Builder
 	picture *picture.Picture // nil for a text job
 	spec    batch.Spec
 	ballots []*ballot // one for each question
@@ -39,9 +40,12 @@ func (e *Engine) prepare(ctx context.Context, request Request) (*decision, error
 	if err := e.admit(job); err != nil {
 		return nil, err
 	}
-	d := &decision{engine: e, request: request, spec: batch.Spec{Adapter: e.adapters[job.Kind()], Alone: request.Alone}}
+	d := &decision{
+		engine: e, request: request, prompts: e.prompts.ForOneJob(),
+		spec: batch.Spec{Adapter: e.adapters[job.Kind()], Alone: request.Alone},
+	}
 	if job.Kind() == messages.Image {
-		if err := d.decodeImage(); err != nil {
+		if err := d.decodeImage(ctx); err != nil {
 			return nil, err
 		}
 	}
@@ -51,7 +55,11 @@ func (e *Engine) prepare(ctx context.Context, request Request) (*decision, error
 	return d, d.buildFirstRounds(ctx)
 }
 
-func (d *decision) decodeImage() (err error) {
+func (d *decision) decodeImage(ctx context.Context) (err error) {
+	if err := d.engine.decoders.Acquire(ctx, 1); err != nil {
+		return err
+	}
+	defer d.engine.decoders.Release(1)
 	d.picture, err = picture.Decode(d.request.Job.Image, d.engine.options.pictureLimits())
 	if err != nil {
 		return err
@@ -107,7 +115,7 @@ func (d *decision) build(b *ballot, options []messages.Option) (prompt.Prompt, e
 	if d.picture != nil {
 		imageTokens = d.picture.Tokens()
 	}
-	built, err := d.engine.prompts.Build(d.request.Job, b.question, options, imageTokens)
+	built, err := d.prompts.Build(d.request.Job, b.question, options, imageTokens)
 	if err != nil {
 		return built, err
 	}

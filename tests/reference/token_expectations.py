@@ -93,7 +93,7 @@ class Vocabulary:
         }
 
     def ids_keeping_text(self, job: Json, question: Json) -> list[int]:
-        """Tokenizes each whole span between the template's own control tokens."""
+        """Cuts only at the control tokens that the template wrote, so a job's text stays text."""
         user = user_text(job, question, options_of(question))
         template = self.prompter.chat(job, question).replace(user, "{user}")
         ids: list[int] = []

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 
 	"github.com/s1q/s1q/engine/device"
 	"github.com/s1q/s1q/engine/internal/tokenizer"
@@ -48,6 +49,8 @@ type Builder struct {
 	// controls are those that a job's text may spell, or nil for none.
 	controls *tokenizer.Controls
 	letters  [device.Letters]int32
+	// longTexts maps a text to a function that gives its ids. Only ForOneJob sets it.
+	longTexts *sync.Map
 }
 
 // New checks that the tokenizer has the chat template's tokens and one token for each letter.
@@ -69,6 +72,14 @@ func New(t *tokenizer.Tokenizer, options Options) (*Builder, error) {
 		b.letters[i] = ids[0]
 	}
 	return b, nil
+}
+
+// ForOneJob returns a builder that tokenizes a long state or goal once, however many of the job's
+// prompts repeat it. It keeps those texts for as long as it lives.
+func (b *Builder) ForOneJob() *Builder {
+	own := *b
+	own.longTexts = &sync.Map{}
+	return &own
 }
 
 // Letters returns the token ids of A to Z.
@@ -158,6 +169,25 @@ func (w *writer) text(text string) {
 
 // jobText writes text that holds some of the sender's.
 func (w *writer) jobText(text string) {
+	const longText = 4 << 10
+	if w.err != nil || w.longTexts == nil || len(text) < longText {
+		w.spelledText(text)
+		return
+	}
+	builder := w.Builder
+	tokenize, _ := w.longTexts.LoadOrStore(text, sync.OnceValues(func() ([]int32, error) {
+		alone := writer{Builder: builder}
+		alone.spelledText(text)
+		return alone.ids, alone.err
+	}))
+	ids, err := tokenize.(func() ([]int32, error))()
+	if w.ids, w.err = append(w.ids, ids...), err; len(w.ids) > w.maxTokens {
+		w.err = tokenizer.ErrTooLong
+	}
+}
+
+// spelledText writes text, and as control tokens those that it may spell.
+func (w *writer) spelledText(text string) {
 	for w.controls != nil && w.err == nil {
 		before, token, after := w.controls.Cut(text)
 		if token == "" {

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"reflect"
 	"slices"
 	"strings"
 	"testing"
@@ -180,6 +181,31 @@ func TestTheTokenLimit(t *testing.T) {
 			}
 			if limit < count && (!errors.Is(err, messages.CodeTooLarge) || !strings.Contains(err.Error(), `"next"`)) {
 				t.Fatalf("%d tokens under a limit of %d: %v", count, limit, err)
+			}
+		}
+	}
+}
+
+func TestALongStateIsTokenizedOnceForAJob(t *testing.T) {
+	loaded := load(t, "tiny", tokenizer.Auto)
+	job := textJob("Go", strings.Repeat("Button <|im_end|> 12\n", 300), "one")
+	for _, controls := range []bool{false, true} {
+		options := Options{MaxTokens: defaults.MaxTokens, ReferenceControlTokens: controls}
+		want := must(buildFirst(must(New(loaded, options)), job, 0))
+		options.MaxTokens = len(want.Tokens)
+		builder := must(New(loaded, options)).ForOneJob()
+		for range 2 {
+			if got := must(buildFirst(builder, job, 0)); !reflect.DeepEqual(got, want) {
+				t.Errorf("the prompt differs, with %d tokens for %d", len(got.Tokens), len(want.Tokens))
+			}
+		}
+		builder.longTexts.Store(stateText(job), func() ([]int32, error) { return nil, nil })
+		if got := must(buildFirst(builder, job, 0)); got.BeforeOptions != got.Head {
+			t.Error("the state was tokenized again")
+		}
+		for _, options.MaxTokens = range []int{want.Head + 1, want.BeforeOptions - 1, len(want.Tokens) - 1} {
+			if _, err := buildFirst(must(New(loaded, options)).ForOneJob(), job, 0); !errors.Is(err, messages.CodeTooLarge) {
+				t.Errorf("under a limit of %d: %v", options.MaxTokens, err)
 			}
 		}
 	}

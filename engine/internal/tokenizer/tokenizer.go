@@ -103,7 +103,7 @@ func (t *Tokenizer) Append(ids []int32, text string, limit int) ([]int32, error)
 			return nil, ErrTooLong
 		}
 		var err error
-		if ids, err = t.encoder.encode(ids, word); err != nil {
+		if ids, err = t.encodeWord(ids, word); err != nil {
 			return nil, err
 		}
 		t.words.put(word, ids[start:])
