@@ -12,7 +12,7 @@ const (
 )
 
 // reportProgress keeps the broker from redelivering what is held, however long that waits or runs.
-// It ends with the context, so a hung device keeps nothing alive.
+// It ends with the context, so a hung device keeps jobs only until the hang timeout.
 func (w *Worker) reportProgress(ctx context.Context) {
 	every(ctx, w.settings.AckWait/3, func() {
 		if !w.queue.Conn.IsConnected() {

@@ -1,0 +1,80 @@
+package worker_test
+
+import (
+	"bytes"
+	"encoding/json"
+	"os"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/s1q/s1q/messages"
+	"github.com/s1q/s1q/tests/harness"
+	"github.com/s1q/s1q/worker"
+)
+
+// restore fills a bare broker from a record of each stream, followed by its consumers and messages.
+func (r *rig) restore(path string) {
+	var stream jetstream.Stream
+	for line := range bytes.Lines(must(os.ReadFile(path))) {
+		var record struct {
+			Stream   *jetstream.StreamConfig
+			Consumer *jetstream.ConsumerConfig
+			Message  *nats.Msg
+		}
+		check(json.Unmarshal(line, &record))
+		switch {
+		case record.Stream != nil:
+			stream = must(r.JetStream.CreateStream(r.t.Context(), *record.Stream))
+		case record.Consumer != nil:
+			must(stream.CreateConsumer(r.t.Context(), *record.Consumer))
+		default:
+			// The stream puts a job's partition into the subject again.
+			if tokens := strings.Split(record.Message.Subject, "."); tokens[1] == "job" {
+				record.Message.Subject = strings.Join(slices.Delete(tokens, 3, 4), ".")
+			}
+			must(r.JetStream.PublishMsg(r.t.Context(), record.Message))
+		}
+	}
+}
+
+// The record is what a broker held under format version 1. Never rewrite it: a new format gets
+// a record of its own.
+func TestWhatFormatVersion1StoredStillOpens(t *testing.T) {
+	t.Parallel()
+	url := harness.StartServer(t)
+	r := &rig{harness.Connect(t, url), t, url}
+	r.restore("../tests/testdata/format-1.jsonl")
+
+	for _, id := range []string{"json", "msgpack"} {
+		if got := r.stored("e", id); got.Answer("next").Choice != "a" || got.Meta.ID != id || got.Meta.Worker != "gpu-a" {
+			t.Errorf("the stored %s result reads as %+v", id, got)
+		}
+	}
+	if got := r.stored("e", "dead").Error; got == nil || got.Code != messages.CodeFailed {
+		t.Errorf("the stored error reads as %v", got)
+	}
+	letter := must(r.DeadLetter(t.Context(), 1))
+	if letter.Deliveries != 3 || letter.Worker != "gpu-a" || !strings.Contains(letter.Reason, "5 tries") ||
+		letter.Header.Get(messages.HeaderTraceparent) != traceparent {
+		t.Errorf("the dead letter reads as %+v", letter)
+	}
+	check(r.Retry(t.Context(), letter))
+
+	w := r.startWorker(worker.Options{})
+	r.awaitEmptyQueue()
+	states := map[string]string{}
+	for _, request := range w.decided() {
+		states[request.Job.State.Text()] = request.Episode
+	}
+	for _, job := range []struct{ episode, id, state string }{
+		{"e", "inline", "a waiting page"}, {"f", "object", "a large page"}, {"e", "dead", "a dead page"},
+	} {
+		if got := r.stored(job.episode, job.id); got.Error != nil || states[job.state] != job.episode {
+			t.Errorf("the job %s got %+v, and the engine saw %v", job.id, got, states)
+		}
+	}
+}
