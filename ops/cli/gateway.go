@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"net/http"
 
 	"github.com/nats-io/nats.go"
@@ -33,11 +32,11 @@ To listen beyond loopback, set bearer keys in S1Q_GATEWAY_KEYS, with commas betw
 
 func (a *app) runGateway(command *cobra.Command, _ []string) error {
 	ctx := command.Context()
-	listener, err := a.listenForGateway()
+	server, err := a.listenForGateway()
 	if err != nil {
 		return err
 	}
-	defer listener.Close()
+	defer server.Close()
 	connection := a.connection()
 	connection.Wait = true
 	conn, err := queue.Connect(ctx, connection)
@@ -47,11 +46,11 @@ func (a *app) runGateway(command *cobra.Command, _ []string) error {
 		return err
 	}
 	defer conn.Close()
-	return a.serveGateway(ctx, conn, listener, nil)
+	return a.serveGateway(ctx, conn, server, nil)
 }
 
 // listenForGateway opens the http address, unless that would expose the API without keys.
-func (a *app) listenForGateway() (net.Listener, error) {
+func (a *app) listenForGateway() (*gateway.Server, error) {
 	settings := a.settings.Gateway
 	listener, err := gateway.Listen(string(a.settings.HTTP), len(settings.Keys) > 0 || settings.AllowOpen)
 	if errors.Is(err, gateway.ErrExposed) {
@@ -59,20 +58,23 @@ func (a *app) listenForGateway() (net.Listener, error) {
 	} else if err != nil {
 		return nil, fmt.Errorf("the gateway cannot listen; choose another address with --http: %w", err)
 	}
-	return listener, nil
+	a.log.Info().Str("url", "http://"+listener.Addr().String()).Int("keys", len(settings.Keys)).Msg("the gateway is listening")
+	return gateway.Start(listener, a.gatewayOptions()), nil
+}
+
+func (a *app) gatewayOptions() gateway.Options {
+	settings := a.settings.Gateway
+	return gateway.Options{Keys: settings.Keys, Limits: a.limits(), MaxRequests: settings.MaxRequests, Timeout: settings.Timeout, Log: a.log}
 }
 
 // serveGateway serves the API, and metrics at /metrics unless that is nil. When ctx ends it
 // finishes the requests in flight, so the workers should stop after it has returned.
-func (a *app) serveGateway(ctx context.Context, conn *nats.Conn, listener net.Listener, metrics http.Handler) error {
+func (a *app) serveGateway(ctx context.Context, conn *nats.Conn, server *gateway.Server, metrics http.Handler) error {
 	q, err := queue.Open(conn, a.settings.Namespace)
 	if err != nil {
 		return err
 	}
-	settings := a.settings.Gateway
-	api, err := gateway.New(q, gateway.Options{
-		Keys: settings.Keys, Limits: a.limits(), MaxRequests: settings.MaxRequests, Timeout: settings.Timeout, Log: a.log,
-	})
+	api, err := gateway.New(q, a.gatewayOptions())
 	if err != nil {
 		return err
 	}
@@ -80,6 +82,6 @@ func (a *app) serveGateway(ctx context.Context, conn *nats.Conn, listener net.Li
 	if metrics != nil {
 		api.Handle("GET /metrics", metrics)
 	}
-	a.log.Info().Str("url", "http://"+listener.Addr().String()).Int("keys", len(settings.Keys)).Msg("the gateway is listening")
-	return api.Serve(ctx, listener)
+	a.log.Info().Msg("the gateway is ready")
+	return server.Serve(ctx, api)
 }

@@ -31,17 +31,17 @@ func (a *app) runServe(ctx context.Context) error {
 	if a.settings.Given("nats") {
 		choice = outsideBroker
 	}
-	listener, err := a.listenForGateway()
+	server, err := a.listenForGateway()
 	if err != nil {
 		return err
 	}
-	defer listener.Close()
+	defer server.Close()
 	n := newNode()
 	if err := n.start(ctx, a, choice); err != nil {
 		return unlessStopped(ctx, err)
 	}
 	served := make(chan error, 1)
-	go func() { served <- a.serveGateway(ctx, n.queue.Conn, listener, n.metrics.Handler()) }()
+	go func() { served <- a.serveGateway(ctx, n.queue.Conn, server, n.metrics.Handler()) }()
 	// On a signal the gateway stops first, because the requests that it has accepted need the worker.
 	select {
 	case err = <-served:

@@ -26,7 +26,6 @@ spec:
           resources:
             requests: {cpu: 500m, memory: 512Mi}
           # The port opens only once the broker answers.
-          startupProbe: {httpGet: {path: /livez, port: http}, periodSeconds: 2, failureThreshold: 150}
           livenessProbe: {httpGet: {path: /livez, port: http}, periodSeconds: 10, timeoutSeconds: 5}
           readinessProbe: {httpGet: {path: /readyz, port: http}, periodSeconds: 2}
           lifecycle:

@@ -128,6 +128,5 @@ func (g *Gateway) fail(w http.ResponseWriter, encoding messages.Encoding, err er
 		}
 		failure = messages.Errorf(messages.CodeOverloaded, "%v", err)
 	}
-	result := messages.Result{Error: failure}
-	write(w, failure.Status(), encoding, result.Encode(encoding))
+	writeFailure(w, encoding, failure)
 }

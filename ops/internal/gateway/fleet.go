@@ -33,6 +33,10 @@ type health struct {
 	Detail string `json:"detail,omitempty"`
 }
 
+func reportAlive(w http.ResponseWriter, _ *http.Request) {
+	writeJSON(w, http.StatusOK, health{Status: "alive"})
+}
+
 func (g *Gateway) reportHealth(w http.ResponseWriter, _ *http.Request) {
 	workers, err := g.liveWorkers(queue.Kinds...)
 	if err != nil {

@@ -3,10 +3,6 @@ package gateway
 
 import (
 	"context"
-	"errors"
-	"fmt"
-	stdlog "log"
-	"net"
 	"net/http"
 	"time"
 
@@ -27,15 +23,8 @@ type Options struct {
 	Log         zerolog.Logger
 }
 
-const (
-	headerTimeout = 5 * time.Second
-	// transferTimeout is for reading a body, and again for writing a response.
-	transferTimeout = 30 * time.Second
-	idleTimeout     = 2 * time.Minute
-	maxHeaderBytes  = 32 << 10
-	// bodyBudget bounds the bodies in flight, which MaxRequests alone would let reach many gigabytes.
-	bodyBudget = 1 << 30
-)
+// bodyBudget bounds the bodies in flight, which MaxRequests alone would let reach many gigabytes.
+const bodyBudget = 1 << 30
 
 // Gateway is the API. Routes added to its ServeMux are served beside it.
 type Gateway struct {
@@ -74,7 +63,7 @@ func New(q *queue.Queue, options Options) (*Gateway, error) {
 	}
 	g.route(http.MethodPost, "/v1/systemone", g.keys.guard(g.decide))
 	g.route(http.MethodGet, "/v1/models", g.keys.guard(g.listModels))
-	g.route(http.MethodGet, "/livez", func(w http.ResponseWriter, _ *http.Request) { writeJSON(w, http.StatusOK, health{Status: "alive"}) })
+	g.route(http.MethodGet, "/livez", reportAlive)
 	g.route(http.MethodGet, "/readyz", g.reportHealth)
 	g.route(http.MethodGet, "/health", g.reportHealth)
 	g.HandleFunc("/", identified(func(w http.ResponseWriter, _ *http.Request) {
@@ -95,40 +84,4 @@ func (g *Gateway) route(method, path string, handle http.HandlerFunc) {
 func (g *Gateway) Close() {
 	g.stop()
 	g.client.Close()
-}
-
-// ErrExposed is Listen's refusal of an address that other machines can reach.
-var ErrExposed = errors.New("not a loopback address")
-
-// Listen opens a TCP address, which must be a loopback one unless anywhere is set.
-func Listen(address string, anywhere bool) (net.Listener, error) {
-	resolved, err := net.ResolveTCPAddr("tcp", address)
-	if err != nil {
-		return nil, err
-	}
-	if !anywhere && !resolved.IP.IsLoopback() {
-		return nil, fmt.Errorf("%s is %w", address, ErrExposed)
-	}
-	return net.Listen("tcp", resolved.String())
-}
-
-// Serve answers on listener until ctx ends, and then finishes the requests in flight.
-func (g *Gateway) Serve(ctx context.Context, listener net.Listener) error {
-	server := &http.Server{
-		Handler:           g,
-		ReadHeaderTimeout: headerTimeout,
-		ReadTimeout:       transferTimeout,
-		WriteTimeout:      transferTimeout + g.options.Timeout + transferTimeout,
-		IdleTimeout:       idleTimeout,
-		MaxHeaderBytes:    maxHeaderBytes,
-		ErrorLog:          stdlog.New(g.options.Log, "", 0),
-	}
-	failed := make(chan error, 1)
-	go func() { failed <- server.Serve(listener) }()
-	select {
-	case err := <-failed:
-		return err
-	case <-ctx.Done():
-		return server.Shutdown(context.WithoutCancel(ctx)) // the timeouts above bound it
-	}
 }

@@ -58,7 +58,7 @@ func newSite(t *testing.T, change func(*Options, *queue.Settings)) *site {
 	s.url = "http://" + listener.Addr().String()
 	ctx, stop := context.WithCancel(t.Context())
 	s.stop = stop
-	go func() { s.stopped <- s.gateway.Serve(ctx, listener) }()
+	go func() { s.stopped <- Start(listener, options).Serve(ctx, s.gateway) }()
 	harness.Eventually(t, "readiness", func() bool { return s.call("GET", "/readyz", nil).status == http.StatusOK })
 	return s
 }

@@ -41,6 +41,11 @@ func writeJSON(w http.ResponseWriter, status int, value any) {
 	write(w, status, messages.JSON, body)
 }
 
+func writeFailure(w http.ResponseWriter, encoding messages.Encoding, failure *messages.Error) {
+	result := messages.Result{Error: failure}
+	write(w, failure.Status(), encoding, result.Encode(encoding))
+}
+
 // refuse writes an error that only HTTP has, in the shape of a job's.
 func refuse(w http.ResponseWriter, status int, code, detail string) {
 	writeJSON(w, status, map[string]any{

@@ -1,0 +1,101 @@
+package gateway
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	stdlog "log"
+	"net"
+	"net/http"
+	"sync/atomic"
+	"time"
+
+	"github.com/s1q/s1q/messages"
+)
+
+const (
+	headerTimeout = 5 * time.Second
+	// transferTimeout is for reading a request, and again for writing a response.
+	transferTimeout = 30 * time.Second
+	idleTimeout     = 2 * time.Minute
+	maxHeaderBytes  = 32 << 10
+)
+
+// ErrExposed is Listen's refusal of an address that other machines can reach.
+var ErrExposed = errors.New("not a loopback address")
+
+// Listen opens a TCP address, which must be a loopback one unless anywhere is set.
+func Listen(address string, anywhere bool) (net.Listener, error) {
+	resolved, err := net.ResolveTCPAddr("tcp", address)
+	if err != nil {
+		return nil, err
+	}
+	if !anywhere && !resolved.IP.IsLoopback() {
+		return nil, fmt.Errorf("%s is %w", address, ErrExposed)
+	}
+	return net.Listen("tcp", resolved.String())
+}
+
+// Server answers before there is a Gateway, which takes a broker and perhaps a model's load.
+// Until then it is live but not ready, so that no probe or client hangs.
+type Server struct {
+	http    *http.Server
+	gateway atomic.Pointer[Gateway]
+	failed  chan error
+}
+
+// Start answers on listener until Close, or the end of Serve.
+func Start(listener net.Listener, options Options) *Server {
+	return start(listener, options, headerTimeout, transferTimeout)
+}
+
+func start(listener net.Listener, options Options, header, transfer time.Duration) *Server {
+	s := &Server{failed: make(chan error, 1)}
+	s.http = &http.Server{
+		Handler:           http.HandlerFunc(s.handle),
+		ReadHeaderTimeout: header,
+		ReadTimeout:       transfer,
+		WriteTimeout:      transfer + options.Timeout + transfer,
+		IdleTimeout:       idleTimeout,
+		MaxHeaderBytes:    maxHeaderBytes,
+		ErrorLog:          stdlog.New(options.Log, "", 0),
+	}
+	go func() { s.failed <- s.http.Serve(listener) }()
+	return s
+}
+
+func (s *Server) handle(w http.ResponseWriter, r *http.Request) {
+	if g := s.gateway.Load(); g != nil {
+		g.ServeHTTP(w, r)
+	} else {
+		identified(answerWhileStarting)(w, r)
+	}
+}
+
+func answerWhileStarting(w http.ResponseWriter, r *http.Request) {
+	const detail = "s1q is starting: it waits for its broker, or loads its model"
+	switch r.URL.Path {
+	case "/livez":
+		reportAlive(w, r)
+	case "/readyz", "/health":
+		writeJSON(w, http.StatusServiceUnavailable, health{Status: "unavailable", Detail: detail})
+	default:
+		writeFailure(w, messages.DetectEncoding(r.Header.Get("Content-Type"), nil), messages.Errorf(messages.CodeOverloaded, detail))
+	}
+}
+
+// Serve hands the requests to g until ctx ends, and then finishes those in flight.
+func (s *Server) Serve(ctx context.Context, g *Gateway) error {
+	s.gateway.Store(g)
+	select {
+	case err := <-s.failed:
+		return err
+	case <-ctx.Done():
+		return s.http.Shutdown(context.WithoutCancel(ctx)) // the timeouts bound it
+	}
+}
+
+// Close closes the listener and every connection.
+func (s *Server) Close() {
+	_ = s.http.Close() // nothing is left to do about a listener that does not close
+}
