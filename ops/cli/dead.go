@@ -18,6 +18,8 @@ import (
 	"github.com/s1q/s1q/messages/queue"
 )
 
+const noDeadLetters = "There are no dead letters."
+
 func (a *app) deadCommand() *cobra.Command {
 	list := func(use, short string) *cobra.Command {
 		return a.fleetCommand(&cobra.Command{Use: use, Short: short, Example: "  s1q dead list", Args: cobra.NoArgs}, listDead)
@@ -29,7 +31,7 @@ letter, which is kept for a week. Without a subcommand, this lists them.`
 		list("list", "List the dead letters, oldest first"),
 		a.fleetCommand(&cobra.Command{
 			Use: "show NUMBER", Short: "Show a dead letter with its headers and body",
-			Example: "  s1q dead show 3", Args: cobra.MatchAll(cobra.ExactArgs(1), deadNumbers),
+			Example: "  s1q dead show 3", Args: cobra.MatchAll(oneArgument("give one number; s1q dead list shows them"), deadNumbers),
 		}, a.showDead),
 		a.changeDeadCommand("retry", "Publish dead letters' jobs again, without their deadlines", "retried", (*queue.Queue).Retry),
 		a.changeDeadCommand("purge", "Delete dead letters and their bodies", "purged", (*queue.Queue).Discard),
@@ -92,7 +94,7 @@ func listDead(call fleetCall) error {
 		return nil
 	}
 	if len(rows) == 1 {
-		rows = [][]string{{"There are no dead letters."}}
+		rows = [][]string{{noDeadLetters}}
 	}
 	return writeTable(call.OutOrStdout(), rows)
 }
@@ -164,17 +166,20 @@ func (a *app) changeDeadCommand(verb, short, done string, change func(*queue.Que
 			return nil
 		}),
 	}, func(call fleetCall) error {
-		var failures []error
+		var outcomes []error
 		for letter, err := range chosenDead(call) {
 			if err != nil {
-				failures = append(failures, err)
+				outcomes = append(outcomes, err)
 			} else if err := change(call.queue, call.Context(), letter); err != nil {
-				failures = append(failures, fmt.Errorf("dead letter %d: %w", letter.Number, err))
+				outcomes = append(outcomes, fmt.Errorf("dead letter %d: %w", letter.Number, err))
 			} else {
-				failures = append(failures, call.report(viewOf(letter), "%s %d (%s/%s)", done, letter.Number, oneLine(letter.Episode), oneLine(letter.ID)))
+				outcomes = append(outcomes, call.report(viewOf(letter), "%s %d (%s/%s)", done, letter.Number, oneLine(letter.Episode), oneLine(letter.ID)))
 			}
 		}
-		return errors.Join(failures...)
+		if len(outcomes) == 0 && !call.json {
+			return call.report(nil, noDeadLetters)
+		}
+		return errors.Join(outcomes...)
 	})
 	command.Flags().BoolVar(&all, "all", false, verb+" every dead letter")
 	return command

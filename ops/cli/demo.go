@@ -3,6 +3,7 @@ package cli
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -10,12 +11,14 @@ import (
 	"regexp"
 	"slices"
 	"syscall"
+	"time"
 
 	"github.com/rs/zerolog"
 	"github.com/spf13/cobra"
 
 	"github.com/s1q/s1q/messages"
 	"github.com/s1q/s1q/messages/client"
+	"github.com/s1q/s1q/messages/queue"
 	"github.com/s1q/s1q/ops/internal/demo"
 )
 
@@ -42,21 +45,35 @@ Without --model it uses Cua-S1 if that is on disk, and otherwise the embedded to
 func (a *app) runDemo(ctx context.Context, out io.Writer) error {
 	signal.Ignore(syscall.SIGPIPE) // so that a reader who leaves early does not strand the broker's folder
 	a.chooseDemoModel()
+	a.partitions = 1 // there is one episode, and the broker takes 10 ms to stop each consumer
 	n := newNode()
 	if err := n.start(ctx, a, temporaryBroker); err != nil {
 		return err
 	}
 	err := a.playDemo(ctx, n, out)
-	stop := n.drain // the worker may not have acknowledged the last job yet
-	if ctx.Err() != nil {
-		stop = n.abort
+	if err == nil || errors.Is(err, demo.ErrGoalMissed) {
+		awaitEmptyQueue(ctx, n.queue)
+	} else if ctx.Err() != nil {
+		err = errors.New("interrupted")
 	}
 	// When the worker has failed, its error is the cause of the episode's.
-	if err = cmp.Or(stop(), err); err != nil || a.settings.Model != demoModel {
+	if err = cmp.Or(n.abort(), err); err != nil || a.settings.Model != demoModel {
 		return err
 	}
 	_, err = fmt.Fprintf(out, "\nThat was a toy that knows only these tasks. To run real Cua-S1 (a 9 GB download, and slow without a GPU):\n\n  %[1]s pull && %[1]s demo\n", commandName())
 	return err
+}
+
+// awaitEmptyQueue lets the worker acknowledge the last job. A drain would too, but then spends a
+// second on its open pulls.
+func awaitEmptyQueue(ctx context.Context, q *queue.Queue) {
+	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
+	defer cancel()
+	for _, kind := range queue.Kinds {
+		for depth, err := q.Depth(ctx, kind); err == nil && depth.Jobs > 0; depth, err = q.Depth(ctx, kind) {
+			time.Sleep(time.Millisecond)
+		}
+	}
 }
 
 func (a *app) chooseDemoModel() {

@@ -22,7 +22,7 @@ func (a *app) drainCommand() *cobra.Command {
 The command returns once the worker has left. NAME is a worker's name, or its id from
 s1q status --json.`,
 		Example: "  s1q drain gpu-a",
-		Args:    cobra.ExactArgs(1),
+		Args:    oneArgument("name one worker; s1q status lists them"),
 	}, drainWorker)
 }
 

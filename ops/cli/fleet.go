@@ -3,6 +3,7 @@ package cli
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"strconv"
@@ -38,12 +39,25 @@ func (a *app) fleetCommand(command *cobra.Command, run func(fleetCall) error) *c
 		if err != nil {
 			return wrongCall("%w", err)
 		}
-		return q.UntilRefused(command.Context(), func(ctx context.Context) error {
+		err = q.UntilRefused(command.Context(), func(ctx context.Context) error {
 			command.SetContext(ctx)
 			return run(fleetCall{command, q, args, *asJSON})
 		})
+		if errors.Is(err, context.DeadlineExceeded) {
+			return fmt.Errorf("%w; no answer came in time, and a cluster that has just lost a node needs some seconds to choose leaders", err)
+		}
+		return err
 	}
 	return command
+}
+
+func oneArgument(advice string) cobra.PositionalArgs {
+	return func(_ *cobra.Command, args []string) error {
+		if len(args) != 1 {
+			return errors.New(advice)
+		}
+		return nil
+	}
 }
 
 // report writes one line: a value in JSON, or else a sentence.

@@ -1,6 +1,8 @@
 package cli
 
 import (
+	"cmp"
+
 	"github.com/s1q/s1q/messages/queue"
 	"github.com/s1q/s1q/ops/internal/broker"
 	"github.com/s1q/s1q/worker"
@@ -31,7 +33,7 @@ func (a *app) brokerOptions(store string) broker.Options {
 func (a *app) queueSettings() queue.Settings {
 	given := a.settings.Queue
 	return queue.Settings{
-		Partitions: ifGiven(a, "queue.partitions", given.Partitions),
+		Partitions: cmp.Or(ifGiven(a, "queue.partitions", given.Partitions), a.partitions),
 		Replicas:   ifGiven(a, "queue.replicas", given.Replicas),
 		MaxJobs:    ifGiven(a, "queue.max_jobs", int64(given.MaxJobs)),
 		MaxBytes:   ifGiven(a, "queue.max_bytes", int64(given.MaxBytes)),

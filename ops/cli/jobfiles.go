@@ -4,7 +4,9 @@ import (
 	"context"
 	"errors"
 	"io"
+	"net/http"
 	"os"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -126,6 +128,8 @@ func findJobFiles(paths []string, stdin io.Reader) (files []jobfile.File, size i
 			return nil, 0, wrongCall("cannot read %s: %w", path, errors.Unwrap(err))
 		} else if info.IsDir() {
 			return nil, 0, wrongCall("%s is a folder; name the files of jobs in it", path)
+		} else if info.Mode().IsRegular() && isPicture(path) {
+			return nil, 0, wrongCall("%s is a picture; give it with --image, beside a file of questions", path)
 		}
 		streams = streams || !info.Mode().IsRegular()
 		size += info.Size()
@@ -135,6 +139,17 @@ func findJobFiles(paths []string, stdin io.Reader) (files []jobfile.File, size i
 		size = 0
 	}
 	return files, size, nil
+}
+
+// isPicture leaves a file that cannot be read to whoever reads the jobs, which will say why.
+func isPicture(path string) bool {
+	file, err := os.Open(path)
+	if err != nil {
+		return false
+	}
+	defer file.Close()
+	start, _ := io.ReadAll(io.LimitReader(file, 32))
+	return strings.HasPrefix(http.DetectContentType(start), "image/")
 }
 
 func readScreenshot(path string, limit int) ([]byte, error) {

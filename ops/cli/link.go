@@ -57,7 +57,7 @@ func (a *app) startBroker(ctx context.Context, l *link, choice brokerChoice) (er
 		return err
 	}
 	if l.broker, err = broker.Start(ctx, options); err == nil && choice == embeddedBroker {
-		a.log.Info().Str("url", l.broker.URL()).Str("store", options.Store).Msg("the broker is listening")
+		a.log.Info().Str("url", l.broker.URL()).Str("store", l.broker.Store()).Msg("the broker is listening")
 	}
 	return err
 }

@@ -75,3 +75,27 @@ func TestServeUsesAnOutsideBrokerAndEndsWhenDrained(t *testing.T) {
 		t.Errorf("want status 0 and no embedded broker; got %d", status)
 	}
 }
+
+func TestGatewayIsLiveBeforeItsBroker(t *testing.T) {
+	t.Parallel()
+	address := harness.FreeAddress(t)
+	harness.Start(t, "gateway", "--nats", harness.FreeAddress(t), "--http", address).WaitLog("waiting for the broker")
+	for route, want := range map[string]int{"/livez": http.StatusOK, "/readyz": http.StatusServiceUnavailable} {
+		if got, _ := harness.Get(t, "http://"+address+route); got != want {
+			t.Errorf("without a broker %s answers %d, want %d", route, got, want)
+		}
+	}
+}
+
+func TestSubmitExplainsItsWaitOnAPausedQueue(t *testing.T) {
+	t.Parallel()
+	listen := harness.FreeAddress(t)
+	harness.StartService(t, "serve", "--model", "demo", "--device", "cpu", "--listen", listen)
+	harness.Run(t, "pause", "--nats", listen)
+	submit := harness.Start(t, "submit", "--nats", listen, harness.Path("docs/examples/job.json"))
+	submit.WaitLog("whether the queue is paused")
+	harness.Run(t, "resume", "--nats", listen)
+	if status := submit.Wait(); status != 0 {
+		t.Errorf("got status %d", status)
+	}
+}

@@ -2,6 +2,8 @@ package cli
 
 import (
 	"errors"
+	"fmt"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -20,7 +22,7 @@ queue. Workers finish those that they hold.`,
 		Example: `  s1q pause
   s1q pause image --for 10m`,
 		ValidArgs: []string{string(messages.Text), string(messages.Image)},
-		Args: cobra.MatchAll(cobra.MaximumNArgs(1), cobra.OnlyValidArgs, func(command *cobra.Command, _ []string) error {
+		Args: cobra.MatchAll(oneKindOrNone, func(command *cobra.Command, _ []string) error {
 			if command.Flags().Changed("for") && length <= 0 {
 				return errors.New("--for must be a time above zero, such as 10m")
 			}
@@ -43,8 +45,15 @@ func (a *app) resumeCommand() *cobra.Command {
 		Example: `  s1q resume
   s1q resume text`,
 		ValidArgs: []string{string(messages.Text), string(messages.Image)},
-		Args:      cobra.MatchAll(cobra.MaximumNArgs(1), cobra.OnlyValidArgs),
+		Args:      oneKindOrNone,
 	}, func(call fleetCall) error { return setPause(call, time.Time{}) })
+}
+
+func oneKindOrNone(command *cobra.Command, args []string) error {
+	if len(args) > 1 || cobra.OnlyValidArgs(command, args) != nil {
+		return fmt.Errorf("%q is not a kind of job; give text, image, or nothing for both", strings.Join(args, " "))
+	}
+	return nil
 }
 
 // pauseState says whether a kind of job is being delivered.

@@ -20,6 +20,8 @@ import (
 type app struct {
 	settings *configs.Settings
 	log      zerolog.Logger
+	// partitions stands in for a queue.partitions that was not given. Zero keeps the broker's.
+	partitions int
 }
 
 // commandGroup is one heading of the help page.

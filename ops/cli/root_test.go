@@ -49,6 +49,11 @@ func TestExitStatusAndMessage(t *testing.T) {
 	}{
 		{"wroker", 2, "Did you mean this?"},
 		{"worker --modle demo", 2, "unknown flag: --modle"},
+		{"drain", 2, "name one worker"},
+		{"dead show", 2, "give one number"},
+		{"pause txt", 2, "give text, image, or nothing"},
+		{"resume text image", 2, "give text, image, or nothing"},
+		{"submit ../../tests/testdata/screens/checkout-333x777.png", 2, "is a picture; give it with --image"},
 		{"worker extra", 2, `unknown command "extra"`},
 		{"worker --cache-bytes lots", 2, `--cache-bytes is "lots": want a size`},
 		{"worker --config absent.yaml", 2, "absent.yaml: no such file"},

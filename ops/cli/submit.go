@@ -16,6 +16,8 @@ import (
 	"github.com/s1q/s1q/ops/internal/jobfile"
 )
 
+const longWait = 5 * time.Second
+
 func (a *app) submitCommand() *cobra.Command {
 	var files jobFlags
 	command := &cobra.Command{
@@ -68,8 +70,13 @@ func (a *app) answerOn(ctx context.Context, conn *nats.Conn) (answerFunc, error)
 	if err != nil {
 		return nil, err
 	}
+	// An agent may not look at the consumers, so a pause cannot be told from a busy fleet.
+	warnOfLongWait := sync.OnceFunc(func() {
+		a.log.Warn().Msgf("a job has waited for %s; s1q status shows whether the queue is paused or busy", longWait)
+	})
 	return func(ctx context.Context, job jobfile.Job) (*messages.Result, error) {
 		noteKind(job.Kind())
+		defer time.AfterFunc(longWait, warnOfLongWait).Stop()
 		response, err := jobs.Send(ctx, client.Request{Kind: job.Kind(), Episode: job.Episode, ID: job.ID, Encoding: job.Encoding, Body: job.Body})
 		if err != nil {
 			return nil, err

@@ -9,6 +9,8 @@ import (
 	"io"
 	"net"
 	"strconv"
+	"strings"
+	"syscall"
 	"time"
 
 	"github.com/nats-io/nats-server/v2/server"
@@ -32,6 +34,7 @@ type Options struct {
 type Broker struct {
 	server *server.Server
 	lock   io.Closer
+	store  string
 }
 
 // Each stream has limits of its own. The server's default, a share of the free disk, would refuse
@@ -52,13 +55,16 @@ func Start(ctx context.Context, options Options) (*Broker, error) {
 	if err != nil {
 		return nil, err
 	}
-	b := &Broker{server: natsServer, lock: lock}
+	b := &Broker{server: natsServer, lock: lock, store: config.StoreDir}
 	log := newLogger(options.Log)
 	natsServer.SetLogger(log, false, false)
 	natsServer.Start()
 	for !natsServer.ReadyForConnections(10 * time.Millisecond) {
 		if err := cmp.Or(log.fatal(), ctx.Err()); err != nil {
 			b.Close()
+			if options.ConfigFile == "" && strings.Contains(err.Error(), syscall.EADDRINUSE.Error()) { // the server gives only text
+				err = fmt.Errorf("%w; choose another address with --listen, or use the broker that is there with --nats", err)
+			}
 			return nil, fmt.Errorf("starting the broker: %w", err)
 		}
 	}
@@ -70,6 +76,9 @@ func Start(ctx context.Context, options Options) (*Broker, error) {
 
 // URL is where clients reach the broker.
 func (b *Broker) URL() string { return b.server.ClientURL() }
+
+// Store is the data folder in use, which ConfigFile may have chosen.
+func (b *Broker) Store() string { return b.store }
 
 // InProcessConn connects without the network, for nats.InProcessServer.
 func (b *Broker) InProcessConn() (net.Conn, error) { return b.server.InProcessConn() }

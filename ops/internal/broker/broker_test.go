@@ -41,6 +41,7 @@ func TestABrokerThatCannotStartSaysWhy(t *testing.T) {
 	harness.Check(os.WriteFile(file, []byte("no_such_key: 1\n"), 0o600))
 	for want, options := range map[string]broker.Options{
 		"address already in use": {Listen: taken.Listen, Store: t.TempDir()},
+		"with --listen":          {Listen: taken.Listen, Store: t.TempDir()},
 		"another broker":         {Store: taken.Store},
 		"not a directory":        {Store: file},
 		"no_such_key":            {Store: t.TempDir(), ConfigFile: file},
@@ -48,5 +49,15 @@ func TestABrokerThatCannotStartSaysWhy(t *testing.T) {
 		if _, err := broker.Start(t.Context(), options); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
 		}
+	}
+}
+
+func TestAConfigurationFileChoosesTheStore(t *testing.T) {
+	store, file := t.TempDir(), filepath.Join(t.TempDir(), "nats.conf")
+	harness.Check(os.WriteFile(file, []byte(`jetstream {store_dir: "`+store+`"}`), 0o600))
+	b := harness.Must(broker.Start(t.Context(), broker.Options{Store: t.TempDir(), ConfigFile: file}))
+	defer b.Close()
+	if b.Store() != store {
+		t.Errorf("the store is %s, want %s", b.Store(), store)
 	}
 }
