@@ -52,6 +52,8 @@ func ReadTrace(file io.Reader, limits messages.Limits) (*Trace, error) {
 			err = fmt.Errorf("expected the header of an %s file", traceFormat)
 		case err == nil && line.Type == "request":
 			err = trace.add(line, groups, limits)
+		case err == nil && line.Request != nil:
+			err = fmt.Errorf(`it holds a request, but its type is %.40q and not "request"`, line.Type)
 		}
 		if headed = true; err != nil {
 			return nil, fmt.Errorf("line %d: %w", number, err)
