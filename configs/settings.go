@@ -9,7 +9,7 @@ import "time"
 //
 // The tags are key, help, oneof (the allowed words), and min (a number's least value).
 type Settings struct {
-	Model         string   `key:"model" help:"a checkpoint folder, a pinned name, or demo for the embedded toy"`
+	Model         string   `key:"model" help:"a checkpoint folder, the name of a model that s1q pull knows, or demo, which is built in"`
 	Adapter       string   `key:"adapter" help:"a folder holding the text/ and multimodal/ adapters"`
 	Aliases       []string `key:"aliases" help:"other names that a job's model field may give"`
 	Kinds         []string `key:"kinds" oneof:"text image" help:"the kinds of job to answer; empty means all that the model can"`
