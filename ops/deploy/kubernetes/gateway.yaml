@@ -25,7 +25,6 @@ spec:
           ports: [{name: http, containerPort: 8080}]
           resources:
             requests: {cpu: 500m, memory: 512Mi}
-          # The port opens only once the broker answers.
           livenessProbe: {httpGet: {path: /livez, port: http}, periodSeconds: 10, timeoutSeconds: 5}
           readinessProbe: {httpGet: {path: /readyz, port: http}, periodSeconds: 2}
           lifecycle:
