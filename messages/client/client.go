@@ -125,6 +125,9 @@ func (c *Client) Episode(name string) *Episode {
 	return &Episode{client: c, name: nameOrNew(name)}
 }
 
+// Name returns the episode's name.
+func (e *Episode) Name() string { return e.name }
+
 // Decide is Client.Decide for a step of this episode, whatever job.Episode says.
 func (e *Episode) Decide(ctx context.Context, job *messages.Job) (*messages.Result, error) {
 	step := *job
