@@ -16,8 +16,14 @@ type Request struct {
 	Job *messages.Job
 	// Episode, if set, lets the cache follow what stays the same from one step to the next.
 	Episode string
+	// Model is the name of one of Models, which the caller has resolved Job.Model to.
+	Model    string
+	Priority messages.Priority
 	// Alone keeps every other job out of this one's passes.
 	Alone bool
+	// Sized, if set, is told how many tokens the job will compute, as soon as that is roughly
+	// known and before any wait for memory. A later call corrects an earlier one.
+	Sized func(tokens int)
 }
 
 // Decide answers a job. Of the result's Meta it sets CachedTokens, QueueMS and ComputeMS.
@@ -59,12 +65,13 @@ func (e *Engine) decide(ctx context.Context, request Request) (*messages.Result,
 }
 
 // admit turns away what can be seen to be unanswerable without reading the job's state.
-func (e *Engine) admit(job *messages.Job) error {
+func (e *Engine) admit(request Request) error {
+	job := request.Job
 	kind := job.Kind()
 	if _, served := e.adapters[kind]; !served {
 		return messages.Errorf(messages.CodeInvalid, "state: this worker answers only %s jobs, not %s jobs", e.Kinds()[0], kind)
 	}
-	if names := e.names(kind); job.Model != "" && !slices.Contains(names, job.Model) {
+	if names := e.names(kind); request.Model == "" && job.Model != "" && !slices.Contains(names, job.Model) {
 		return messages.Errorf(messages.CodeInvalid, "model: %.200q is not served here; use one of %q, or leave it out", job.Model, names)
 	}
 	if len(job.Questions) == 0 {

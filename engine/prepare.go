@@ -37,7 +37,7 @@ func (e *Engine) prepare(ctx context.Context, request Request) (*decision, error
 		return nil, err
 	}
 	job := request.Job
-	if err := e.admit(job); err != nil {
+	if err := e.admit(request); err != nil {
 		return nil, err
 	}
 	d := &decision{

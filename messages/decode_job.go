@@ -71,6 +71,10 @@ func (d *jobDecoder) job() *Job {
 			job.Episode = d.name(key, t)
 		case "x_id":
 			job.ID = d.name(key, t)
+		case "x_priority":
+			if text := d.optionalString(key, t); job.Priority.UnmarshalText([]byte(text)) != nil {
+				d.reject(`x_priority: must be "live" or "bulk", not %s`, quote(text))
+			}
 		default:
 			d.skip(t)
 		}

@@ -14,6 +14,7 @@ func (j *Job) Encode(encoding Encoding) ([]byte, error) {
 		writeOptional(w, "model", j.Model)
 		writeOptional(w, "x_episode", j.Episode)
 		writeOptional(w, "x_id", j.ID)
+		writeOptional(w, "x_priority", string(j.Priority))
 		writeOptional(w, "x_app", j.App)
 		writeOptional(w, "x_task_family", j.TaskFamily)
 		if j.Kind() == Image {

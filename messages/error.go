@@ -18,6 +18,7 @@ const (
 	CodeOverloaded       Code = "overloaded"        // the queue takes no more jobs for now
 	CodeDeadlineExceeded Code = "deadline_exceeded" // not answered before its deadline
 	CodeFailed           Code = "failed"            // the workers could not compute it
+	CodeCancelled        Code = "cancelled"         // withdrawn before it was answered
 )
 
 func (c Code) Error() string { return string(c) }
@@ -47,6 +48,8 @@ func (e *Error) Status() int {
 		return 413
 	case CodeInvalid:
 		return 422
+	case CodeCancelled:
+		return 499
 	case CodeOverloaded:
 		return 503
 	case CodeDeadlineExceeded:

@@ -15,6 +15,8 @@ type Job struct {
 	// Episode and ID tell a client which subject to publish to; it makes up
 	// those that are empty. Workers go by the subject alone. See ValidName.
 	Episode, ID string
+	// Priority likewise chooses the subject.
+	Priority Priority
 }
 
 // Kind returns Image for a job with a screenshot, and Text for any other.

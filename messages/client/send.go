@@ -24,6 +24,7 @@ type Request struct {
 	Encoding    messages.Encoding
 	Body        []byte
 	Traceparent string // optional: the W3C trace context, which the worker logs
+	Priority    messages.Priority
 }
 
 // Response is a result, with the bytes that the worker sent.
