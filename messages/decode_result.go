@@ -20,7 +20,7 @@ func DecodeResult(body []byte, encoding Encoding) (*Result, error) {
 		case "usage":
 			result.Usage = d.usage(t)
 		case "x_s1q":
-			result.Meta = d.meta(t)
+			result.Meta, result.Warnings = d.meta(t)
 		case "detail":
 			failure.Detail = d.value(t).text
 		case "error":
@@ -122,8 +122,7 @@ func (d *decoder) errorCode(object token) Code {
 	return code
 }
 
-func (d *decoder) meta(object token) Meta {
-	var meta Meta
+func (d *decoder) meta(object token) (meta Meta, warnings []string) {
 	d.object(object, func(key string, t token) {
 		switch key {
 		case "episode":
@@ -142,9 +141,21 @@ func (d *decoder) meta(object token) Meta {
 			meta.ComputeMS = d.float(t)
 		case "deliveries":
 			meta.Deliveries = d.integer(t)
+		case "warnings":
+			warnings = d.texts(t)
 		default:
 			d.skip(t)
 		}
 	})
-	return meta
+	return meta, warnings
+}
+
+func (d *decoder) texts(t token) []string {
+	if t.shape != shapeArray {
+		d.fail(CodeMalformed, "must be an array, not %s", t.shape)
+		return nil
+	}
+	var texts []string
+	d.members(t, func(int) { texts = append(texts, d.value(d.next()).text) })
+	return texts
 }

@@ -6,8 +6,8 @@ import "slices"
 // screenshot, which it carries as it is. Validation is left to the worker; the
 // error, an *Error, is for what no body can express.
 func (j *Job) Encode(encoding Encoding) ([]byte, error) {
-	if j.Kind() == Image && !j.State.IsNull() {
-		return nil, Errorf(CodeInvalid, "state: a job has a State or an Image, not both")
+	if j.Kind() == Image && !j.State.IsNull() || len(j.MoreImages) > 0 {
+		return nil, Errorf(CodeInvalid, "state: a job has a State or one Image, not both")
 	}
 	w := newWriter(encoding)
 	w.object(func() {

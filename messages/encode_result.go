@@ -21,7 +21,10 @@ func (r *Result) Encode(encoding Encoding) []byte {
 		} else {
 			writeSuccess(w, r)
 		}
-		w.key("x_s1q").object(func() { writeMeta(w, r.Meta) })
+		w.key("x_s1q").object(func() {
+			writeMeta(w, r.Meta)
+			writeWarnings(w, r.Warnings)
+		})
 	})
 	return w.bytes()
 }
@@ -93,6 +96,17 @@ func writeMeta(w writer, meta Meta) {
 	w.key("queue_ms").float(toMicrosecond(meta.QueueMS))
 	w.key("compute_ms").float(toMicrosecond(meta.ComputeMS))
 	w.key("deliveries").integer(meta.Deliveries)
+}
+
+func writeWarnings(w writer, warnings []string) {
+	if len(warnings) == 0 {
+		return
+	}
+	w.key("warnings").array(func() {
+		for _, warning := range warnings {
+			w.value(String(strings.ToValidUTF8(warning, "\uFFFD")))
+		}
+	})
 }
 
 // toMicrosecond keeps a sum of times from printing as 0.7250000000000001.

@@ -2,12 +2,18 @@ package messages
 
 import "strconv"
 
-// Job asks questions about one state of a screen. It has a State or an Image.
+// MaxImages is the most pictures in one job.
+const MaxImages = 4
+
+// Job asks questions about one state of a screen, given as text, as pictures, or as both.
 type Job struct {
-	Model     string // optional; the worker must know it as a name of its model
-	State     Value  // an accessibility tree, or any other description of the screen
-	Image     []byte // a screenshot, as a PNG, JPEG or WebP file
-	Questions []Question
+	Model string // optional; the worker must know it as a name of its model
+	// State is an accessibility tree, or any other description of the screen. It is null in a job
+	// of pictures alone.
+	State      Value
+	Image      []byte   // a screenshot, as a PNG, JPEG or WebP file
+	MoreImages [][]byte // the pictures that follow Image
+	Questions  []Question
 
 	// App and TaskFamily, when not empty, replace the prompt's fixed values.
 	App, TaskFamily string
@@ -17,11 +23,22 @@ type Job struct {
 	Episode, ID string
 	// Priority likewise chooses the subject.
 	Priority Priority
+
+	// Warnings say what DecodeJob passed over in the body. They are for the job's Result.
+	Warnings []string
+}
+
+// Images returns all the job's pictures, in the order in which the model sees them.
+func (j *Job) Images() [][]byte {
+	if len(j.Image) == 0 {
+		return j.MoreImages
+	}
+	return append([][]byte{j.Image}, j.MoreImages...)
 }
 
 // Kind returns Image for a job with a screenshot, and Text for any other.
 func (j *Job) Kind() Kind {
-	if len(j.Image) > 0 {
+	if len(j.Image) > 0 || len(j.MoreImages) > 0 {
 		return Image
 	}
 	return Text

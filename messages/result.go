@@ -8,7 +8,9 @@ type Result struct {
 	Answers []Answer // in the order of the questions
 	Usage   Usage
 	Meta    Meta
-	Error   *Error // when set, only Meta has meaning besides
+	Error   *Error // when set, only Meta and Warnings have meaning besides
+	// Warnings name what the job held and the model did not see as it was meant. They are x_s1q.warnings.
+	Warnings []string
 }
 
 // Answer returns the answer to the question with this key, or nil.
