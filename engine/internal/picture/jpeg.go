@@ -38,20 +38,21 @@ func (s segment) appendTo(file []byte) []byte {
 	return append(append(file, s.header...), s.coded...)
 }
 
-func openJPEG(data []byte) (file, error) {
+func openJPEG(data []byte) (encoded, error) {
 	var counts [256]int
 	if err := walkJPEG(data, func(s segment) { counts[s.marker]++ }); err != nil {
-		return file{}, err
+		return encoded{}, err
 	}
 	if counts[startOfScan] > maxScans {
-		return file{}, fmt.Errorf("it has more than %d scans", maxScans)
+		return encoded{}, fmt.Errorf("it has more than %d scans", maxScans)
 	}
 	config, err := jpeg.DecodeConfig(bytes.NewReader(data))
-	decode := decodeJPEG
+	// Up to four planes and a copy of them, and if the file is progressive, 32-bit coefficients.
+	decode, scratch := decodeJPEG, 8+16*min(1, counts[progressiveFrame])
 	if counts[progressiveFrame] > 0 && counts[restartInterval] > 0 && config.ColorModel == color.YCbCrModel {
 		decode = decodeLumaApart
 	}
-	return file{config.Width, config.Height, len(data) * jpegPixelsPerByte, func() (raster, error) { return jpegRaster(decode(data)) }}, err
+	return encoded{config.Width, config.Height, len(data) * jpegPixelsPerByte, scratch, func() (raster, error) { return jpegRaster(decode(data)) }}, err
 }
 
 // walkJPEG visits the segments up to the end marker. It steps over headers whole, as a thumbnail

@@ -23,24 +23,39 @@ type Limits struct {
 	ResizePixels int
 }
 
+// Size is that of a resized image. Both sides are multiples of TokenSide.
+type Size struct{ Width, Height int }
+
+// Tokens counts the image tokens that stand for the picture in a prompt.
+func (s Size) Tokens() int {
+	return s.Width / TokenSide * (s.Height / TokenSide)
+}
+
 // Picture is a resized image.
 type Picture struct {
-	Width, Height int    // multiples of TokenSide
-	Pixels        []byte // RGB, row by row
+	Size
+	Pixels []byte // RGB, row by row
 	// Digest identifies the size and pixels, whatever file they came in, within this process.
 	Digest [32]byte
 }
 
-// Tokens counts the image tokens that stand for the picture in a prompt.
-func (p *Picture) Tokens() int {
-	return p.Width / TokenSide * (p.Height / TokenSide)
+// File is an image that has passed every check that needs no pixels.
+type File struct {
+	// Size is what the picture's will be.
+	Size
+	// Name is what errors call the image.
+	Name    string
+	format  string
+	encoded encoded
 }
 
-// file is an image whose structure has been checked, and whose pixels are still encoded.
-type file struct {
+// encoded is what a format's headers say of an image.
+type encoded struct {
 	width, height int
 	// densest is the most pixels that the format can describe in this file's bytes.
 	densest int
+	// scratch bounds the bytes that decode allocates for each pixel, beside its result.
+	scratch int
 	decode  func() (raster, error)
 }
 
@@ -49,30 +64,67 @@ var (
 	errAnimated  = errors.New("the image is animated; send one frame")
 )
 
-// Decode reads a PNG, JPEG or WebP file and resizes it. Sizes, truncation and animation are
-// checked before any pixel is allocated. Its errors are *messages.Error.
-func Decode(data []byte, limits Limits) (*Picture, error) {
+// Open reads the headers of a job's PNG, JPEG or WebP files. It checks sizes, truncation and
+// animation, and allocates no pixel. Its errors are *messages.Error.
+func Open(images [][]byte, limits Limits) ([]*File, error) {
+	files := make([]*File, len(images))
+	for i, data := range images {
+		files[i] = &File{Name: "state.image"}
+		if len(images) > 1 {
+			files[i].Name = fmt.Sprintf("image %d", i+1)
+		}
+		if err := files[i].open(data, limits); err != nil {
+			return nil, err
+		}
+	}
+	return files, nil
+}
+
+func (f *File) open(data []byte, limits Limits) (err error) {
 	format, open := sniff(data)
 	if open == nil {
-		return nil, refuse(messages.CodeInvalid, "%s; send PNG, JPEG or WebP", format)
+		return f.refuse(messages.CodeInvalid, "%s; send PNG, JPEG or WebP", format)
 	}
-	f, err := open(data)
+	f.format = format
+	if f.encoded, err = open(data); err != nil {
+		return f.unreadable(err)
+	}
+	if err := f.checkSize(limits); err != nil {
+		return err
+	}
+	f.Width, f.Height = fit(f.encoded.width, f.encoded.height, limits.ResizePixels)
+	return nil
+}
+
+// DecodingBytes bounds the memory that Decode allocates, the picture's pixels included.
+func (f *File) DecodingBytes() int64 {
+	const tablesAndRows = 4 << 20
+	e := f.encoded
+	resized := f.Width * (e.height + f.Height) * channels
+	return int64(e.width*e.height*(e.scratch+channels) + resized + tablesAndRows)
+}
+
+// Decode reads the pixels and resizes them. Its errors are *messages.Error.
+func (f *File) Decode() (*Picture, error) {
+	decoded, err := decodeSafely(f.encoded)
 	if err != nil {
-		return nil, refuse(messages.CodeInvalid, "cannot read the %s: %v", format, err)
+		return nil, f.unreadable(err)
 	}
-	if err := checkSize(f, limits); err != nil {
+	resized := decoded.resize(f.Width, f.Height)
+	return &Picture{Size: f.Size, Pixels: resized.pixels, Digest: digest(resized)}, nil
+}
+
+// Decode opens and decodes one file.
+func Decode(data []byte, limits Limits) (*Picture, error) {
+	files, err := Open([][]byte{data}, limits)
+	if err != nil {
 		return nil, err
 	}
-	decoded, err := decodeSafely(f)
-	if err != nil {
-		return nil, refuse(messages.CodeInvalid, "cannot read the %s: %v", format, err)
-	}
-	resized := decoded.resize(fit(f.width, f.height, limits.ResizePixels))
-	return &Picture{Width: resized.width, Height: resized.height, Pixels: resized.pixels, Digest: digest(resized)}, nil
+	return files[0].Decode()
 }
 
 // sniff goes by the bytes, never by a media type. Without an opener, it says what the data is.
-func sniff(data []byte) (format string, open func([]byte) (file, error)) {
+func sniff(data []byte) (format string, open func([]byte) (encoded, error)) {
 	switch {
 	case bytes.HasPrefix(data, []byte(pngSignature)):
 		return "PNG", openPNG
@@ -87,32 +139,36 @@ func sniff(data []byte) (format string, open func([]byte) (file, error)) {
 	}
 }
 
-func checkSize(f file, limits Limits) error {
-	switch {
-	case f.width <= 0 || f.height <= 0:
-		return refuse(messages.CodeInvalid, "it declares %d×%d pixels", f.width, f.height)
-	case f.width > limits.Pixels/f.height:
-		return refuse(messages.CodeTooLarge, "%d×%d pixels is more than the limit of %d", f.width, f.height, limits.Pixels)
-	case max(f.width, f.height) > maxAspectRatio*min(f.width, f.height):
-		return refuse(messages.CodeInvalid, "%d×%d pixels has an aspect ratio above %d", f.width, f.height, maxAspectRatio)
-	case f.width*f.height > f.densest:
-		return refuse(messages.CodeInvalid, "%v: it is too short for its %d×%d pixels", errTruncated, f.width, f.height)
+func (f *File) checkSize(limits Limits) error {
+	switch e := f.encoded; {
+	case e.width <= 0 || e.height <= 0:
+		return f.refuse(messages.CodeInvalid, "it declares %d×%d pixels", e.width, e.height)
+	case e.width > limits.Pixels/e.height:
+		return f.refuse(messages.CodeTooLarge, "%d×%d pixels is more than the limit of %d", e.width, e.height, limits.Pixels)
+	case max(e.width, e.height) > maxAspectRatio*min(e.width, e.height):
+		return f.refuse(messages.CodeInvalid, "%d×%d pixels has an aspect ratio above %d", e.width, e.height, maxAspectRatio)
+	case e.width*e.height > e.densest:
+		return f.refuse(messages.CodeInvalid, "%v: it is too short for its %d×%d pixels", errTruncated, e.width, e.height)
 	}
 	return nil
 }
 
 // decodeSafely keeps a fault in a decoder, on one sender's file, from ending the worker.
-func decodeSafely(f file) (decoded raster, err error) {
+func decodeSafely(e encoded) (decoded raster, err error) {
 	defer func() {
 		if cause := recover(); cause != nil {
 			err = fmt.Errorf("the decoder failed: %v", cause)
 		}
 	}()
-	return f.decode()
+	return e.decode()
 }
 
-func refuse(code messages.Code, format string, args ...any) error {
-	return messages.Errorf(code, "state.image: "+format, args...)
+func (f *File) refuse(code messages.Code, format string, args ...any) error {
+	return messages.Errorf(code, f.Name+": "+format, args...)
+}
+
+func (f *File) unreadable(cause error) error {
+	return f.refuse(messages.CodeInvalid, "cannot read the %s: %v", f.format, cause)
 }
 
 // A secret key leaves no way to craft two pictures with one digest, at several times the speed

@@ -34,26 +34,26 @@ type pngFile struct {
 	compressedBytes int
 }
 
-func openPNG(data []byte) (file, error) {
+func openPNG(data []byte) (encoded, error) {
 	p := &pngFile{data: data}
 	for rest := data[len(pngSignature):]; ; {
 		first := len(rest) == len(data)-len(pngSignature)
 		kind, content, err := nextPNGChunk(&rest)
 		switch {
 		case err != nil:
-			return file{}, err
+			return encoded{}, err
 		case first != (kind == "IHDR"):
-			return file{}, errors.New("its header is missing or repeated")
+			return encoded{}, errors.New("its header is missing or repeated")
 		case kind == "IHDR":
 			if err := p.readHeader(content); err != nil {
-				return file{}, err
+				return encoded{}, err
 			}
 		case kind == "acTL" && len(content) >= 4 && binary.BigEndian.Uint32(content) > 1:
-			return file{}, errAnimated
+			return encoded{}, errAnimated
 		case kind == "IDAT" && len(content) > 0:
 			p.compressed, p.compressedBytes = append(p.compressed, content), p.compressedBytes+len(content)
 		case kind == "IEND":
-			return file{p.width, p.height, p.compressedBytes * bestDeflateRatio * 8 / p.bitsPerPixel(), p.decode}, nil
+			return encoded{p.width, p.height, p.compressedBytes * bestDeflateRatio * 8 / p.bitsPerPixel(), p.scratch(), p.decode}, nil
 		}
 	}
 }
@@ -93,8 +93,24 @@ func (p *pngFile) bitsPerPixel() int {
 	}
 }
 
+func (p *pngFile) isScreenshot() bool {
+	return p.depth == 8 && !p.interlaced && (p.colourType == pngRGB || p.colourType == pngRGBA)
+}
+
+// scratch allows for image/png's four samples to a pixel, held twice if the file is interlaced.
+func (p *pngFile) scratch() int {
+	switch samples := 4 * max(1, int(p.depth)/8); {
+	case p.isScreenshot():
+		return 0
+	case p.interlaced:
+		return 2 * samples
+	default:
+		return samples
+	}
+}
+
 func (p *pngFile) decode() (raster, error) {
-	if p.depth == 8 && !p.interlaced && (p.colourType == pngRGB || p.colourType == pngRGBA) {
+	if p.isScreenshot() {
 		return p.decodeScreenshot()
 	}
 	decoded, err := png.Decode(bytes.NewReader(p.data))

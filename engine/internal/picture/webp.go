@@ -13,19 +13,19 @@ import (
 
 // openWebP finds the frame itself, rather than through x/image/webp, so that the size we check
 // is the size that is decoded, and an alpha plane is never read.
-func openWebP(data []byte) (file, error) {
+func openWebP(data []byte) (encoded, error) {
 	chunks, _, err := riffContent(data)
 	if err != nil || len(chunks) < len("WEBP") {
-		return file{}, errTruncated
+		return encoded{}, errTruncated
 	}
 	for chunks = chunks[len("WEBP"):]; len(chunks) > 0; {
 		content, rest, err := riffContent(chunks)
 		if err != nil {
-			return file{}, err
+			return encoded{}, err
 		}
 		switch string(chunks[:4]) {
 		case "ANIM", "ANMF":
-			return file{}, errAnimated
+			return encoded{}, errAnimated
 		case "VP8L":
 			return openLossless(content)
 		case "VP8 ":
@@ -33,7 +33,7 @@ func openWebP(data []byte) (file, error) {
 		}
 		chunks = rest
 	}
-	return file{}, errors.New("it holds no frame")
+	return encoded{}, errors.New("it holds no frame")
 }
 
 func riffContent(chunk []byte) (content, rest []byte, err error) {
@@ -45,9 +45,9 @@ func riffContent(chunk []byte) (content, rest []byte, err error) {
 	return chunk[header:end], chunk[min(end+end%2, len(chunk)):], nil
 }
 
-func openLossless(frame []byte) (file, error) {
+func openLossless(frame []byte) (encoded, error) {
 	config, err := vp8l.DecodeConfig(bytes.NewReader(frame))
-	return file{config.Width, config.Height, math.MaxInt, func() (raster, error) {
+	return encoded{config.Width, config.Height, math.MaxInt, 9, func() (raster, error) {
 		decoded, err := vp8l.Decode(bytes.NewReader(frame))
 		if err != nil {
 			return raster{}, err
@@ -56,11 +56,11 @@ func openLossless(frame []byte) (file, error) {
 	}}, err
 }
 
-func openLossy(frame []byte) (file, error) {
+func openLossy(frame []byte) (encoded, error) {
 	decoder := vp8.NewDecoder()
 	decoder.Init(bytes.NewReader(frame), len(frame))
 	header, err := decoder.DecodeFrameHeader()
-	return file{header.Width, header.Height, math.MaxInt, func() (raster, error) {
+	return encoded{header.Width, header.Height, math.MaxInt, 2, func() (raster, error) {
 		planes, err := decoder.DecodeFrame()
 		if err != nil {
 			return raster{}, err
