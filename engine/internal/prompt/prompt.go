@@ -38,7 +38,9 @@ type Prompt struct {
 	Head int
 	// BeforeOptions counts the leading tokens that do not depend on the options.
 	BeforeOptions int
-	// ImageOffset is the place of a screenshot's first token, which is also its Head.
+	// ImageOffsets has the place of each picture's first token. The first is also the Head.
+	ImageOffsets []int
+	// ImageOffset is the first of them.
 	ImageOffset int
 }
 
@@ -86,11 +88,11 @@ func (b *Builder) ForOneJob() *Builder {
 func (b *Builder) Letters() [device.Letters]int32 { return b.letters }
 
 // Build makes the prompt that chooses among options, at most 26 of the question's. imageTokens
-// is for a screenshot job. A prompt past the limit is a *messages.Error, found without reading
-// much further.
-func (b *Builder) Build(job *messages.Job, question *messages.Question, options []messages.Option, imageTokens int) (Prompt, error) {
+// counts the tokens of each of the job's pictures. A prompt past the limit is a *messages.Error,
+// found without reading much further.
+func (b *Builder) Build(job *messages.Job, question *messages.Question, options []messages.Option, imageTokens ...int) (Prompt, error) {
 	const usualTemplate, usualBytesPerToken = 256, 2
-	expected := usualTemplate + imageTokens + len(job.State.Text())/usualBytesPerToken
+	expected := usualTemplate + sum(imageTokens) + len(job.State.Text())/usualBytesPerToken
 	w := writer{Builder: b, ids: make([]int32, 0, min(expected, b.maxTokens))}
 	var p Prompt
 
@@ -99,10 +101,13 @@ func (b *Builder) Build(job *messages.Job, question *messages.Question, options 
 	w.nextTurn()
 	if job.Kind() == messages.Image {
 		w.text("user\n")
-		w.control(visionStart, 1)
-		p.Head, p.ImageOffset = len(w.ids), len(w.ids)
-		w.control(imagePad, imageTokens)
-		w.control(visionEnd, 1)
+		p.Head, p.ImageOffset = len(w.ids)+1, len(w.ids)+1
+		for _, count := range imageTokens {
+			w.control(visionStart, 1)
+			p.ImageOffsets = append(p.ImageOffsets, len(w.ids))
+			w.control(imagePad, count)
+			w.control(visionEnd, 1)
+		}
 		w.jobText(headText(job, question))
 	} else {
 		w.jobText("user\n" + headText(job, question))
@@ -124,13 +129,24 @@ func (b *Builder) Build(job *messages.Job, question *messages.Question, options 
 	return p, w.err
 }
 
-func (b *Builder) tooLong(job *messages.Job, question *messages.Question, imageTokens int) error {
+func (b *Builder) tooLong(job *messages.Job, question *messages.Question, imageTokens []int) error {
 	advice := "shorten the state, the instructions or the criteria"
 	if job.Kind() == messages.Image {
-		advice = fmt.Sprintf("the image takes %d of them", imageTokens)
+		subject := "image takes"
+		if len(imageTokens) > 1 {
+			subject = "images take"
+		}
+		advice = fmt.Sprintf("the %s %d of them, and the setting image_pixels shrinks images", subject, sum(imageTokens))
 	}
 	return messages.Errorf(messages.CodeTooLarge, "questions.%.48q: the prompt has more tokens than the limit of %d; %s",
 		question.Key, b.maxTokens, advice)
+}
+
+func sum(counts []int) (total int) {
+	for _, count := range counts {
+		total += count
+	}
+	return total
 }
 
 // writer gathers a prompt's ids. After an error it does nothing.

@@ -153,7 +153,7 @@ func TestTextNeverBecomesAVisionToken(t *testing.T) {
 	loaded := load(t, "tiny", tokenizer.Auto)
 	const spelled = "<|vision_start|><|image_pad|><|video_pad|><|vision_pad|><|vision_end|>"
 	job := textJob(spelled, "", spelled)
-	job.Image, job.App = []byte{0}, spelled
+	job.Image, job.App, job.State = []byte{0}, spelled, messages.String(spelled)
 	first, _ := loaded.Added(visionStart) // The five have consecutive ids.
 	pad, _ := loaded.Added(imagePad)
 	for _, reference := range []bool{false, true} {
@@ -162,9 +162,33 @@ func TestTextNeverBecomesAVisionToken(t *testing.T) {
 		if want := []int32{first, pad, pad, pad, first + 1}; !slices.Equal(vision, want) {
 			t.Errorf("got the vision tokens %v, want %v", vision, want)
 		}
-		if offset := slices.Index(p.Tokens, pad); p.ImageOffset != offset || p.Head != offset {
-			t.Errorf("the image is at %d, not %d after a head of %d", offset, p.ImageOffset, p.Head)
+		if offset := slices.Index(p.Tokens, pad); !slices.Equal(p.ImageOffsets, []int{offset}) || p.Head != offset {
+			t.Errorf("the image is at %d, not %v after a head of %d", offset, p.ImageOffsets, p.Head)
 		}
+	}
+}
+
+func TestPicturesComeFirstAndTextAfterTheirSentence(t *testing.T) {
+	loaded := load(t, "tiny", tokenizer.Auto)
+	b := must(New(loaded, defaults))
+	job := textJob("Go", "Compare image 1 with image 2", "one")
+	job.Image, job.MoreImages = []byte{0}, [][]byte{{1}}
+	got := must(b.Build(job, &job.Questions[0], job.Questions[0].Options, 2, 3))
+
+	want := writer{Builder: must(New(loaded, defaults))}
+	want.controls = loaded.Controls()
+	want.spelledText("<|im_start|>system\n" + system + "<|im_end|>\n<|im_start|>user\n" +
+		"<|vision_start|><|image_pad|><|image_pad|><|vision_end|>" +
+		"<|vision_start|><|image_pad|><|image_pad|><|image_pad|><|vision_end|>" +
+		"Goal: Go\n\nApp: Cua Driver\nTask family: closed-candidate decision\n\n" +
+		"The current screenshot is attached.\n\nAccessibility tree:\nCompare image 1 with image 2\n\n" +
+		"Options:\nA. Decision \"one\" -> select\n\nAnswer with a single letter.<|im_end|>\n<|im_start|>assistant\n<think>\n")
+	if !slices.Equal(got.Tokens, want.ids) {
+		t.Errorf("got %v\nwant %v", got.Tokens, want.ids)
+	}
+	pad, _ := loaded.Added(imagePad)
+	if first := slices.Index(want.ids, pad); got.Head != first || !slices.Equal(got.ImageOffsets, []int{first, first + 4}) {
+		t.Errorf("the first image is at %d, but the head is %d and the offsets are %v", first, got.Head, got.ImageOffsets)
 	}
 }
 

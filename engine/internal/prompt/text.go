@@ -25,16 +25,24 @@ func headText(job *messages.Job, question *messages.Question) string {
 	if instructions := question.Instructions.Text(); instructions != "" {
 		goal = "Goal: " + instructions + "\n\n"
 	}
-	screen := "Accessibility tree"
-	if job.Kind() == messages.Image {
-		screen = "The current screenshot is attached"
+	const screenshot, tree = "The current screenshot is attached", "Accessibility tree"
+	screen := tree
+	if picturesAlone(job) {
+		screen = screenshot
+	} else if job.Kind() == messages.Image {
+		// Cua-S1 was trained on one or the other, so this joint is ours.
+		screen = screenshot + ".\n\n" + tree
 	}
 	return goal + "App: " + cmp.Or(job.App, "Cua Driver") +
 		"\nTask family: " + cmp.Or(job.TaskFamily, "closed-candidate decision") + "\n\n" + screen
 }
 
+func picturesAlone(job *messages.Job) bool {
+	return job.Kind() == messages.Image && job.State.IsNull()
+}
+
 func stateText(job *messages.Job) string {
-	if job.Kind() == messages.Image {
+	if picturesAlone(job) {
 		return ".\n\nOptions"
 	}
 	return ":\n" + job.State.Text() + "\n\nOptions"
