@@ -6,6 +6,7 @@ import (
 	"io"
 	"net/http"
 	"os"
+	"path/filepath"
 	"strings"
 	"time"
 
@@ -25,6 +26,8 @@ type jobFlags struct {
 	resume        bool
 	concurrency   int
 	timeout       time.Duration
+	// use, if set, gets the results in place of standard output.
+	use func(jobfile.Entry, jobfile.Job, *messages.Result) error
 }
 
 func (f *jobFlags) addTo(command *cobra.Command, concurrency int) {
@@ -65,13 +68,13 @@ func (a *app) answerFiles(command *cobra.Command, paths []string, flags jobFlags
 	if err := flags.check(); err != nil {
 		return err
 	}
-	run := jobfile.Run{Limits: a.limits(), Concurrency: flags.concurrency, Output: command.OutOrStdout()}
-	var inputBytes int64
-	if run.Files, inputBytes, err = findJobFiles(paths, command.InOrStdin()); err != nil {
+	run, inputBytes, err := a.runOver(command, paths, flags.image)
+	if err != nil {
 		return err
 	}
-	if run.Screenshot, err = readScreenshot(flags.image, run.Limits.ImageBytes); err != nil {
-		return err
+	run.Concurrency, run.Output = flags.concurrency, command.OutOrStdout()
+	if flags.use != nil {
+		run.Use, run.Output = flags.use, io.Discard
 	}
 	if flags.output != "" {
 		output, openErr := openOutput(flags)
@@ -101,6 +104,15 @@ func (a *app) answerFiles(command *cobra.Command, paths []string, flags jobFlags
 		return errReported
 	}
 	return err
+}
+
+// runOver returns a run that can read the files, and their size as findJobFiles gives it.
+func (a *app) runOver(command *cobra.Command, paths []string, image string) (run jobfile.Run, size int64, err error) {
+	run.Limits = a.limits()
+	if run.Files, size, err = findJobFiles(paths, command.InOrStdin()); err == nil {
+		run.Screenshot, err = readScreenshot(image, run.Limits.ImageBytes)
+	}
+	return run, size, err
 }
 
 func withTimeout(answer answerFunc, timeout time.Duration) answerFunc {
@@ -133,7 +145,11 @@ func findJobFiles(paths []string, stdin io.Reader) (files []jobfile.File, size i
 		}
 		streams = streams || !info.Mode().IsRegular()
 		size += info.Size()
-		files = append(files, jobfile.File{Name: path, Open: func() (io.ReadCloser, error) { return os.Open(path) }})
+		file := jobfile.File{Name: path, Open: func() (io.ReadCloser, error) { return os.Open(path) }}
+		if info.Mode().IsRegular() {
+			file.Folder = filepath.Dir(path)
+		}
+		files = append(files, file)
 	}
 	if streams {
 		size = 0

@@ -22,6 +22,10 @@ type Entry struct {
 	Line int    // where it starts, from 1
 	Size int64  // about how much of the file it used up, for a progress bar
 	Body []byte // in UTF-8; nil if it was over the limit
+	Row  Row
+
+	folder string          // where the picture files that it names are
+	fault  *messages.Error // of the row around the job
 }
 
 const bufferBytes = 64 << 10
@@ -87,9 +91,19 @@ func (e Entry) Decode(screenshot []byte, limits messages.Limits) (Job, error) {
 	if len(e.Body) == 0 {
 		return job, messages.Errorf(messages.CodeMalformed, "the file holds no jobs")
 	}
+	if e.fault != nil {
+		return job, e.fault
+	}
 	text := e.Body
 	if screenshot != nil {
 		text = withAnyState(text)
+	}
+	text, err := withPictureFiles(text, e.folder, limits.ImageBytes)
+	if err != nil {
+		return job, err
+	}
+	if screenshot == nil {
+		job.Body = text
 	}
 	decoded, err := messages.DecodeJob(text, messages.JSON, limits)
 	if decoded != nil {
@@ -108,21 +122,11 @@ func (e Entry) Decode(screenshot []byte, limits messages.Limits) (Job, error) {
 // withAnyState makes a job pass validation whether its state is missing, a placeholder or real.
 // A body that is not a JSON object comes back as it is, for the decoder to explain.
 func withAnyState(body []byte) []byte {
-	const state = `{"state":"screenshot"`
-	decoder := json.NewDecoder(bytes.NewReader(body))
-	if opening, _ := decoder.Token(); opening != json.Delim('{') || !json.Valid(body) {
+	job, isObject := parseObject(body)
+	if !isObject {
 		return body
 	}
-	out := []byte(state)
-	for decoder.More() {
-		start := decoder.InputOffset()
-		key, _ := decoder.Token() // the body is valid
-		_ = decoder.Decode(new(json.RawMessage))
-		if key != "state" {
-			out = append(append(out, ','), bytes.TrimLeft(body[start:decoder.InputOffset()], ", \t\r\n")...)
-		}
-	}
-	return append(out, '}')
+	return append(job.without("state"), field{key: "state", spelled: []byte(`"state":`), value: []byte(`"screenshot"`)}).encode()
 }
 
 // Locate returns the failure with the entry's place in front of its detail.

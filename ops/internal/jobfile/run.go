@@ -14,7 +14,9 @@ import (
 // File is an input of a run. It is opened when its turn comes.
 type File struct {
 	Name string
-	Open func() (io.ReadCloser, error)
+	// Folder is where the names of picture files start from. Empty means the working folder.
+	Folder string
+	Open   func() (io.ReadCloser, error)
 }
 
 // Run answers the jobs of some files, and writes one result a line in the same order.
@@ -32,6 +34,8 @@ type Run struct {
 	Output io.Writer
 	// Observe is told of each job in order, once its line is in the output.
 	Observe func(Done)
+	// Use, if set, is given each job and its result in order. An error ends the run.
+	Use func(Entry, Job, *messages.Result) error
 }
 
 // Done describes one line of the output.
@@ -45,6 +49,7 @@ type outcome struct {
 	result *messages.Result
 	size   int64
 	err    error
+	use    func() error // nil without Run.Use, so that no body is held longer than it must be
 }
 
 // Do returns nil when every job has its line, whether or not that is an error result.
@@ -56,6 +61,9 @@ func (r *Run) Do(ctx context.Context) error {
 	for out := range fanout.Map(ctx, entries, r.Concurrency, r.answer) {
 		if out.err == nil {
 			_, out.err = r.Output.Write(append(out.result.Encode(messages.JSON), '\n'))
+		}
+		if out.err == nil && out.use != nil {
+			out.err = out.use()
 		}
 		if out.err != nil {
 			stop() // the reader may be waiting for input
@@ -69,7 +77,7 @@ func (r *Run) Do(ctx context.Context) error {
 // readUnanswered yields the entries that have no result in the output yet.
 func (r *Run) readUnanswered(ctx context.Context, yield func(Entry) bool) error {
 	output, resuming := r.Output.(*Output)
-	for entry, err := range r.entries(ctx) {
+	for entry, err := range r.Entries(ctx) {
 		if err == nil && resuming {
 			resuming, err = r.hasEarlierResult(output, entry)
 		}
@@ -95,20 +103,20 @@ func (r *Run) hasEarlierResult(output *Output, entry Entry) (bool, error) {
 	if err != nil || result == nil {
 		return false, err
 	}
-	body := entry.Body
-	if r.Screenshot != nil {
-		job, _ := entry.Decode(r.Screenshot, r.Limits) // a bad job has a body too
-		body = job.Body
-	}
-	if result.Meta.RequestSHA256 != messages.Digest(body) {
+	job, _ := entry.Decode(r.Screenshot, r.Limits) // a bad job has a body too
+	if result.Meta.RequestSHA256 != messages.Digest(job.Body) {
 		return false, fmt.Errorf("cannot resume: line %d of %s is the result of another job than that on line %d of %s",
 			output.lines, output.file.Name(), entry.Line, entry.File)
 	}
 	r.Observe(Done{InputBytes: entry.Size, Failure: result.Error, Earlier: true})
+	if r.Use != nil {
+		return true, r.Use(entry, job, result)
+	}
 	return true, nil
 }
 
-func (r *Run) entries(ctx context.Context) iter.Seq2[Entry, error] {
+// Entries yields the jobs of the Files, each taken out of its row.
+func (r *Run) Entries(ctx context.Context) iter.Seq2[Entry, error] {
 	return func(yield func(Entry, error) bool) {
 		for _, file := range r.Files {
 			if !r.readFile(ctx, file, yield) {
@@ -131,12 +139,17 @@ func (r *Run) readFile(ctx context.Context, file File, yield func(Entry, error) 
 		}
 		writer.CloseWithError(err)
 	}()
+	var rows rowReader
+	var jobs int
 	for entry, err := range Read(file.Name, reader, max(r.Limits.TextBytes, r.Limits.ImageBytes)) {
-		if !yield(entry, err) {
+		if entry.folder = file.Folder; err == nil && !rows.unwrap(&entry) {
+			continue
+		}
+		if jobs++; !yield(entry, err) {
 			return false
 		}
 	}
-	return true
+	return jobs > 0 || yield(Entry{File: file.Name, Line: 1, Body: []byte{}}, nil) // a trace of no requests
 }
 
 func (r *Run) answer(ctx context.Context, entry Entry) outcome {
@@ -156,5 +169,9 @@ func (r *Run) answer(ctx context.Context, entry Entry) outcome {
 	if result.Meta.RequestSHA256 == "" {
 		result.Meta.RequestSHA256 = messages.Digest(job.Body) // resuming goes by it
 	}
-	return outcome{result: result, size: entry.Size}
+	out := outcome{result: result, size: entry.Size}
+	if r.Use != nil {
+		out.use = func() error { return r.Use(entry, job, result) }
+	}
+	return out
 }
