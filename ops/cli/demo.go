@@ -23,6 +23,7 @@ import (
 )
 
 func (a *app) demoCommand() *cobra.Command {
+	var labelled uint
 	command := &cobra.Command{
 		Use:   "demo",
 		Short: "Play a short episode through a broker and a worker, and show each decision",
@@ -32,12 +33,17 @@ The exit status is 1 if the episode misses its goal.
 
 Without --model it uses Cua-S1 if that is on disk, and otherwise the embedded toy. It downloads nothing.`,
 		Example: `  s1q demo
-  s1q demo --model demo --device cpu`,
+  s1q demo --model demo --device cpu
+  s1q demo --labelled 60 > tasks.jsonl`,
 		Args: cobra.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) error {
+			if command.Flags().Changed("labelled") {
+				return demo.WriteLabelled(command.OutOrStdout(), int(labelled))
+			}
 			return a.runDemo(command.Context(), command.OutOrStdout())
 		},
 	}
+	command.Flags().UintVar(&labelled, "labelled", 0, "play nothing, and write this `number` of the demo's jobs with their right answers, for s1q eval")
 	addSettingFlags(command, "model", "adapter", "device", "cache_bytes")
 	return command
 }

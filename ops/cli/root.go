@@ -48,6 +48,7 @@ func (a *app) commandGroups() []commandGroup {
 			a.statusCommand(), a.pauseCommand(), a.resumeCommand(), a.drainCommand(), a.deadCommand(),
 		}},
 		{"Measure:", []*cobra.Command{
+			a.evalCommand(),
 			a.benchCommand(),
 			a.replayCommand(),
 		}},

@@ -102,9 +102,7 @@ func accuracy(t *testing.T, jobs *client.Client, task task, count, seed int) flo
 	var posed []*messages.Job
 	answers := map[*messages.Job]string{}
 	for range count {
-		v, right := task.make(random)
-		v.actions = shuffled(random, v.actions)
-		job, err := v.job()
+		job, right, err := task.pose(random)
 		if err != nil {
 			t.Fatal(err)
 		}

@@ -79,11 +79,18 @@ type Job struct {
 	*messages.Job
 	Body     []byte
 	Encoding messages.Encoding
+	Valid    bool // Decode gave no error
 }
 
 // Decode validates the entry. A screenshot, if not nil, takes the place of its state.
 // With an error, the Job still has whatever is known: the body, the episode and the id.
 func (e Entry) Decode(screenshot []byte, limits messages.Limits) (Job, error) {
+	job, err := e.decode(screenshot, limits)
+	job.Valid = err == nil
+	return job, err
+}
+
+func (e Entry) decode(screenshot []byte, limits messages.Limits) (Job, error) {
 	job := Job{Job: &messages.Job{}, Body: e.Body}
 	if e.Body == nil {
 		return job, messages.Errorf(messages.CodeTooLarge, "body: over the limit of %d bytes", max(limits.TextBytes, limits.ImageBytes))

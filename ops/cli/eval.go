@@ -1,0 +1,230 @@
+package cli
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"github.com/s1q/s1q/messages"
+	"github.com/s1q/s1q/ops/internal/eval"
+	"github.com/s1q/s1q/ops/internal/jobfile"
+)
+
+type evalFlags struct {
+	jobFlags
+	results, baseline, report string
+	json                      bool
+	minAccuracy               float64
+}
+
+func (a *app) evalCommand() *cobra.Command {
+	var flags evalFlags
+	command := &cobra.Command{
+		Use:   "eval FILE...",
+		Short: "Score a model on labelled jobs, or compare two runs",
+		Long: `Answers the jobs in this process, or with --nats as bulk work of a running fleet, and scores them.
+
+A row of a FILE is {"id": …, "request": JOB, "expected": {QUESTION: LABEL}}, or a job that has its
+labels in x_expected. A label is an option's key, true or false, or a level counted from 0. A trace
+of s1q gateway --record is such a file, without labels.
+
+The exit status is 1 if a job failed, or if the accuracy is under --min-accuracy.`,
+		Example: `  s1q demo --labelled 60 > tasks.jsonl
+  s1q eval --model demo tasks.jsonl --report report.html
+  s1q eval tasks.jsonl --output before.jsonl
+  s1q eval tasks.jsonl --adapter ./tuned --baseline before.jsonl --min-accuracy 0.9`,
+		Args: needsJobFiles,
+		RunE: func(command *cobra.Command, paths []string) error { return a.runEval(command, paths, flags) },
+	}
+	flags.addTo(command, 32)
+	set := command.Flags()
+	set.Lookup("output").Usage = "save the results in this `file`, for a later --baseline or --results"
+	set.StringVar(&flags.baseline, "baseline", "", "compare with the results in this `file`, or with the responses in a trace")
+	set.StringVar(&flags.results, "results", "", "score the results in this `file`, and run no model")
+	set.StringVar(&flags.report, "report", "", "write an HTML page with charts and the worst mistakes to this `file`")
+	set.BoolVar(&flags.json, "json", false, "write every figure as JSON instead of tables")
+	set.Float64Var(&flags.minAccuracy, "min-accuracy", 0, "fail if less than this `share` of the labelled questions is right, such as 0.9")
+	command.MarkFlagsMutuallyExclusive("results", "output")
+	addSettingFlags(command, engineFlags...)
+	addSettingFlags(command, natsFlags...)
+	return command
+}
+
+func (a *app) runEval(command *cobra.Command, paths []string, flags evalFlags) error {
+	if err := flags.checkWith(paths); err != nil {
+		return err
+	}
+	var evaluation eval.Evaluation
+	var err error
+	if flags.baseline != "" {
+		if evaluation.Baseline, err = a.openSaved(command, flags.baseline); err != nil {
+			return err
+		}
+		defer evaluation.Baseline.Close()
+	}
+	if flags.results != "" {
+		err = a.scoreSaved(command, paths, flags, &evaluation)
+	} else {
+		err = a.scoreAnswers(command, paths, flags, &evaluation)
+	}
+	if err != nil && !errors.Is(err, errReported) {
+		return err
+	}
+	summary, err := evaluation.Finish()
+	if err != nil {
+		return err
+	}
+	if err := errors.Join(writeSummary(command.OutOrStdout(), summary, flags.json), writeReport(flags.report, summary)); err != nil {
+		return err
+	}
+	return a.judge(summary, flags.minAccuracy)
+}
+
+func (f *evalFlags) checkWith(paths []string) error {
+	if !(f.minAccuracy >= 0 && f.minAccuracy <= 1) {
+		return wrongCall("--min-accuracy is a share from 0 to 1, such as 0.9")
+	}
+	read := append(slices.Clone(paths), f.baseline, f.results)
+	if first := slices.Index(read, "-"); first >= 0 && slices.Contains(read[first+1:], "-") {
+		return wrongCall("standard input can be read only once")
+	}
+	if f.report == "" {
+		return nil
+	}
+	// A report that cannot be written should not come to light after an hour's run.
+	_, absent := os.Stat(f.report)
+	report, err := os.OpenFile(f.report, os.O_WRONLY|os.O_CREATE, 0o666)
+	if err != nil {
+		return wrongCall("--report: %w", err)
+	}
+	if absent != nil {
+		defer os.Remove(f.report)
+	}
+	defer report.Close()
+	reportInfo, _ := report.Stat()
+	for _, path := range append(read, f.output, f.image) {
+		if info, err := os.Stat(path); err == nil && os.SameFile(info, reportInfo) {
+			return wrongCall("--report would overwrite %s", path)
+		}
+	}
+	return nil
+}
+
+func (a *app) openSaved(command *cobra.Command, path string) (*eval.Saved, error) {
+	files, _, err := findJobFiles([]string{path}, command.InOrStdin())
+	if err != nil {
+		return nil, err
+	}
+	return eval.OpenSaved(command.Context(), files[0], a.limits()), nil
+}
+
+func (a *app) scoreSaved(command *cobra.Command, paths []string, flags evalFlags, evaluation *eval.Evaluation) error {
+	run, _, err := a.runOver(command, paths, flags.image)
+	if err != nil {
+		return err
+	}
+	saved, err := a.openSaved(command, flags.results)
+	if err != nil {
+		return err
+	}
+	defer saved.Close()
+	return evaluation.AddSaved(command.Context(), run, saved)
+}
+
+func (a *app) scoreAnswers(command *cobra.Command, paths []string, flags evalFlags, evaluation *eval.Evaluation) error {
+	run, size, err := a.runOver(command, paths, flags.image)
+	if err == nil && size > 0 { // files can be read twice, so a bad label need not wait for the model
+		err = eval.CheckLabels(command.Context(), run)
+	}
+	if err != nil {
+		return err
+	}
+	flags.use = evaluation.Add
+	start, model := a.answerHere, ""
+	if a.settings.Given("nats") {
+		if command.Flags().Changed("adapter") {
+			return wrongCall("--adapter loads files into this process; choose among a fleet's models with --model NAME")
+		}
+		if start = a.answerThroughQueue; command.Flags().Changed("model") {
+			model = a.settings.Model
+		}
+	}
+	return a.answerFiles(command, paths, flags.jobFlags, func(ctx context.Context) (answerFunc, func(), error) {
+		answer, stop, err := start(ctx)
+		return asBulkWorkOf(model, answer), stop, err
+	})
+}
+
+// asBulkWorkOf asks one model, or the default one, whichever a row was written for.
+func asBulkWorkOf(model string, answer answerFunc) answerFunc {
+	return func(ctx context.Context, job jobfile.Job) (result *messages.Result, err error) {
+		digest := messages.Digest(job.Body)
+		if job.Model != model || job.Priority == messages.Live {
+			job.Model, job.Priority, job.Encoding = model, messages.Bulk, messages.MessagePack
+			if job.Body, err = job.Encode(job.Encoding); err != nil {
+				return nil, err
+			}
+		}
+		job.Priority = messages.Bulk
+		if result, err = answer(ctx, job); err == nil {
+			result.Meta.RequestSHA256 = digest // saved results go by the row
+		}
+		return result, err
+	}
+}
+
+func writeSummary(out io.Writer, summary *eval.Summary, asJSON bool) error {
+	const longestList = 5
+	if asJSON {
+		return writeIndentedJSON(out, summary)
+	}
+	for i, table := range summary.Tables(longestList) {
+		if i > 0 {
+			fmt.Fprintln(out)
+		}
+		fmt.Fprintln(out, table.Title)
+		if err := writeTable(out, table.Rows); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func writeIndentedJSON(out io.Writer, value any) error {
+	encoder := json.NewEncoder(out)
+	encoder.SetEscapeHTML(false)
+	encoder.SetIndent("", "  ")
+	return encoder.Encode(value)
+}
+
+func writeReport(path string, summary *eval.Summary) error {
+	if path == "" {
+		return nil
+	}
+	file, err := os.Create(path)
+	if err != nil {
+		return err
+	}
+	return errors.Join(summary.WriteReport(file), file.Close())
+}
+
+// judge turns the summary into the exit status.
+func (a *app) judge(summary *eval.Summary, minAccuracy float64) error {
+	switch overall := summary.Overall(); {
+	case overall == nil && minAccuracy > 0:
+		return errors.New(`--min-accuracy needs labels, and no row has "expected" or "x_expected"`)
+	case overall != nil && overall.Accuracy < minAccuracy:
+		return fmt.Errorf("%d of %d are right, which is under --min-accuracy %g", overall.Right, overall.Questions, minAccuracy)
+	case summary.Failed > 0:
+		return fmt.Errorf("%d of %d jobs failed", summary.Failed, summary.Jobs)
+	case overall == nil && summary.Baseline == nil:
+		a.log.Warn().Msg(`no row has "expected" or "x_expected", so there is nothing to score`)
+	}
+	return nil
+}

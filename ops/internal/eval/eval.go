@@ -1,0 +1,143 @@
+// Package eval scores a model's answers against labels, and compares two runs of the same jobs.
+// It takes them one at a time, and keeps a few numbers of each. docs/evaluating.md defines the figures.
+package eval
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+
+	"github.com/s1q/s1q/messages"
+	"github.com/s1q/s1q/ops/internal/jobfile"
+)
+
+// Place says where a row is.
+type Place struct {
+	File string `json:"file"`
+	Line int    `json:"line"`
+	ID   string `json:"id,omitempty"`
+}
+
+func (p Place) String() string { return fmt.Sprintf("line %d of %s", p.Line, p.File) }
+
+// row is a job with its labels.
+type row struct {
+	Place
+	job        *messages.Job
+	digest     string
+	labels     []int // one for each question
+	lostLabels int   // those of a row that is no valid job
+}
+
+// newRow checks the labels. A row that is no valid job is not an error here: its result says so.
+func newRow(entry jobfile.Entry, job jobfile.Job) (row, error) {
+	r := row{Place: Place{entry.File, entry.Line, clip(entry.Row.Name, 200)}, job: job.Job, digest: messages.Digest(job.Body)}
+	if !job.Valid {
+		var labels map[string]*json.RawMessage
+		_ = json.Unmarshal(entry.Row.Labels, &labels) // if they cannot be read, there are none to count
+		for _, label := range labels {
+			r.lostLabels += oneIf(label != nil)
+		}
+		r.job = &messages.Job{}
+		return r, nil
+	}
+	var err error
+	if r.labels, err = readLabels(job.Job, entry.Row.Labels); err != nil {
+		return r, fmt.Errorf("%s: %w", r.Place, err)
+	}
+	return r, nil
+}
+
+func forEachRow(ctx context.Context, run jobfile.Run, use func(row) error) error {
+	for entry, err := range run.Entries(ctx) {
+		if err != nil {
+			return err
+		}
+		job, _ := entry.Decode(run.Screenshot, run.Limits) // a bad job's result says why
+		r, err := newRow(entry, job)
+		if err == nil {
+			err = use(r)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// CheckLabels returns the error that Add would give for the first bad label in the run's files.
+func CheckLabels(ctx context.Context, run jobfile.Run) error {
+	return forEachRow(ctx, run, func(row) error { return nil })
+}
+
+// Evaluation gathers a Summary. The zero value is ready for use.
+type Evaluation struct {
+	// Baseline, if set, is the earlier run to compare with.
+	Baseline *Saved
+
+	run, baseline scorer
+	comparer      comparer
+}
+
+// Add takes the jobs in the order of their files. A label that fits no option is an error.
+func (e *Evaluation) Add(entry jobfile.Entry, job jobfile.Job, result *messages.Result) error {
+	r, err := newRow(entry, job)
+	if err != nil {
+		return err
+	}
+	return e.add(r, result)
+}
+
+// AddSaved takes all the jobs of the run's files, with results that they got earlier.
+func (e *Evaluation) AddSaved(ctx context.Context, run jobfile.Run, results *Saved) error {
+	err := forEachRow(ctx, run, func(r row) error {
+		result, err := results.next(r)
+		if err != nil {
+			return err
+		}
+		return e.add(r, result)
+	})
+	if err != nil {
+		return err
+	}
+	return results.checkEnd()
+}
+
+func (e *Evaluation) add(r row, result *messages.Result) error {
+	after, err := predictions(r.job, result)
+	if err != nil {
+		return fmt.Errorf("%s: %w", r.Place, err)
+	}
+	e.run.add(r, result, after)
+	if e.Baseline == nil {
+		return nil
+	}
+	earlier, err := e.Baseline.next(r)
+	if err != nil {
+		return err
+	}
+	before, err := predictions(r.job, earlier)
+	if err != nil {
+		return fmt.Errorf("%s: in %s, %w", r.Place, e.Baseline.name, err)
+	}
+	e.baseline.add(r, earlier, before)
+	e.comparer.add(r, before, after)
+	return nil
+}
+
+// Summary is all that an evaluation found.
+type Summary struct {
+	Run
+	Baseline   *Run        `json:"baseline,omitempty"`
+	Comparison *Comparison `json:"comparison,omitempty"`
+}
+
+// Finish is for after the last row.
+func (e *Evaluation) Finish() (*Summary, error) {
+	summary := &Summary{Run: e.run.finish()}
+	if e.Baseline == nil {
+		return summary, nil
+	}
+	summary.Baseline, summary.Comparison = new(e.baseline.finish()), e.comparer.finish()
+	return summary, e.Baseline.checkEnd()
+}

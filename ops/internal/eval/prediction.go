@@ -1,0 +1,67 @@
+package eval
+
+import (
+	"fmt"
+	"math"
+	"slices"
+
+	"github.com/s1q/s1q/messages"
+)
+
+// prediction is an answer of any type, as a probability for each of its question's options.
+// The zero value stands for the answer that a failed job lacks.
+type prediction struct {
+	probabilities []float64
+	chosen        int     // the likeliest option; the first of them in a tie
+	confidence    float64 // the answer's field of that name, which a noul lacks
+}
+
+func (p prediction) failed() bool           { return p.probabilities == nil }
+func (p prediction) top() float64           { return p.probabilities[p.chosen] }
+func (p prediction) isRight(label int) bool { return !p.failed() && p.chosen == label }
+
+// predictions checks that the result answers this job, which a saved one may not.
+func predictions(job *messages.Job, result *messages.Result) ([]prediction, error) {
+	all := make([]prediction, len(job.Questions))
+	if result.Error != nil {
+		return all, nil
+	}
+	for i := range job.Questions {
+		question := &job.Questions[i]
+		answer := result.Answer(question.Key)
+		if answer == nil || answer.Type != question.Type {
+			return nil, fmt.Errorf("its result has no %s answer to the question %.48q", question.Type, question.Key)
+		}
+		probabilities := probabilitiesOf(question, answer)
+		sum := 0.0
+		for _, p := range probabilities {
+			sum += math.Abs(p)
+		}
+		// Other servers round theirs.
+		if probabilities == nil || math.Abs(sum-1) > 0.02 || slices.Min(probabilities) < 0 {
+			return nil, fmt.Errorf("its result lacks a probability for each option of the question %.48q, with a sum of 1", question.Key)
+		}
+		all[i] = prediction{probabilities, slices.Index(probabilities, slices.Max(probabilities)), answer.Confidence}
+	}
+	return all, nil
+}
+
+// probabilitiesOf returns them in the order of the options, or nil if the answer has other options.
+func probabilitiesOf(question *messages.Question, answer *messages.Answer) []float64 {
+	if question.Type == messages.TypeNoul {
+		return []float64{answer.Noul, 1 - answer.Noul}
+	}
+	byKey := make(map[string]float64, len(answer.Probabilities))
+	for _, p := range answer.Probabilities {
+		byKey[p.Key] = p.Value
+	}
+	probabilities := make([]float64, len(question.Options))
+	for i, option := range question.Options {
+		p, found := byKey[option.Key]
+		if !found {
+			return nil
+		}
+		probabilities[i] = p
+	}
+	return probabilities
+}
