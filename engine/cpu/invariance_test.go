@@ -81,7 +81,7 @@ func TestStatesSavedOnTheWayResumeExactly(t *testing.T) {
 	})
 }
 
-func TestPackingAndPausingTheTowerChangesNoBit(t *testing.T) {
+func TestPackingPausingAndOvertakingInTheTowerChangeNoBit(t *testing.T) {
 	eachKernelSet(t, func(t *testing.T, alone, other *rig, random *rand.Rand) {
 		const offset = 58 // so that the image lies across a block boundary
 		tokens := randomTokens(random, 90)
@@ -95,7 +95,8 @@ func TestPackingAndPausingTheTowerChangesNoBit(t *testing.T) {
 			images = append(images, other.image(size[0], size[1], pixels))
 		}
 		for step := range other.model.TowerSteps() {
-			other.encode(step, step+1, images...)
+			other.encode(step, step+1, images[:2]...)
+			other.encodeSteps(device.Steps{From: step, To: step + 1, Track: 1}, images[2])
 			other.run(textAdapter, other.prompt(tokens[:3]))
 			must(t, other.Poison(nil, nil))
 		}

@@ -78,7 +78,11 @@ func (r *rig) image(width, height int, pixels []byte) device.Image {
 
 func (r *rig) encode(from, to int, images ...device.Image) {
 	r.Helper()
-	steps := device.Steps{From: from, To: to}
+	r.encodeSteps(device.Steps{From: from, To: to}, images...)
+}
+
+func (r *rig) encodeSteps(steps device.Steps, images ...device.Image) {
+	r.Helper()
 	must(r, r.RunTower(&device.ImageBatch{Adapter: imageAdapter, Images: images, Steps: steps}, r.model.Tower(steps)))
 }
 

@@ -55,6 +55,23 @@ type ImageBatch struct {
 // Steps is a half-open range of the tower's steps, as the model numbers them.
 type Steps struct {
 	From, To int
+	Track    Track
+}
+
+// Track is a place where an image batch can pause between two steps. A batch keeps its track from
+// its first step to its last, and batches on other tracks may run in between.
+type Track int
+
+// Tracks counts the tracks. An even one takes any batch, and an odd one only a small batch.
+const Tracks = 4
+
+// OnTrack is the capacity of one track.
+func (c Capacity) OnTrack(track Track) Capacity {
+	const smallBatch = 12288 // patches: three screenshots of 1280×720, or one of 2048×1536
+	if track%2 == 1 {
+		c.Patches = min(c.Patches, smallBatch)
+	}
+	return c
 }
 
 // Image is a resized picture and the place for its features.

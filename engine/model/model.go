@@ -105,11 +105,12 @@ func (m *Model) TowerSteps() int {
 }
 
 // Tower is the pass over some of the tower's steps. An image batch must take all of them, in
-// order, before the next one starts.
+// order, before the next one starts on its track.
 func (m *Model) Tower(steps device.Steps) func(device.Ops) {
 	return func(ops device.Ops) {
+		buffers := &towerBuffers{m.tower.tracks[steps.Track], m.tower.scratch}
 		for _, step := range m.tower.steps[steps.From:steps.To] {
-			step.forward(ops, &m.tower.buffers)
+			step.forward(ops, buffers)
 		}
 	}
 }

@@ -82,7 +82,7 @@ func TestEveryTensorIsLoadedOnceAndInOrder(t *testing.T) {
 			t.Errorf("%s runs with adapters %v, want %v", name, matrix.Adapters, want)
 		}
 	}
-	if dev.buffers > config.Vision.Depth || loaded.TowerSteps() != config.Vision.Depth+2 {
+	if dev.buffers > len(config.Layers) || loaded.TowerSteps() != config.Vision.Depth+2 {
 		t.Errorf("%d buffers and %d steps", dev.buffers, loaded.TowerSteps())
 	}
 }

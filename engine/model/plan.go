@@ -26,9 +26,10 @@ type request[Spec any] struct {
 
 // bufferSpec identifies a buffer: blocks that ask for equal ones share it.
 type bufferSpec struct {
-	role  string
-	rows  device.Rows
-	width int
+	role     string
+	rows     device.Rows
+	width    int
+	capacity device.Capacity
 }
 
 func (p *plan) values(handle *device.Vector, values device.Tensor) {
@@ -58,7 +59,7 @@ func (p *plan) makeBuffers() (err error) {
 	for _, buffer := range p.buffers {
 		spec := buffer.spec
 		if made[spec] == nil {
-			if made[spec], err = p.device.NewBuffer(spec.rows, spec.width, p.options.Capacity); err != nil {
+			if made[spec], err = p.device.NewBuffer(spec.rows, spec.width, spec.capacity); err != nil {
 				return fmt.Errorf("allocate activations: %w", err)
 			}
 		}
@@ -103,7 +104,12 @@ func (s scope) vector(handle *device.Vector, name string) {
 }
 
 func (s scope) buffer(handle *device.Buffer, role string, rows device.Rows, width int) {
-	s.buffers = append(s.buffers, request[bufferSpec]{(*any)(handle), bufferSpec{role, rows, width}})
+	s.buffers = append(s.buffers, request[bufferSpec]{(*any)(handle), bufferSpec{role, rows, width, s.options.Capacity}})
+}
+
+func (s scope) trackBuffer(handle *device.Buffer, role string, track device.Track, width int) {
+	spec := bufferSpec{fmt.Sprint(role, track), device.PatchRows, width, s.options.Capacity.OnTrack(track)}
+	s.buffers = append(s.buffers, request[bufferSpec]{(*any)(handle), spec})
 }
 
 func (s scope) inputs(module string) int {

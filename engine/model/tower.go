@@ -8,10 +8,11 @@ import (
 )
 
 // tower turns pixels into image tokens. It may pause after any step: all that the next one needs
-// is the residual, and the update that has yet to be added to it.
+// is the residual, and the update that has yet to be added to it. Each track has its own of those.
 type tower struct {
 	steps   []towerStep
-	buffers towerBuffers
+	tracks  [device.Tracks]towerTrack
+	scratch towerScratch
 }
 
 type towerStep interface {
@@ -19,8 +20,18 @@ type towerStep interface {
 }
 
 type towerBuffers struct {
-	pixels, residual, update, normed, projected, attended, hidden device.Buffer // patch rows
-	merged, mergedHidden, features                                device.Buffer // merged rows
+	towerTrack
+	towerScratch
+}
+
+type towerTrack struct {
+	residual, update device.Buffer // patch rows
+}
+
+// towerScratch holds nothing from one step to the next.
+type towerScratch struct {
+	pixels, normed, projected, attended, hidden device.Buffer // patch rows
+	merged, mergedHidden, features              device.Buffer // merged rows
 }
 
 type patchEmbedding struct {
@@ -82,7 +93,11 @@ func newTower(s scope, config checkpoint.Config) *tower {
 		t.steps = append(t.steps, newVisionBlock(s.within(fmt.Sprintf("blocks.%d.", i)), i == 0))
 	}
 	t.steps = append(t.steps, newMerger(s.within("merger.")))
-	t.buffers.load(s, config)
+	for track := range device.Track(device.Tracks) {
+		s.trackBuffer(&t.tracks[track].residual, "residual", track, config.Vision.Width)
+		s.trackBuffer(&t.tracks[track].update, "update", track, config.Vision.Width)
+	}
+	t.scratch.load(s, config)
 	return t
 }
 
@@ -110,14 +125,12 @@ func (n *layerNorm) load(s scope) {
 	s.vector(&n.bias, "bias")
 }
 
-func (b *towerBuffers) load(s scope, config checkpoint.Config) {
+func (b *towerScratch) load(s scope, config checkpoint.Config) {
 	width := config.Vision.Width
 	s.buffer(&b.pixels, "pixels", device.PatchRows, device.PatchValues)
-	s.buffer(&b.residual, "residual", device.PatchRows, width)
-	s.buffer(&b.update, "update", device.PatchRows, width)
 	s.buffer(&b.normed, "normed", device.PatchRows, width)
 	s.buffer(&b.projected, "projected", device.PatchRows, 3*width)
-	s.buffer(&b.attended, "attended", device.PatchRows, width)
+	s.buffer(&b.attended, "normed", device.PatchRows, width) // the two are never needed at once
 	s.buffer(&b.hidden, "hidden", device.PatchRows, config.Vision.MLP)
 	s.buffer(&b.merged, "merged", device.MergedRows, device.MergedPatches*width)
 	s.buffer(&b.mergedHidden, "hidden", device.MergedRows, device.MergedPatches*width)
