@@ -30,19 +30,21 @@ const (
 	// An ack that empties a stream makes the broker replace a file, and the sender's next job would
 	// wait for that. A little later, that job is in the stream already.
 	ackDelay = 2 * time.Millisecond
-	// maxObjects bounds the large bodies in memory.
-	maxObjects = 16
+	// Each priority's large bodies may take the memory of this many of the largest.
+	largestBodiesHeld = 16
 )
 
 // handle takes a job from its delivery to its ack. The context ends only when the worker gives up
 // all that it holds, and then the job stays held, for Run to hand back.
 func (w *Worker) handle(ctx context.Context, j *job) {
 	result, err := w.answer(ctx, j)
+	j.answered = time.Now()
 	w.puller.computed(j)
 	if rejection, isAnswer := errors.AsType[*messages.Error](err); isAnswer {
 		result, err = &messages.Result{Error: rejection}, nil
 	}
 	if err == nil && ctx.Err() == nil {
+		result.Warnings = append(j.warnings, result.Warnings...)
 		err = w.finish(ctx, j, result)
 	}
 	if ctx.Err() != nil {
@@ -65,57 +67,89 @@ func (w *Worker) answer(ctx context.Context, j *job) (*messages.Result, error) {
 		}
 		defer endTry()
 	}
-	if j.objectName != "" {
-		if err := w.objects.Acquire(ctx, 1); err != nil {
-			return nil, err
-		}
-		defer w.objects.Release(1)
-	}
 	// Even a job that will be refused has its body read, for the digest and the encoding.
-	body, err := w.readBody(ctx, j)
+	body, free, err := w.readBody(ctx, j)
+	defer free()
 	if err := cmp.Or(err, headerErr); err != nil {
 		return nil, err
+	}
+	if w.withdrawn(j) {
+		return nil, errWithdrawn
 	}
 	deadline, err := j.deadline(w.options.MaxJobAge)
 	if err != nil {
 		return nil, err
 	}
-	decoded, err := messages.DecodeJob(body, j.encoding, w.options.Limits)
+	decoded, err := w.decode(j, body)
 	if err != nil {
 		return nil, err
 	}
-	if kind := decoded.Kind(); kind != j.key.kind {
-		return nil, messages.Errorf(messages.CodeInvalid, "state: this is a job of the kind %s; publish it to %s",
-			kind, w.queue.JobSubject(kind, j.episode, j.id))
-	}
 	ctx, cancel := context.WithDeadline(ctx, deadline)
 	defer cancel()
+	defer context.AfterFunc(j.wanted, cancel)()
 	return w.decide(ctx, j, decoded)
 }
 
-func (w *Worker) readBody(ctx context.Context, j *job) ([]byte, error) {
-	body := j.data
-	if j.objectName != "" {
-		err := retry(ctx, bodyTimeout, func(ctx context.Context) (err error) {
-			if j.object, err = w.queue.FindBody(ctx, j.objectName); err == nil {
-				body, err = j.object.Read(ctx, w.options.Limits.BodyBytes(j.key.kind))
-			}
-			return err
-		})
-		if err != nil {
-			return nil, fmt.Errorf("reading the body: %w", err)
-		}
-		j.encoding = messages.DetectEncoding(j.get(messages.HeaderContentType), body)
+// readBody returns the job's body, and a function that gives back the memory set aside for it.
+func (w *Worker) readBody(ctx context.Context, j *job) (body []byte, free func(), err error) {
+	if free = func() {}; j.objectName == "" {
+		j.digest = messages.Digest(j.data)
+		return j.data, free, nil
 	}
-	j.digest = messages.Digest(body)
-	return body, nil
+	limit, memory := w.options.Limits.BodyBytes(j.key.kind), w.bodies[j.key.priority]
+	err = retry(ctx, bodyTimeout, func(ctx context.Context) (err error) {
+		j.object, err = w.queue.At(j.key.priority).FindBody(ctx, j.objectName)
+		return err
+	})
+	if err != nil {
+		return nil, free, fmt.Errorf("finding the body: %w", err)
+	}
+	size := int64(min(j.object.Size(), uint64(limit)))
+	if err := memory.Acquire(ctx, size); err != nil {
+		return nil, free, err
+	}
+	free = func() { memory.Release(size) }
+	err = retry(ctx, bodyTimeout, func(ctx context.Context) (err error) {
+		body, err = j.object.Read(ctx, limit)
+		return err
+	})
+	if err != nil {
+		return nil, free, fmt.Errorf("reading the body: %w", err)
+	}
+	j.encoding, j.digest = messages.DetectEncoding(j.get(messages.HeaderContentType), body), messages.Digest(body)
+	return body, free, nil
+}
+
+// decode lets a picture through on the text subject: a sender that does not know the shape in which
+// a job carries its picture takes it for text.
+func (w *Worker) decode(j *job, body []byte) (*messages.Job, error) {
+	decoded, err := messages.DecodeJob(body, j.encoding, w.options.Limits)
+	if decoded != nil {
+		j.warnings = decoded.Warnings
+	}
+	if err != nil {
+		return nil, err
+	}
+	if j.key.kind == messages.Image && decoded.Kind() == messages.Text {
+		return nil, messages.Errorf(messages.CodeInvalid, "state: this is a job of the kind text; publish it to %s",
+			w.queue.At(j.key.priority).JobSubject(messages.Text, j.episode, j.id))
+	}
+	if asked := decoded.Priority; asked != "" && asked != j.key.priority {
+		j.warnings = append(j.warnings, fmt.Sprintf("x_priority: the job ran as %s, the priority of the subject that it was published to", j.key.priority))
+	}
+	return decoded, nil
 }
 
 // decide runs a redelivered job alone, so that one which breaks the device takes no other with it.
 func (w *Worker) decide(ctx context.Context, j *job, decoded *messages.Job) (*messages.Result, error) {
 	waited := max(0, time.Since(j.published()))
-	result, err := w.engine.Decide(ctx, engine.Request{Job: decoded, Episode: j.episode, Alone: j.deliveries > 1})
-	if err != nil {
+	result, err := w.engine.Decide(ctx, engine.Request{
+		Job: decoded, Episode: j.episode, Priority: j.key.priority, Alone: j.deliveries > 1,
+		Sized: func(tokens int) { w.puller.sized(j, tokens) },
+	})
+	if errors.Is(err, context.Canceled) && j.wanted.Err() != nil {
+		return nil, errWithdrawn
+	} else if err != nil {
 		if _, isAnswer := errors.AsType[*messages.Error](err); !isAnswer {
 			w.giveUp(err)
 		}

@@ -69,8 +69,6 @@ func TestABadJobGetsAnErrorAndLeavesTheQueue(t *testing.T) {
 	limits := messages.DefaultLimits()
 	limits.TextBytes = 1000
 	w := r.startWorker(worker.Options{Limits: limits})
-	screenshot := standin.Job("")
-	screenshot.State, screenshot.Image = messages.Value{}, []byte("\x89PNG\r\n\x1a\n")
 	for _, c := range []struct {
 		id      string
 		data    []byte
@@ -81,7 +79,7 @@ func TestABadJobGetsAnErrorAndLeavesTheQueue(t *testing.T) {
 		{"not-json", []byte("{"), nil, messages.CodeMalformed, ""},
 		{"large", body(strings.Repeat("x", 1001)), nil, messages.CodeTooLarge, "1000"},
 		{"no-questions", []byte(`{"state": "a page"}`), nil, messages.CodeInvalid, "questions"},
-		{"screenshot", must(screenshot.Encode(messages.MessagePack)), nil, messages.CodeInvalid, "s1q.job.image.e.screenshot"},
+		{"urgent", []byte(`{"x_priority": "urgent"}`), nil, messages.CodeInvalid, `x_priority: must be "live" or "bulk"`},
 		{"caf\u00e9", body("a page"), nil, messages.CodeInvalid, "the id"},
 		{"not\xffutf8", body("a page"), nil, messages.CodeInvalid, "the id"},
 		{"late", body("a page"), []string{messages.HeaderDeadline, "2020-01-02T15:04:05+02:00"}, messages.CodeDeadlineExceeded, "S1q-Deadline"},
@@ -100,6 +98,21 @@ func TestABadJobGetsAnErrorAndLeavesTheQueue(t *testing.T) {
 		if next := r.ask("e", "next", body("a page")); next.Error != nil {
 			t.Errorf("after %q: %v", c.id, next.Error)
 		}
+	}
+}
+
+func TestAJobOnTheOtherKindsSubject(t *testing.T) {
+	r := newRig(t, queue.Settings{})
+	w := r.startWorker(worker.Options{})
+	screenshot := standin.Job("")
+	screenshot.State, screenshot.Image = messages.Value{}, []byte("\x89PNG\r\n\x1a\n")
+	if got := r.ask("e", "picture", must(screenshot.Encode(messages.MessagePack))); got.Error != nil || w.decided()[0].Job.Kind() != messages.Image {
+		t.Errorf("a picture on the text subject got %+v", got)
+	}
+	results := r.subscribe(r.ResultSubject("e", "text"))
+	must(r.JetStream.Publish(t.Context(), r.JobSubject(messages.Image, "e", "text"), body("a page")))
+	if got, _ := r.next(results); got.Error == nil || !strings.Contains(got.Error.Detail, "s1q.job.text.e.text") {
+		t.Errorf("text on the image subject got %+v", got)
 	}
 }
 

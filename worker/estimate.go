@@ -6,11 +6,9 @@ import (
 	"github.com/s1q/s1q/messages"
 )
 
-// estimator guesses the tokens that a job will have computed, before it is decoded. It learns
-// from the results, because cache hits and the number of questions change that severalfold.
+// estimator guesses the tokens that a job will have computed, until the engine has sized it. It
+// learns from the results, because cache hits and the number of questions change that severalfold.
 type estimator struct {
-	batchTokens int
-
 	mu            sync.Mutex
 	tokensPerUnit map[messages.Kind]float64
 }
@@ -20,19 +18,14 @@ const (
 	learningRate  = 0.1
 )
 
-func newEstimator(batchTokens int) *estimator {
-	return &estimator{
-		batchTokens:   batchTokens,
-		tokensPerUnit: map[messages.Kind]float64{messages.Text: 0.3, messages.Image: 1024},
-	}
+func newEstimator() *estimator {
+	return &estimator{tokensPerUnit: map[messages.Kind]float64{messages.Text: 0.3, messages.Image: 1024}}
 }
 
-// estimate is one batch at most: a long job runs a chunk at a time, and must not keep short ones out.
 func (e *estimator) estimate(j *job) int {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	tokens := int(e.tokensPerUnit[j.key.kind] * units(j))
-	return min(max(tokens, e.batchTokens/64, 1), e.batchTokens)
+	return int(e.tokensPerUnit[j.key.kind] * units(j))
 }
 
 func (e *estimator) learn(j *job, result *messages.Result) {

@@ -14,7 +14,7 @@ const (
 // reportProgress keeps the broker from redelivering what is held, however long that waits or runs.
 // It ends with the context, so a hung device keeps jobs only until the hang timeout.
 func (w *Worker) reportProgress(ctx context.Context) {
-	every(ctx, w.settings.AckWait/3, func() {
+	every(ctx, w.layout.AckWait/3, func() {
 		if !w.queue.Conn.IsConnected() {
 			return
 		}
@@ -57,7 +57,7 @@ func (w *Worker) repairAssets(ctx context.Context) {
 		case <-w.repairWanted:
 		}
 		if w.queue.Conn.IsConnected() {
-			repaired, err := w.queue.Repair(ctx, w.settings)
+			repaired, err := w.queue.Repair(ctx, w.layout)
 			if err != nil && ctx.Err() == nil {
 				w.log.Warn().Err(err).Msg("could not check the queue's streams and consumers")
 			} else if repaired {

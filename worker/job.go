@@ -1,6 +1,7 @@
 package worker
 
 import (
+	"context"
 	"fmt"
 	"strings"
 	"sync/atomic"
@@ -14,13 +15,19 @@ import (
 
 // jobKey is the same for every delivery of a job. The sequence alone would repeat in a recreated stream.
 type jobKey struct {
-	kind     messages.Kind
+	class
 	sequence uint64
 	time     int64 // when the stream stored it, in nanoseconds since 1970
 }
 
 // String is one subject token.
-func (k jobKey) String() string { return fmt.Sprintf("%s-%d-%d", k.kind, k.sequence, k.time) }
+func (k jobKey) String() string {
+	text := fmt.Sprintf("%s-%d-%d", k.kind, k.sequence, k.time)
+	if k.priority == messages.Bulk {
+		return "bulk-" + text
+	}
+	return text
+}
 
 // job is one delivery, from its arrival to its ack.
 type job struct {
@@ -32,8 +39,13 @@ type job struct {
 	deliveries  int
 	received    time.Time
 	stolen      bool
-	tokens      int // its share of the puller's budget
+	lane        *lane
+	cost        cost // its share of the budget
 	ackSubject  atomic.Pointer[string]
+
+	// wanted ends when the job is withdrawn.
+	wanted   context.Context
+	withdraw context.CancelFunc
 
 	// These are filled in as the job is answered.
 	object   *queue.Body
@@ -41,14 +53,17 @@ type job struct {
 	digest   string
 	reply    string
 	dead     bool
+	warnings []string
+	answered time.Time
 }
 
-func newJob(kind messages.Kind, message *nats.Msg, delivery *nats.MsgMetadata) *job {
+func newJob(l *lane, message *nats.Msg, delivery *nats.MsgMetadata) *job {
 	j := &job{
-		key:    jobKey{kind, delivery.Sequence.Stream, delivery.Timestamp.UnixNano()},
+		key:    jobKey{l.class, delivery.Sequence.Stream, delivery.Timestamp.UnixNano()},
 		header: message.Header, data: message.Data,
-		deliveries: int(delivery.NumDelivered), received: time.Now(),
+		deliveries: int(delivery.NumDelivered), received: time.Now(), lane: l, stolen: l.rank != rankOwner,
 	}
+	j.wanted, j.withdraw = context.WithCancel(context.Background())
 	j.episode, j.id = queue.ParseDelivered(message.Subject)
 	j.objectName = j.get(messages.HeaderObject)
 	j.encoding = messages.DetectEncoding(j.get(messages.HeaderContentType), j.data)

@@ -30,30 +30,40 @@ type pull struct {
 	opened   time.Time
 	expires  time.Time
 	inTurn   bool // it continues a turn, so its job does not begin one
-	reserved int  // tokens of the budget, if a job is known to be waiting for it
+	reserved cost // if a job is known to be waiting for it
 }
 
-// lane is this worker's side of one partition's consumer.
+// laneKey names a consumer.
+type laneKey struct {
+	stream, consumer string
+}
+
+// lane is this worker's side of one consumer.
 type lane struct {
-	kind    messages.Kind
+	class
+	key     laneKey
 	subject string // takes pull requests
+	account *account
 	rank    int
+	large   int // held jobs that it has brought
 
 	open      []pull // oldest first
 	backlog   int    // waiting jobs that no open pull asks for
 	turnLeft  int    // those of them to pull before the next lane's turn
 	empty     bool   // the partition was last seen empty
-	jobTokens int    // the estimate of the last job, as a guess at the next
+	jobCost   cost   // that of the last job, as a guess at the next
 	restUntil time.Time
 }
 
-// wantsPull reports whether to open one more pull. Only an idle worker serves as a standby.
-func (l *lane) wantsPull(now time.Time, idle bool) bool {
+// wantsPull reports whether to open one more pull.
+func (l *lane) wantsPull(now time.Time, appetite appetite) bool {
 	switch {
-	case l.rank == rankNone || now.Before(l.restUntil) || len(l.open) >= maxOpenPulls:
+	case l.rank == rankNone || appetite == full || now.Before(l.restUntil) || len(l.open) >= maxOpenPulls:
 		return false
 	case l.rank != rankOwner:
-		return idle && len(l.open) == 0
+		return appetite == idle && len(l.open) == 0
+	case appetite == reluctant:
+		return len(l.open) == 0
 	}
 	open := 0
 	for _, p := range l.open {
@@ -66,11 +76,11 @@ func (l *lane) wantsPull(now time.Time, idle bool) bool {
 	return open == 0 || l.backlog > 0 || open == 1 && l.empty && l.kind == messages.Text
 }
 
-// opened records a pull, and returns the tokens that it reserves.
-func (l *lane) opened(p pull) int {
+// opened records a pull, and returns what it reserves.
+func (l *lane) opened(p pull) cost {
 	if l.backlog > 0 {
 		l.backlog--
-		p.reserved = l.jobTokens
+		p.reserved = l.jobCost
 	}
 	if p.inTurn = l.turnLeft > 0; p.inTurn {
 		l.turnLeft--
@@ -80,14 +90,14 @@ func (l *lane) opened(p pull) int {
 }
 
 // delivered records a job, and how many more were waiting behind it.
-func (l *lane) delivered(now time.Time, tokens, waiting int) {
+func (l *lane) delivered(now time.Time, jobCost cost, waiting int) {
 	// A job does not say which pull it answers. The broker takes the oldest of the best rank.
 	var answered pull
 	if len(l.open) > 0 {
 		answered = slices.MinFunc(l.open, func(a, b pull) int { return a.rank - b.rank })
 		l.ended(answered.id)
 	}
-	l.jobTokens, l.empty, l.backlog = tokens, waiting == 0, max(0, waiting-len(l.open))
+	l.jobCost, l.empty, l.backlog = jobCost, waiting == 0, max(0, waiting-len(l.open))
 	if !answered.inTurn && l.rank == rankOwner {
 		l.turnLeft = longestTurn - 1
 	}
@@ -107,15 +117,15 @@ func (l *lane) age(now time.Time) (lost bool) {
 	l.open = slices.DeleteFunc(l.open, func(p pull) bool { return now.Sub(p.expires) > lostAfter })
 	for i, p := range l.open {
 		if now.Sub(p.opened) > settleTime {
-			l.open[i].reserved, l.backlog, l.turnLeft, l.empty = 0, 0, 0, true
+			l.open[i].reserved, l.backlog, l.turnLeft, l.empty = cost{}, 0, 0, true
 		}
 	}
 	return len(l.open) < before
 }
 
-func (l *lane) reserved() (tokens int) {
+func (l *lane) reserved() (sum cost) {
 	for _, p := range l.open {
-		tokens += p.reserved
+		sum = sum.plus(p.reserved)
 	}
-	return tokens
+	return sum
 }

@@ -8,39 +8,39 @@ import (
 )
 
 // fill opens every pull that a lane wants, and returns their number and the tokens that they reserve.
-func fill(l *lane, now time.Time, idle bool) (pulls, reserved int) {
-	for ; l.wantsPull(now, idle); pulls++ {
-		reserved += l.opened(pull{id: uint64(now.UnixNano()) + uint64(len(l.open)), rank: l.rank, opened: now, expires: now.Add(time.Second)})
+func fill(l *lane, now time.Time, appetite appetite) (pulls, reserved int) {
+	for ; l.wantsPull(now, appetite); pulls++ {
+		reserved += l.opened(pull{id: uint64(now.UnixNano()) + uint64(len(l.open)), rank: l.rank, opened: now, expires: now.Add(time.Second)}).tokens
 	}
 	return pulls, reserved
 }
 
 func TestAnOwnerPullsAsMuchAsIsWaiting(t *testing.T) {
-	l, now := &lane{kind: messages.Text, rank: rankOwner}, time.Now()
-	if pulls, _ := fill(l, now, false); pulls != 1 {
+	l, now := &lane{class: class{kind: messages.Text}, rank: rankOwner}, time.Now()
+	if pulls, _ := fill(l, now, hungry); pulls != 1 {
 		t.Errorf("%d pulls on a partition that may be full, want 1", pulls)
 	}
-	l.delivered(now, 100, 5)
-	if pulls, reserved := fill(l, now, false); pulls != 5 || reserved != 500 {
+	l.delivered(now, cost{tokens: 100}, 5)
+	if pulls, reserved := fill(l, now, hungry); pulls != 5 || reserved != 500 {
 		t.Errorf("%d pulls reserve %d tokens for 5 waiting jobs of 100", pulls, reserved)
 	}
-	if l.age(now.Add(2 * settleTime)); l.reserved() != 0 {
-		t.Errorf("%d tokens stay reserved for jobs that others took", l.reserved())
+	if l.age(now.Add(2 * settleTime)); l.reserved() != (cost{}) {
+		t.Errorf("%+v stays reserved for jobs that others took", l.reserved())
 	}
 	if lost := l.age(now.Add(2*time.Second + lostAfter)); !lost {
 		t.Error("pulls that were never ended do not count as lost")
 	}
-	if pulls, reserved := fill(l, now, false); pulls != 2 || reserved != 0 {
+	if pulls, reserved := fill(l, now, hungry); pulls != 2 || reserved != 0 {
 		t.Errorf("%d pulls reserve %d tokens on an empty partition, want 2 and 0", pulls, reserved)
 	}
 }
 
 func TestATurnEndsEvenIfJobsKeepComing(t *testing.T) {
 	for waiting, want := range map[int]int{0: 1, 3: 4, 10_000: longestTurn} {
-		l, now, jobs := &lane{kind: messages.Text, rank: rankOwner}, time.Now(), 0
+		l, now, jobs := &lane{class: class{kind: messages.Text}, rank: rankOwner}, time.Now(), 0
 		for ; jobs == 0 || l.turnLeft > 0; jobs++ {
 			l.opened(pull{})
-			l.delivered(now, 100, waiting)
+			l.delivered(now, cost{tokens: 100}, waiting)
 		}
 		if jobs != want {
 			t.Errorf("with %d always waiting, a turn took %d jobs, want %d", waiting, jobs, want)
@@ -49,32 +49,29 @@ func TestATurnEndsEvenIfJobsKeepComing(t *testing.T) {
 }
 
 func TestAStandbyPullsOnlyWhenIdleAndRestsUnlessJobsWait(t *testing.T) {
-	l, now := &lane{kind: messages.Text, rank: 1}, time.Now()
-	want := func(pulls int, idle bool, when string) {
+	l, now := &lane{class: class{kind: messages.Text}, rank: 1}, time.Now()
+	want := func(pulls int, appetite appetite, when string) {
 		t.Helper()
-		if got, _ := fill(l, now, idle); got != pulls {
+		if got, _ := fill(l, now, appetite); got != pulls {
 			t.Errorf("%d pulls %s, want %d", got, when, pulls)
 		}
 	}
-	want(0, false, "when busy")
-	want(1, true, "when idle")
-	l.delivered(now, 100, 3)
-	want(1, true, "with a backlog")
-	l.delivered(now, 100, 0)
-	want(0, true, "after the last job")
+	want(0, hungry, "when busy")
+	want(1, idle, "when idle")
+	l.delivered(now, cost{tokens: 100}, 3)
+	want(1, idle, "with a backlog")
+	l.delivered(now, cost{tokens: 100}, 0)
+	want(0, idle, "after the last job")
 	now = now.Add(standbyRest)
-	want(1, true, "after a rest")
+	want(1, idle, "after a rest")
 }
 
 func TestTheEstimateFollowsTheTokensThatAreComputed(t *testing.T) {
-	e, j := newEstimator(2048), &job{key: jobKey{kind: messages.Text}, data: make([]byte, 2000)}
+	e, j := newEstimator(), &job{key: jobKey{class: class{kind: messages.Text}}, data: make([]byte, 2000)}
 	for range 100 {
 		e.learn(j, &messages.Result{Usage: messages.Usage{InputTokens: 712}, Meta: messages.Meta{CachedTokens: 640}})
 	}
 	if got := e.estimate(j); got != 72 {
 		t.Errorf("the estimate is %d, want the 72 tokens that miss the cache", got)
-	}
-	if j.data = make([]byte, 200_000); e.estimate(j) != 2048 {
-		t.Errorf("a long job counts as %d tokens, want one batch", e.estimate(j))
 	}
 }

@@ -3,7 +3,7 @@ package worker
 import (
 	"cmp"
 	"context"
-	"maps"
+	"reflect"
 	"slices"
 	"strconv"
 	"time"
@@ -35,10 +35,24 @@ func (w *Worker) rebalance(fleet []queue.Heartbeat) {
 	if w.self.State != queue.Ready {
 		return
 	}
+	before := w.self
+	w.self.Partitions = w.takeShare(fleet, messages.Live)
+	if w.layout.Has(queue.BulkJobs) {
+		w.self.BulkPartitions = w.takeShare(fleet, messages.Bulk)
+	}
+	if !reflect.DeepEqual(before, w.self) {
+		w.announceLocked()
+		w.log.Debug().Interface("partitions", w.self.Partitions).Interface("bulk_partitions", w.self.BulkPartitions).Msg("ownership changed")
+	}
+}
+
+// takeShare ranks the lanes of one priority, and returns the partitions that this worker owns.
+func (w *Worker) takeShare(fleet []queue.Heartbeat, priority messages.Priority) map[messages.Kind][]int {
 	owned := map[messages.Kind][]int{}
 	for _, kind := range w.engine.Kinds() {
-		members, self := membersOf(fleet, w.self, kind)
-		byPartition := ranks(members, self, w.settings.Partitions)
+		c := class{priority, kind}
+		members, self := membersOf(fleet, w.self, c)
+		byPartition := ranks(members, self, w.layout.PartitionsAt(priority))
 		owned[kind] = []int{}
 		for partition, rank := range byPartition {
 			if rank == rankOwner {
@@ -47,20 +61,16 @@ func (w *Worker) rebalance(fleet []queue.Heartbeat) {
 				byPartition[partition] = rankNone
 			}
 		}
-		w.puller.setRanks(kind, byPartition)
+		w.puller.setRanks(c, byPartition)
 	}
-	if !maps.EqualFunc(owned, w.self.Partitions, slices.Equal) {
-		w.self.Partitions = owned
-		w.announceLocked()
-		w.log.Debug().Interface("partitions", owned).Msg("ownership changed")
-	}
+	return owned
 }
 
-// membersOf lists those who serve a kind, and finds this worker among them.
-func membersOf(fleet []queue.Heartbeat, own queue.Heartbeat, kind messages.Kind) (members []member, self int) {
+// membersOf lists those who serve a class, and finds this worker among them.
+func membersOf(fleet []queue.Heartbeat, own queue.Heartbeat, c class) (members []member, self int) {
 	serving := []queue.Heartbeat{own}
 	for _, peer := range fleet {
-		if peer.ID != own.ID && peer.Serves(kind) {
+		if peer.ID != own.ID && peer.ServesAt(c.priority, c.kind) {
 			serving = append(serving, peer)
 		}
 	}
@@ -70,7 +80,7 @@ func membersOf(fleet []queue.Heartbeat, own queue.Heartbeat, kind messages.Kind)
 		if peer.ID == own.ID {
 			self = i
 		}
-		members = append(members, member{strconv.Itoa(namesakes[peer.Name]) + "/" + peer.Name, peer.Partitions[kind]})
+		members = append(members, member{strconv.Itoa(namesakes[peer.Name]) + "/" + peer.Name, peer.PartitionsAt(c.priority)[c.kind]})
 		namesakes[peer.Name]++
 	}
 	return members, self
@@ -82,7 +92,7 @@ func (w *Worker) enter(state queue.State) {
 	defer w.mu.Unlock()
 	w.self.State = state
 	if state != queue.Ready {
-		w.self.Partitions = nil
+		w.self.Partitions, w.self.BulkPartitions = nil, nil
 		w.announceLocked()
 	}
 }

@@ -10,19 +10,11 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go"
-	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/s1q/s1q/messages"
 	"github.com/s1q/s1q/messages/queue"
 )
 
 const (
-	// An owner pulls while it holds less than this many batches: one runs, one is being prepared,
-	// and one is on its way. A standby pulls while it holds less than one.
-	batchesHeld = 3
-	// maxHeld also bounds the jobs whose results wait to be stored.
-	maxHeld = 1024
-
 	// Pulls expire at different times, so that a partition is not left without one. A drain waits for the last.
 	shortestPull, longestPull = 750 * time.Millisecond, 1250 * time.Millisecond
 
@@ -35,102 +27,109 @@ const (
 // It sends pull requests itself, with one subscription for all. The library's readers cannot share
 // a budget between consumers, and mistake some jobs' headers for the broker's own.
 type puller struct {
-	conn        *nats.Conn
-	batchTokens int
-	estimator   *estimator
-	start       func(*job) // must not block
-	repair      func()     // called when a consumer may be missing; must not block
+	queue     *queue.Queue
+	conn      *nats.Conn
+	estimator *estimator
+	start     func(*job) // must not block
+	repair    func()     // called when a consumer may be missing; must not block
 
 	inbox        string
 	subscription *nats.Subscription
-	kindOf       map[string]messages.Kind // by stream
-	laneOf       map[laneKey]*lane
 
 	mu         sync.Mutex
+	budget     budget
 	lanes      []*lane
-	cursor     int // lanes take turns, so that none starves
+	laneOf     map[laneKey]*lane
 	lastPull   uint64
 	held       map[jobKey]*job
-	tokens     int // estimated, of the held jobs that still need the engine
 	reconnects uint64
 	stopped    bool
 	emptied    chan struct{} // has a value once it is stopped, with no pull open and no job held
 }
 
-type laneKey struct {
-	kind     messages.Kind
-	consumer string
-}
-
-func newPuller(conn *nats.Conn, batchTokens int, start func(*job), repair func()) *puller {
+func newPuller(q *queue.Queue, batchTokens int, start func(*job), repair func()) *puller {
 	return &puller{
-		conn: conn, batchTokens: batchTokens, estimator: newEstimator(batchTokens), start: start, repair: repair,
-		inbox: conn.NewInbox(), kindOf: map[string]messages.Kind{}, laneOf: map[laneKey]*lane{},
+		queue: q, conn: q.Conn, estimator: newEstimator(), start: start, repair: repair,
+		inbox: q.Conn.NewInbox(), budget: budget{batchTokens: batchTokens}, laneOf: map[laneKey]*lane{},
 		held: map[jobKey]*job{}, emptied: make(chan struct{}, 1),
 	}
 }
 
-// listen makes the lanes. Nothing is pulled until they have ranks.
-func (p *puller) listen(names queue.Namespace, kinds []messages.Kind, partitions int) (err error) {
-	for _, kind := range kinds {
-		p.kindOf[names.JobStream(kind)] = kind
-		for partition := range partitions {
-			consumer := queue.Consumer(partition)
-			subject := jetstream.DefaultAPIPrefix + "CONSUMER.MSG.NEXT." + names.JobStream(kind) + "." + consumer
-			p.lanes = append(p.lanes, &lane{kind: kind, subject: subject, rank: rankNone})
-			p.laneOf[laneKey{kind, consumer}] = p.lanes[len(p.lanes)-1]
-		}
-	}
+// listen makes the puller ready for jobs. Nothing is pulled until lanes have ranks.
+func (p *puller) listen() (err error) {
 	p.reconnects = p.conn.Stats().Reconnects
-	if p.subscription, err = p.conn.Subscribe(p.inbox+".*.*", p.receive); err != nil {
+	if p.subscription, err = p.conn.Subscribe(p.inbox+".*.*.*", p.receive); err != nil {
 		return err
 	}
 	return p.subscription.SetPendingLimits(-1, -1) // the pulls are the limit
 }
 
-func (p *puller) setRanks(kind messages.Kind, ranks []int) {
+// setRanks gives the worker's rank on each partition of a class.
+func (p *puller) setRanks(c class, ranks []int) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for partition, rank := range ranks {
-		p.laneOf[laneKey{kind, queue.Consumer(partition)}].rank = rank
+		p.lane(c, laneKey{p.queue.At(c.priority).JobStream(c.kind), queue.Consumer(partition)}).rank = rank
 	}
 	p.refill()
 }
 
-// refill opens pulls until no lane wants one or the budget is spoken for. Turns that have begun come
-// first, and then the lanes in a circle.
+// lane finds a consumer's lane, or makes it.
+func (p *puller) lane(c class, key laneKey) *lane {
+	l := p.laneOf[key]
+	if l == nil {
+		l = &lane{class: c, key: key, subject: p.queue.PullSubject(key.stream, key.consumer), account: p.budget.account(c)}
+		l.account.lanes, p.lanes, p.laneOf[key] = append(l.account.lanes, l), append(p.lanes, l), l
+	}
+	return l
+}
+
+// refill opens pulls until no lane wants one or the budgets are spoken for.
 func (p *puller) refill() {
-	if p.stopped || len(p.held) >= maxHeld || !p.conn.IsConnected() {
+	if p.stopped || !p.conn.IsConnected() {
 		return
 	}
-	now, tokens := time.Now(), p.tokens
-	for _, l := range p.lanes {
-		tokens += l.reserved()
-	}
-	wants := func(l *lane) bool {
-		return tokens < batchesHeld*p.batchTokens && l.wantsPull(now, tokens < p.batchTokens)
-	}
-	for i, l := range p.lanes {
-		for l.turnLeft > 0 && wants(l) {
-			tokens += l.opened(p.send(i, now))
+	for _, a := range p.budget.accounts {
+		a.reserved = cost{}
+		for _, l := range a.lanes {
+			a.reserved = a.reserved.plus(l.reserved())
 		}
 	}
-	for passed := 0; passed < len(p.lanes) && tokens < batchesHeld*p.batchTokens; passed++ {
-		p.cursor = (p.cursor + 1) % len(p.lanes)
-		if l := p.lanes[p.cursor]; wants(l) {
-			tokens += l.opened(p.send(p.cursor, now))
+	now := time.Now()
+	for _, a := range p.budget.accounts {
+		p.refillAccount(a, now)
+	}
+}
+
+// refillAccount serves the turns that have begun, and then the lanes in a circle.
+func (p *puller) refillAccount(a *account, now time.Time) {
+	for _, l := range a.lanes {
+		for l.turnLeft > 0 && p.offerPull(l, now) {
+		}
+	}
+	for passed := 0; passed < len(a.lanes) && p.budget.appetite(a, 0) != full; passed++ {
+		if a.cursor = (a.cursor + 1) % len(a.lanes); p.offerPull(a.lanes[a.cursor], now) {
 			passed = -1
 		}
 	}
 }
 
-func (p *puller) send(laneIndex int, now time.Time) pull {
-	l, life := p.lanes[laneIndex], shortestPull+rand.N(longestPull-shortestPull)
+// offerPull opens a pull if the lane wants one.
+func (p *puller) offerPull(l *lane, now time.Time) bool {
+	appetite := p.budget.appetite(l.account, l.large)
+	if !l.wantsPull(now, appetite) {
+		return false
+	}
+	rank, life := l.rank, shortestPull+rand.N(longestPull-shortestPull)
+	if appetite == reluctant {
+		rank = rankReluctant
+	}
 	p.lastPull++
-	request := fmt.Appendf(nil, `{"batch":1,"expires":%d,"group":%q,"priority":%d}`, life, queue.PriorityGroup, l.rank)
+	request := fmt.Appendf(nil, `{"batch":1,"expires":%d,"group":%q,"priority":%d}`, life, queue.PriorityGroup, rank)
 	// A pull that could not be sent is found lost, like any other.
-	_ = p.conn.PublishRequest(l.subject, fmt.Sprintf("%s.%d.%d", p.inbox, laneIndex, p.lastPull), request)
-	return pull{id: p.lastPull, rank: l.rank, opened: now, expires: now.Add(life)}
+	_ = p.conn.PublishRequest(l.subject, fmt.Sprintf("%s.%s.%s.%d", p.inbox, l.key.stream, l.key.consumer, p.lastPull), request)
+	l.account.reserved = l.account.reserved.plus(l.opened(pull{id: p.lastPull, rank: rank, opened: now, expires: now.Add(life)}))
+	return true
 }
 
 // receive tells jobs from the broker's notices by the subject for acks, which no sender can forge.
@@ -146,31 +145,34 @@ func (p *puller) receive(message *nats.Msg) {
 }
 
 func (p *puller) receiveJob(message *nats.Msg, delivery *nats.MsgMetadata) {
-	l := p.laneOf[laneKey{p.kindOf[delivery.Stream], delivery.Consumer}]
+	l := p.laneOf[laneKey{delivery.Stream, delivery.Consumer}]
 	if l == nil {
 		return
 	}
-	j := newJob(l.kind, message, delivery)
-	j.stolen, j.tokens = l.rank != rankOwner, p.estimator.estimate(j)
-	l.delivered(j.received, j.tokens, int(delivery.NumPending))
+	j := newJob(l, message, delivery)
+	estimate := p.budget.costOf(p.estimator.estimate(j))
+	l.delivered(j.received, estimate, int(delivery.NumPending))
 	// After an outage the broker may deliver again what is still running here.
 	if running := p.held[j.key]; running != nil {
 		running.ackSubject.Store(&message.Reply)
 		return
 	}
 	p.held[j.key] = j
-	p.tokens += j.tokens
+	l.account.jobs++
+	p.charge(j, estimate)
 	p.start(j)
 }
 
 func (p *puller) receiveNotice(message *nats.Msg) {
-	laneText, idText, _ := strings.Cut(strings.TrimPrefix(message.Subject, p.inbox+"."), ".")
-	index, laneErr := strconv.Atoi(laneText)
-	id, idErr := strconv.ParseUint(idText, 10, 64)
-	if laneErr != nil || idErr != nil || index < 0 || index >= len(p.lanes) {
+	tokens := strings.Split(strings.TrimPrefix(message.Subject, p.inbox+"."), ".")
+	if len(tokens) != 3 {
 		return
 	}
-	l := p.lanes[index]
+	l := p.laneOf[laneKey{tokens[0], tokens[1]}]
+	id, err := strconv.ParseUint(tokens[2], 10, 64)
+	if l == nil || err != nil {
+		return
+	}
 	l.ended(id)
 	if expired := message.Header.Get("Status") == "408"; !expired {
 		l.restUntil = time.Now().Add(failureRest)
@@ -178,11 +180,27 @@ func (p *puller) receiveNotice(message *nats.Msg) {
 	}
 }
 
+// charge replaces a job's share of the budget.
+func (p *puller) charge(j *job, share cost) {
+	change := share.minus(j.cost)
+	j.cost, j.lane.large, j.lane.account.held = share, j.lane.large+change.large, j.lane.account.held.plus(change)
+}
+
+// sized replaces the estimate of a job's tokens.
+func (p *puller) sized(j *job, tokens int) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	before := j.cost
+	if p.charge(j, p.budget.costOf(tokens)); j.cost.tokens < before.tokens || j.cost.large < before.large {
+		p.refill()
+	}
+}
+
 // computed frees a job's share of the budget, ahead of the storing of its result.
 func (p *puller) computed(j *job) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.tokens, j.tokens = p.tokens-j.tokens, 0
+	p.charge(j, cost{})
 	p.refill()
 }
 
@@ -191,6 +209,7 @@ func (p *puller) release(j *job) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	delete(p.held, j.key)
+	j.lane.account.jobs--
 }
 
 func (p *puller) heldJobs() []*job {

@@ -36,6 +36,9 @@ func newRig(t *testing.T, settings queue.Settings) *rig {
 	return r
 }
 
+// bulk is the same rig at the other priority.
+func (r *rig) bulk() *rig { return &rig{r.At(messages.Bulk), r.t, r.url} }
+
 func must[T any](value T, err error) T { return harness.Must(value, err) }
 
 var check = harness.Check

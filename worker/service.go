@@ -21,17 +21,19 @@ type Status struct {
 	Held    int       `json:"held"` // jobs that it has taken and not yet acknowledged
 	Totals
 	Recent
-	CacheBytes       int64 `json:"cache_bytes"`
-	CacheBudgetBytes int64 `json:"cache_budget_bytes"`
+	Live             Recent `json:"live"`
+	Bulk             Recent `json:"bulk"`
+	CacheBytes       int64  `json:"cache_bytes"`
+	CacheBudgetBytes int64  `json:"cache_budget_bytes"`
 }
 
 // Status may be called at any time.
 func (w *Worker) Status() Status {
 	w.mu.Lock()
-	status := Status{Heartbeat: w.self, Version: w.options.Version, Started: w.tally.since}
+	status := Status{Heartbeat: w.self, Version: w.options.Version, Started: w.meter.since}
 	w.mu.Unlock()
 	status.Held = len(w.puller.heldJobs())
-	status.Totals, status.Recent = w.tally.read(time.Now())
+	w.meter.read(&status, time.Now())
 	stats := w.engine.Stats()
 	status.CacheBytes, status.CacheBudgetBytes = stats.CacheUsedBytes, stats.CacheBytes
 	return status

@@ -75,11 +75,12 @@ type Worker struct {
 	options Options
 	log     zerolog.Logger
 
-	settings queue.Settings // those in force
+	layout   queue.Layout
 	puller   *puller
-	objects  *semaphore.Weighted
+	marks    *queue.Marks
+	bodies   map[messages.Priority]*semaphore.Weighted // the bytes of large ones in memory
 	suspects *semaphore.Weighted
-	tally    tally
+	meter    meter
 
 	// work ends when the worker gives up what it holds. Its cause says why.
 	work         context.Context
@@ -99,13 +100,17 @@ func New(q *queue.Queue, e Engine, options Options) *Worker {
 	options = options.withDefaults(q.Namespace, e)
 	w := &Worker{
 		queue: q, engine: e, options: options, log: options.Log.With().Str("worker", options.Name).Logger(),
-		objects: semaphore.NewWeighted(maxObjects), suspects: semaphore.NewWeighted(1),
+		bodies: map[messages.Priority]*semaphore.Weighted{}, suspects: semaphore.NewWeighted(1),
 		started: make(chan struct{}), drainWanted: make(chan struct{}, 1), repairWanted: make(chan struct{}, 1),
 		self: queue.Heartbeat{ID: nuid.Next(), Name: options.Name, State: queue.Starting, Model: weightsOf(e), Aliases: options.Aliases},
 	}
-	w.tally.since = time.Now()
+	w.meter.since = time.Now()
 	w.work, w.giveUp = context.WithCancelCause(context.Background())
-	w.puller = newPuller(q.Conn, e.BatchTokens(), func(j *job) { go w.handle(w.work, j) }, w.requestRepair)
+	w.puller = newPuller(q, e.BatchTokens(), func(j *job) { go w.handle(w.work, j) }, w.requestRepair)
+	w.marks = q.NewMarks(w.withdrawMarked)
+	for _, priority := range queue.Priorities {
+		w.bodies[priority] = semaphore.NewWeighted(largestBodiesHeld * int64(max(options.Limits.TextBytes, options.Limits.ImageBytes)))
+	}
 	return w
 }
 
@@ -132,6 +137,9 @@ func (w *Worker) Run(ctx context.Context) error {
 	loops.Go(func() { w.reportProgress(w.work) })
 	loops.Go(func() { w.watchHealth(w.work) })
 	loops.Go(func() { w.repairAssets(w.work) })
+	if w.layout.Has(queue.Cancels) {
+		loops.Go(func() { w.marks.Follow(w.work, w.requestRepair) })
+	}
 	close(w.started)
 	w.log.Info().Str("model", weightsOf(w.engine)).Int("fleet", len(roster.Workers())).Msg("ready for jobs")
 
@@ -153,11 +161,14 @@ func (w *Worker) join(ctx context.Context) (roster *queue.Roster, leave func(), 
 	// Without the others' answers it would claim too much for a moment, which does no harm.
 	var rollCall sync.WaitGroup
 	rollCall.Go(func() { _ = w.queue.AwaitRollCall(ctx) })
-	if w.settings, err = w.queue.Ensure(ctx, w.options.Queue); err != nil {
+	if w.layout, err = w.queue.Ensure(ctx, w.options.Queue); err != nil {
 		return nil, nil, err
 	}
-	if err := w.puller.listen(w.queue.Namespace, w.engine.Kinds(), w.settings.Partitions); err != nil {
+	if err := errors.Join(w.readMarks(ctx), w.puller.listen()); err != nil {
 		return nil, nil, err
+	}
+	for part, reason := range w.layout.Lacks {
+		w.log.Warn().Err(reason).Msgf("running without %s; to have it, give the broker this release's permissions or more room, and restart the worker", part)
 	}
 	if rollCall.Wait(); ctx.Err() != nil {
 		return nil, nil, ctx.Err()

@@ -2,8 +2,9 @@
 //
 // A job that the workers reject, or that a full queue refuses, gives a
 // *messages.Error; test for one with errors.Is(err, messages.CodeInvalid) and
-// the like. A context's deadline travels with the job, so that no worker spends
-// time on an answer that nobody is waiting for.
+// the like. A context's deadline travels with the job, and its cancellation
+// withdraws the job, so that no worker spends time on an answer that nobody is
+// waiting for.
 package client
 
 import (
@@ -12,6 +13,7 @@ import (
 	"errors"
 	"fmt"
 	"iter"
+	"log/slog"
 	"sync"
 	"time"
 
@@ -40,6 +42,10 @@ type Options struct {
 	RetryFor time.Duration
 	// FailWhenFull reports a full queue at once, for callers that shed load.
 	FailWhenFull bool
+	// Priority is for the jobs that name none. Empty means live.
+	Priority messages.Priority
+	// Log is told, once, if the fleet has no bulk queue or cannot cancel. Nil means slog.Default().
+	Log *slog.Logger
 }
 
 // Client is safe for concurrent use. One is enough for a process.
@@ -51,6 +57,8 @@ type Client struct {
 	inbox   string
 	replies *nats.Subscription
 	waiting sync.Map // message id → chan *nats.Msg
+
+	bulk, cancels *optional
 
 	open  context.Context
 	close context.CancelFunc
@@ -64,7 +72,14 @@ func New(conn *nats.Conn, options Options) (*Client, error) {
 		return nil, err
 	}
 	options.RetryFor = cmp.Or(options.RetryFor, 15*time.Second)
-	c := &Client{queue: q, options: options, inbox: conn.NewInbox() + "."}
+	log := cmp.Or(options.Log, slog.Default())
+	c := &Client{
+		queue: q, options: options, inbox: conn.NewInbox() + ".",
+		bulk: &optional{queue: q, log: log, stream: q.At(messages.Bulk).JobStream(messages.Text),
+			consequence: "the fleet's bulk queue is missing or forbidden, so bulk jobs are sent as live ones"},
+		cancels: &optional{queue: q, log: log, stream: q.CancelStream(),
+			consequence: "the fleet cannot cancel jobs, so those that nobody waits for are still computed"},
+	}
 	if c.replies, err = conn.Subscribe(c.inbox+"*", c.deliver); err != nil {
 		return nil, fmt.Errorf("subscribing to results: %w", err)
 	}
@@ -78,13 +93,16 @@ func (c *Client) Close() {
 	_ = c.replies.Unsubscribe() // fails only when the subscription is gone already
 }
 
-// Decide sends a job and waits for its answers, until ctx ends.
+// Decide sends a job and waits for its answers, until ctx ends. The job is then withdrawn,
+// unless it has an ID, by which its result can still be fetched.
 func (c *Client) Decide(ctx context.Context, job *messages.Job) (*messages.Result, error) {
 	body, err := job.Encode(c.options.Encoding)
 	if err != nil {
 		return nil, err
 	}
-	response, err := c.Send(ctx, Request{Kind: job.Kind(), Episode: job.Episode, ID: job.ID, Encoding: c.options.Encoding, Body: body})
+	response, err := c.Send(ctx, Request{
+		Kind: job.Kind(), Priority: job.Priority, Episode: job.Episode, ID: job.ID, Encoding: c.options.Encoding, Body: body,
+	})
 	if err != nil {
 		return nil, err
 	}
@@ -133,4 +151,13 @@ func (e *Episode) Decide(ctx context.Context, job *messages.Job) (*messages.Resu
 	step := *job
 	step.Episode = e.name
 	return e.client.Decide(ctx, &step)
+}
+
+// Cancel withdraws the jobs that the episode has sent so far, from any client, queued or running.
+// Each gets messages.CodeCancelled when a worker next sees it. Later jobs of the episode run.
+func (e *Episode) Cancel(ctx context.Context) error {
+	if e.client.open.Err() != nil {
+		return ErrClosed
+	}
+	return e.client.queue.CancelEpisode(ctx, e.name)
 }

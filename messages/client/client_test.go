@@ -217,8 +217,9 @@ func TestLostAcknowledgementDoesNotRepeatTheJob(t *testing.T) {
 func TestStoredResultOfAnEarlierUseOfTheIDIsIgnored(t *testing.T) {
 	body, _ := named("s").Encode(messages.JSON)
 	for name, stale := range map[string]messages.Result{
-		"another body": {Model: "stale", Answers: []messages.Answer{{Key: "q", Type: messages.TypeNoul}}, Meta: messages.Meta{RequestSHA256: "other"}},
-		"an error":     {Error: messages.Errorf(messages.CodeDeadlineExceeded, "late"), Meta: messages.Meta{RequestSHA256: messages.Digest(body)}},
+		"another body":  {Model: "stale", Answers: []messages.Answer{{Key: "q", Type: messages.TypeNoul}}, Meta: messages.Meta{RequestSHA256: "other"}},
+		"other weights": {Model: "stale", Answers: []messages.Answer{{Key: "q", Type: messages.TypeNoul}}, Meta: messages.Meta{RequestSHA256: messages.Digest(body)}},
+		"an error":      {Error: messages.Errorf(messages.CodeDeadlineExceeded, "late"), Meta: messages.Meta{RequestSHA256: messages.Digest(body)}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			f := newFleet(t, queue.Settings{})
@@ -251,7 +252,7 @@ func TestDeadlineTravelsWithTheJob(t *testing.T) {
 
 func TestNamesCannotChangeTheSubject(t *testing.T) {
 	c := newFleet(t, queue.Settings{}).client(client.Options{})
-	for _, request := range []client.Request{{Episode: "*"}, {ID: "a.b"}, {ID: strings.Repeat("a", 129)}, {Kind: "video"}, {Traceparent: "a\r\nb: c"}} {
+	for _, request := range []client.Request{{Episode: "*"}, {ID: "a.b"}, {ID: strings.Repeat("a", 129)}, {Kind: "video"}, {Priority: "urgent"}, {Traceparent: "a\r\nb: c"}} {
 		if _, err := c.Send(t.Context(), request); !errors.Is(err, messages.CodeInvalid) {
 			t.Errorf("%+v: error %v", request, err)
 		}

@@ -3,13 +3,15 @@ package client
 import (
 	"context"
 	"crypto/rand"
+	"crypto/sha256"
 	"encoding/base64"
-	"encoding/hex"
 	"encoding/json"
 	"slices"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/s1q/s1q/messages/queue"
 )
 
 // Bodies are written in the object store's format, but not with the library's
@@ -19,39 +21,37 @@ import (
 // Workers fetch a body one chunk at a time, so large chunks save round trips.
 const chunkBytes = 512 << 10
 
-// object is both the name of a stored body and the last token of its chunks' subject.
-type object string
-
-func (c *Client) chunkSubject(body object) string {
-	return "$O." + c.queue.BodyStore() + ".C." + string(body)
+// object is a stored body.
+type object struct {
+	queue *queue.Queue
+	name  string // also the last token of its chunks' subject
 }
 
+func (o *object) chunkSubject() string { return "$O." + o.queue.BodyStore() + ".C." + o.name }
+
 // upload stores a large body, all of it or none. The worker removes it.
-func (c *Client) upload(ctx context.Context, data []byte, digest string) (object, error) {
-	body := object(rand.Text())
-	err := c.writeObject(ctx, body, data, digest)
+func upload(ctx context.Context, q *queue.Queue, data []byte) (*object, error) {
+	body := &object{q, rand.Text()}
+	err := body.write(ctx, data)
 	if err != nil {
-		c.discard(body)
+		body.discard()
 	}
 	return body, err
 }
 
-func (c *Client) writeObject(ctx context.Context, body object, data []byte, digest string) error {
-	sum, err := hex.DecodeString(digest)
-	if err != nil {
-		return err
-	}
+func (o *object) write(ctx context.Context, data []byte) error {
+	sum := sha256.Sum256(data)
 	// A chunk reaches the worker in base64, and must still fit in a message.
-	chunkSize := min(chunkBytes, max(int(c.queue.Conn.MaxPayload())/2, 1024))
+	chunkSize := min(chunkBytes, max(int(o.queue.Conn.MaxPayload())/2, 1024))
 	info := jetstream.ObjectInfo{
-		ObjectMeta: jetstream.ObjectMeta{Name: string(body), Opts: &jetstream.ObjectMetaOptions{ChunkSize: uint32(chunkSize)}},
-		Bucket:     c.queue.BodyStore(),
-		NUID:       string(body),
+		ObjectMeta: jetstream.ObjectMeta{Name: o.name, Opts: &jetstream.ObjectMetaOptions{ChunkSize: uint32(chunkSize)}},
+		Bucket:     o.queue.BodyStore(),
+		NUID:       o.name,
 		Size:       uint64(len(data)),
-		Digest:     "SHA-256=" + base64.URLEncoding.EncodeToString(sum),
+		Digest:     "SHA-256=" + base64.URLEncoding.EncodeToString(sum[:]),
 	}
 	for chunk := range slices.Chunk(data, chunkSize) {
-		if err := c.store(ctx, &nats.Msg{Subject: c.chunkSubject(body), Data: chunk}); err != nil {
+		if err := store(ctx, o.queue, &nats.Msg{Subject: o.chunkSubject(), Data: chunk}); err != nil {
 			return err
 		}
 		info.Chunks++
@@ -61,11 +61,11 @@ func (c *Client) writeObject(ctx context.Context, body object, data []byte, dige
 		return err
 	}
 	subject := "$O." + info.Bucket + ".M." + base64.URLEncoding.EncodeToString([]byte(info.Name))
-	return c.store(ctx, &nats.Msg{Subject: subject, Data: description})
+	return store(ctx, o.queue, &nats.Msg{Subject: subject, Data: description})
 }
 
 // discard replaces the chunks of a body that no job names with one empty message.
-func (c *Client) discard(body object) {
-	rollUp := &nats.Msg{Subject: c.chunkSubject(body), Header: nats.Header{jetstream.MsgRollup: {jetstream.MsgRollupSubject}}}
-	_ = c.queue.Conn.PublishMsg(rollUp) // at worst, the body stays until it expires
+func (o *object) discard() {
+	rollUp := &nats.Msg{Subject: o.chunkSubject(), Header: nats.Header{jetstream.MsgRollup: {jetstream.MsgRollupSubject}}}
+	_ = o.queue.Conn.PublishMsg(rollUp) // at worst, the body stays until it expires
 }

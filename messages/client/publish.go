@@ -1,6 +1,7 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -13,6 +14,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/s1q/s1q/messages"
+	"github.com/s1q/s1q/messages/queue"
 )
 
 // acknowledgementWait allows for a slow link, which a retry would only crowd.
@@ -32,45 +34,54 @@ const (
 
 // publish returns once the broker has stored the job.
 func (c *Client) publish(ctx context.Context, job *call) error {
-	message := c.message(ctx, job)
-	var body object
+	if job.Priority == messages.Bulk && c.bulk.usable() {
+		err := c.publishTo(ctx, c.queue.At(messages.Bulk), job)
+		if !errors.Is(err, nats.ErrPermissionViolation) {
+			return err
+		}
+		c.bulk.refused(err)
+	}
+	return c.publishTo(ctx, c.queue, job)
+}
+
+func (c *Client) publishTo(ctx context.Context, q *queue.Queue, job *call) error {
+	message := c.message(ctx, q, job)
+	var body *object
 	if len(job.Body) > messages.MaxInlineBytes {
 		err := c.retry(ctx, func() (err error) {
-			body, err = c.upload(ctx, job.Body, job.digest())
+			body, err = upload(ctx, q, job.Body)
 			return err
 		})
 		if err != nil {
 			return err
 		}
 		message.Data = nil
-		message.Header.Set(messages.HeaderObject, string(body))
+		message.Header.Set(messages.HeaderObject, body.name)
 	}
 	mayBeStored := false
 	err := c.retry(ctx, func() error {
-		err := c.store(ctx, message)
+		err := store(ctx, q, message)
 		_, refused := errors.AsType[*jetstream.APIError](err)
-		mayBeStored = mayBeStored || !refused && !errors.Is(err, jetstream.ErrNoStreamResponse)
+		mayBeStored = mayBeStored || !refused && !errors.Is(err, jetstream.ErrNoStreamResponse) && !errors.Is(err, nats.ErrPermissionViolation)
 		return err
 	})
-	if body != "" && !mayBeStored {
-		c.discard(body)
+	if job.mayBeStored = mayBeStored; body != nil && !mayBeStored {
+		body.discard()
 	}
 	return err
 }
 
 // store makes one attempt to put a message in its stream.
-func (c *Client) store(ctx context.Context, message *nats.Msg) error {
+func store(ctx context.Context, q *queue.Queue, message *nats.Msg) error {
 	ctx, cancel := context.WithTimeout(ctx, acknowledgementWait(len(message.Data)))
 	defer cancel()
-	_, err := c.queue.JetStream.PublishMsg(ctx, message, jetstream.WithRetryAttempts(0))
-	if err == nil {
-		return nil
+	_, err := q.JetStream.PublishMsg(ctx, message, jetstream.WithRetryAttempts(0))
+	if !errors.Is(err, context.DeadlineExceeded) {
+		return err
 	}
-	// The broker complains of a forbidden subject separately, and leaves the publish unanswered.
-	if last := c.queue.Conn.LastError(); errors.Is(last, nats.ErrPermissionViolation) && strings.Contains(last.Error(), message.Subject) {
-		return last
-	}
-	return err
+	// The last complaint may be of another job of the same kind, which this one's came before.
+	tokens := strings.SplitAfterN(message.Subject, ".", 4)
+	return cmp.Or(q.Refusal(strings.Join(tokens[:3], "")), err)
 }
 
 // retry repeats an attempt, with backoff, for as long as its failure may pass.

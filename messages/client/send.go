@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -23,8 +22,8 @@ type Request struct {
 	Episode, ID string        // made up when empty
 	Encoding    messages.Encoding
 	Body        []byte
-	Traceparent string // optional: the W3C trace context, which the worker logs
-	Priority    messages.Priority
+	Traceparent string            // optional: the W3C trace context, which the worker logs
+	Priority    messages.Priority // empty means Options.Priority
 }
 
 // Response is a result, with the bytes that the worker sent.
@@ -36,7 +35,8 @@ type Response struct {
 // Send sends a body unchanged and waits for its result. Unlike Decide, it returns
 // a worker's rejection as a response; an error means that no result came.
 func (c *Client) Send(ctx context.Context, request Request) (*Response, error) {
-	request.Kind = cmp.Or(request.Kind, messages.Text)
+	request.Kind, request.Priority = cmp.Or(request.Kind, messages.Text), cmp.Or(request.Priority, c.options.Priority)
+	fetchable := request.ID != ""
 	request.Episode, request.ID = nameOrNew(request.Episode), nameOrNew(request.ID)
 	if err := request.check(); err != nil {
 		return nil, err
@@ -44,12 +44,22 @@ func (c *Client) Send(ctx context.Context, request Request) (*Response, error) {
 	if c.open.Err() != nil {
 		return nil, ErrClosed
 	}
+	job := &call{Request: request}
+	response, err := c.exchange(ctx, job)
+	// A deadline needs no mark, since it went with the job.
+	if err != nil && job.mayBeStored && !fetchable && errors.Is(ctx.Err(), context.Canceled) && c.cancels.usable() {
+		_ = c.queue.CancelJob(job.Episode, job.ID) // at worst, it is computed for nobody
+	}
+	return response, err
+}
+
+// exchange publishes the job and waits for its result.
+func (c *Client) exchange(ctx context.Context, job *call) (*Response, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(c.open, cancel)()
 
-	job := &call{Request: request, messageID: rand.Text(), reply: make(chan *nats.Msg, 1)}
-	job.digest = sync.OnceValue(func() string { return messages.Digest(job.Body) })
+	job.messageID, job.reply = rand.Text(), make(chan *nats.Msg, 1)
 	c.waiting.Store(job.messageID, job.reply)
 	defer c.waiting.Delete(job.messageID)
 	if err := c.publish(ctx, job); err != nil {
@@ -79,7 +89,7 @@ func (r *Request) check() error {
 	case strings.ContainsAny(r.Traceparent, "\r\n"):
 		return messages.Errorf(messages.CodeInvalid, "traceparent: must be one line")
 	}
-	return nil
+	return r.Priority.UnmarshalText([]byte(r.Priority))
 }
 
 // explain gives one form to the many errors that closing or a deadline can cause.
@@ -100,14 +110,14 @@ func (c *Client) explain(ctx context.Context, err error) error {
 // call is one job on its way.
 type call struct {
 	Request
-	messageID string // the same for every attempt, so that the broker keeps one
-	reply     chan *nats.Msg
-	digest    func() string // lazy, so that a small body is hashed while it is being answered
+	messageID   string // the same for every attempt, so that the broker keeps one
+	reply       chan *nats.Msg
+	mayBeStored bool
 }
 
-func (c *Client) message(ctx context.Context, job *call) *nats.Msg {
+func (c *Client) message(ctx context.Context, q *queue.Queue, job *call) *nats.Msg {
 	message := &nats.Msg{
-		Subject: c.queue.JobSubject(job.Kind, job.Episode, job.ID),
+		Subject: q.JobSubject(job.Kind, job.Episode, job.ID),
 		Data:    job.Body,
 		Header: nats.Header{
 			messages.HeaderContentType: {job.Encoding.ContentType()},
@@ -140,54 +150,44 @@ const firstLook, longestLook = 250 * time.Millisecond, 4 * time.Second
 // await returns the job's result. A reply is lost if either end is disconnected
 // at that moment, so while none comes it looks for the stored result too.
 func (c *Client) await(ctx context.Context, job *call) (*Response, error) {
-	digest := job.digest()
 	for pause := firstLook; ; pause = min(2*pause, longestLook) {
 		select {
 		case <-ctx.Done():
 			return nil, ctx.Err()
 		case reply := <-job.reply:
-			if response := job.accept(reply.Data, digest, true); response != nil {
+			if response := job.accept(reply.Data); response != nil {
 				return response, nil
 			}
 		case <-time.After(pause):
 			if c.queue.Conn.IsClosed() {
 				return nil, ErrClosed
 			}
-			if response := c.stored(ctx, job, digest); response != nil {
+			if response := c.stored(ctx, job); response != nil {
 				return response, nil
 			}
 		}
 	}
 }
 
-// stored returns the job's stored result, or nil if there is none to be had now.
-func (c *Client) stored(ctx context.Context, job *call, digest string) *Response {
+// stored returns the job's stored result, or nil if there is none to be had now. That of an earlier
+// use of the id does not count, even for the same bytes: other weights may have given it.
+func (c *Client) stored(ctx context.Context, job *call) *Response {
 	if !c.queue.Conn.IsConnected() {
 		return nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, time.Second)
+	ctx, cancel := context.WithTimeout(ctx, lookTimeout)
 	defer cancel()
-	directGet := jetstream.DefaultAPIPrefix + "DIRECT.GET." + c.queue.ResultStream() + "." + c.queue.StoredSubject(job.Episode, job.ID)
-	found, err := c.queue.Conn.RequestWithContext(ctx, directGet, nil)
-	if err != nil || len(found.Data) == 0 {
+	found, err := c.queue.StoredResult(ctx, job.Episode, job.ID)
+	if err != nil || found.Header.Get(queue.HeaderJobMsgID) != job.messageID {
 		return nil
 	}
-	return job.accept(found.Data, digest, found.Header.Get(queue.HeaderJobMsgID) == job.messageID)
+	return job.accept(found.Data)
 }
 
-// accept returns the response in body, or nil if it is for something else.
-// Answers to the same bytes are good whoever asked. An error counts only when it
-// is addressed to this call: an earlier use of the id may have had less time.
-func (job *call) accept(body []byte, digest string, addressed bool) *Response {
+// accept returns the response in body, or nil if it is not one.
+func (job *call) accept(body []byte) *Response {
 	result, err := messages.DecodeResult(body, job.Encoding)
 	if err != nil {
-		return nil
-	}
-	ours := result.Meta.RequestSHA256 == digest
-	if result.Error != nil {
-		ours = addressed // a worker that could not read the body has no digest
-	}
-	if !ours {
 		return nil
 	}
 	return &Response{Result: result, Body: body}

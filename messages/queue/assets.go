@@ -1,9 +1,11 @@
 package queue
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 	"time"
 
@@ -22,54 +24,99 @@ const (
 	deletionTime = time.Second
 )
 
+// Layout is what a broker has of a namespace.
+type Layout struct {
+	Settings // those in force
+	// Lacks says why the broker refused each part that the fleet does without.
+	Lacks map[Part]error
+}
+
+// Has reports whether the fleet can use a part.
+func (l Layout) Has(part Part) bool { return l.Lacks[part] == nil }
+
 // Ensure creates the assets that are missing, checks the others, and applies the settings that
-// are not zero. It returns the settings in force. It waits out a broker that is electing a leader
-// or reconnecting, for half a minute at most.
-func (q *Queue) Ensure(ctx context.Context, given Settings) (settings Settings, err error) {
+// are not zero. It waits out a broker that is electing a leader or reconnecting, for half a minute
+// at most.
+func (q *Queue) Ensure(ctx context.Context, given Settings) (Layout, error) {
+	layout := Layout{Lacks: map[Part]error{}}
+	err := q.persist(ctx, func(ctx context.Context) error {
+		settings, found, err := q.plan(ctx, given, DefaultSettings())
+		if layout.Settings = settings; err != nil {
+			return err
+		}
+		return q.build(ctx, q.blueprints(settings)[0], found, settings, given)
+	})
+	if err != nil {
+		return Layout{}, err
+	}
+	for _, b := range q.blueprints(layout.Settings)[1:] {
+		err := q.persist(ctx, func(ctx context.Context) error { return q.reconcile(ctx, b, layout.Settings, given) })
+		if err != nil && !errors.Is(err, nats.ErrPermissionViolation) && !overLimit(err) {
+			return Layout{}, err
+		} else if err != nil {
+			layout.Lacks[b.part] = err
+		}
+	}
+	return layout, nil
+}
+
+// persist repeats requests for as long as their failure may pass.
+func (q *Queue) persist(ctx context.Context, requests func(context.Context) error) error {
 	pace := backoff.NewExponentialBackOff(backoff.WithInitialInterval(100*time.Millisecond),
 		backoff.WithMaxInterval(time.Second), backoff.WithMaxElapsedTime(30*time.Second))
-	err = q.UntilRefused(ctx, func(ctx context.Context) error {
-		return backoff.Retry(func() (err error) {
-			if settings, err = q.reconcile(ctx, given, DefaultSettings()); err != nil && !q.mayPass(err) {
+	return q.UntilRefused(ctx, func(ctx context.Context) error {
+		return backoff.Retry(func() error {
+			err := requests(ctx)
+			if err != nil && !q.mayPass(err) {
 				return backoff.Permanent(err)
 			}
 			return err
 		}, backoff.WithContext(pace, ctx))
 	})
-	return settings, err
 }
 
-// Repair creates the assets that have been deleted since Ensure returned settings, and reports
+// Repair creates the assets that have been deleted since Ensure returned the layout, and reports
 // whether there were any.
-func (q *Queue) Repair(ctx context.Context, settings Settings) (bool, error) {
-	if whole, err := q.whole(ctx, settings); whole || err != nil {
-		return false, err
+func (q *Queue) Repair(ctx context.Context, layout Layout) (repaired bool, err error) {
+	for _, b := range q.blueprints(layout.Settings) {
+		if !layout.Has(b.part) {
+			continue
+		}
+		if whole, err := q.whole(ctx, b, layout.Settings); err != nil {
+			return repaired, err
+		} else if whole {
+			continue
+		}
+		select {
+		case <-ctx.Done():
+		case <-time.After(deletionTime):
+		}
+		// Another process may have changed the settings meanwhile.
+		settings, _, err := q.plan(ctx, Settings{Partitions: layout.Partitions}, layout.Settings)
+		if err != nil {
+			return true, err
+		}
+		blueprints := q.blueprints(settings)
+		b = blueprints[slices.IndexFunc(blueprints, func(other blueprint) bool { return other.part == b.part })]
+		if repaired, err = true, q.reconcile(ctx, b, settings, Settings{}); err != nil {
+			return true, err
+		}
 	}
-	select {
-	case <-ctx.Done():
-	case <-time.After(deletionTime):
-	}
-	_, err := q.reconcile(ctx, Settings{Partitions: settings.Partitions}, settings)
-	return true, err
+	return repaired, nil
 }
 
 // whole goes by names, which a cluster can list even while their leaders are being elected.
-func (q *Queue) whole(ctx context.Context, settings Settings) (bool, error) {
+func (q *Queue) whole(ctx context.Context, b blueprint, settings Settings) (bool, error) {
 	streams, err := q.names(ctx, "STREAM.NAMES")
-	if err != nil {
+	if err != nil || slices.ContainsFunc(b.streams, func(want jetstream.StreamConfig) bool { return !streams[want.Name] }) {
 		return false, err
 	}
-	for _, want := range q.streams(settings) {
-		if !streams[want.Name] {
-			return false, nil
-		}
-	}
-	for _, kind := range Kinds {
-		consumers, err := q.names(ctx, "CONSUMER.NAMES."+q.JobStream(kind))
+	for _, kind := range b.kinds() {
+		consumers, err := q.names(ctx, "CONSUMER.NAMES."+b.jobs.JobStream(kind))
 		if err != nil {
 			return false, err
 		}
-		for partition := range settings.Partitions {
+		for partition := range settings.PartitionsAt(b.jobs.Priority) {
 			if !consumers[Consumer(partition)] {
 				return false, nil
 			}
@@ -80,25 +127,28 @@ func (q *Queue) whole(ctx context.Context, settings Settings) (bool, error) {
 
 // mayPass reports whether the same requests might succeed in a moment.
 func (q *Queue) mayPass(err error) bool {
-	if _, permanent := errors.AsType[incompatibleError](err); permanent || q.Conn.IsClosed() {
+	if _, permanent := errors.AsType[incompatibleError](err); permanent || overLimit(err) || q.Conn.IsClosed() {
 		return false
 	}
 	_, refused := errors.AsType[*jetstream.APIError](err)
 	return q.Conn.ConnectedClusterName() != "" || !refused && !errors.Is(err, errNoJetStream)
 }
 
-// Inspect makes the checks of Ensure and changes nothing. If an asset is missing, the error is
-// jetstream.ErrStreamNotFound.
-func (q *Queue) Inspect(ctx context.Context, given Settings) (Settings, error) {
-	settings, _, err := q.plan(ctx, given, DefaultSettings())
-	if err != nil {
-		return settings, err
+// Inspect makes the checks of Ensure and changes nothing. If an asset of the core is missing, the
+// error is jetstream.ErrStreamNotFound.
+func (q *Queue) Inspect(ctx context.Context, given Settings) (layout Layout, err error) {
+	if layout.Settings, _, err = q.plan(ctx, given, DefaultSettings()); err != nil {
+		return layout, err
 	}
-	whole, err := q.whole(ctx, settings)
-	if err == nil && !whole {
-		err = fmt.Errorf("the queue is not set up in full: %w", jetstream.ErrStreamNotFound)
+	layout.Lacks = map[Part]error{}
+	for _, b := range q.blueprints(layout.Settings) {
+		if whole, err := q.whole(ctx, b, layout.Settings); err != nil {
+			return layout, err
+		} else if !whole {
+			layout.Lacks[b.part] = fmt.Errorf("%s is not set up in full: %w", b.part, jetstream.ErrStreamNotFound)
+		}
 	}
-	return settings, err
+	return layout, layout.Lacks[Core]
 }
 
 // plan takes each setting from given, else from the broker, else from fallback.
@@ -110,40 +160,41 @@ func (q *Queue) plan(ctx context.Context, given, fallback Settings) (settings Se
 	if err := errors.Join(checkServer(version), given.or(fallback).check()); err != nil {
 		return settings, found, err
 	}
-	if found, err = q.survey(ctx); err != nil {
+	core := q.blueprints(Settings{})[0]
+	if found, err = q.survey(ctx, core); err != nil {
 		return settings, found, err
 	}
-	settings = given.or(found.settings(q.Namespace)).or(fallback)
-	for _, kind := range Kinds {
-		if stream, exists := found.streams[q.JobStream(kind)]; exists && err == nil {
-			err = checkPartitions(stream, settings.Partitions)
-		}
-	}
-	return settings, found, err
+	settings = given.or(found.settings(core.jobs)).or(fallback)
+	return settings, found, found.checkPartitions(core, settings)
 }
 
-func (q *Queue) reconcile(ctx context.Context, given, fallback Settings) (Settings, error) {
-	settings, found, err := q.plan(ctx, given, fallback)
-	if err != nil {
-		return Settings{}, err
+func (q *Queue) reconcile(ctx context.Context, b blueprint, settings, given Settings) error {
+	found, err := q.survey(ctx, b)
+	if err = cmp.Or(err, found.checkPartitions(b, settings)); err != nil {
+		return err
 	}
-	for _, want := range q.streams(settings) {
+	return q.build(ctx, b, found, settings, given)
+}
+
+func (q *Queue) build(ctx context.Context, b blueprint, found assets, settings, given Settings) error {
+	// A client takes a part's first stream for the whole of it, so that one comes last.
+	for _, want := range slices.Backward(b.streams) {
 		if err := q.ensureStream(ctx, want, found, given); err != nil {
-			return Settings{}, fmt.Errorf("setting up the stream %s: %w", want.Name, err)
+			return fmt.Errorf("setting up the stream %s: %w", want.Name, err)
 		}
 	}
-	return settings, q.ensureConsumers(ctx, settings, found)
+	return q.ensureConsumers(ctx, b, settings, found)
 }
 
-// assets is what the broker has of a namespace.
+// assets is what the broker has of a part.
 type assets struct {
 	streams   map[string]jetstream.StreamConfig
 	consumers map[messages.Kind]map[string]*jetstream.ConsumerInfo
 }
 
-func (q *Queue) survey(ctx context.Context) (assets, error) {
+func (q *Queue) survey(ctx context.Context, b blueprint) (assets, error) {
 	found := assets{map[string]jetstream.StreamConfig{}, map[messages.Kind]map[string]*jetstream.ConsumerInfo{}}
-	for _, want := range q.streams(Settings{}) {
+	for _, want := range b.streams {
 		stream, err := q.stream(ctx, want.Name)
 		if errors.Is(err, jetstream.ErrStreamNotFound) {
 			continue
@@ -151,8 +202,8 @@ func (q *Queue) survey(ctx context.Context) (assets, error) {
 			return assets{}, err
 		}
 		found.streams[want.Name] = stream.CachedInfo().Config
-		for _, kind := range Kinds {
-			if want.Name == q.JobStream(kind) {
+		for _, kind := range b.kinds() {
+			if want.Name == b.jobs.JobStream(kind) {
 				if found.consumers[kind], err = listConsumers(ctx, stream); err != nil {
 					return assets{}, err
 				}
@@ -175,10 +226,10 @@ func listConsumers(ctx context.Context, stream jetstream.Stream) (map[string]*je
 }
 
 // settings reads back what the assets were made with. What no asset shows is zero.
-func (a assets) settings(n Namespace) Settings {
-	s := Settings{ResultTTL: a.streams[n.ResultStream()].MaxAge}
+func (a assets) settings(live *Queue) Settings {
+	s := Settings{ResultTTL: a.streams[live.ResultStream()].MaxAge}
 	for _, kind := range Kinds {
-		jobs := a.streams[n.JobStream(kind)]
+		jobs := a.streams[live.JobStream(kind)]
 		partitions, _ := strconv.Atoi(jobs.Metadata[partitionsKey]) // zero without the stream
 		s = s.or(Settings{Partitions: partitions, Replicas: jobs.Replicas, MaxJobs: jobs.MaxMsgs, MaxBytes: jobs.MaxBytes})
 		for partition := range partitions {
@@ -238,13 +289,13 @@ func checkRoom(ctx context.Context, js jetstream.JetStream, limits jetstream.Str
 	return nil
 }
 
-func (q *Queue) ensureConsumers(ctx context.Context, settings Settings, found assets) error {
+func (q *Queue) ensureConsumers(ctx context.Context, b blueprint, settings Settings, found assets) error {
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(concurrentRequests)
-	for _, kind := range Kinds {
-		pause := pausedUntil(found.consumers[kind])
-		for partition := range settings.Partitions {
-			want := q.consumer(kind, partition, settings)
+	for _, kind := range b.kinds() {
+		stream, pause := b.jobs.JobStream(kind), pausedUntil(found.consumers[kind])
+		for partition := range settings.PartitionsAt(b.jobs.Priority) {
+			want := b.jobs.partitionConsumer(kind, partition, settings)
 			if have := found.consumers[kind][want.Durable]; have != nil && have.Config.AckWait == want.AckWait {
 				continue
 			}
@@ -252,8 +303,8 @@ func (q *Queue) ensureConsumers(ctx context.Context, settings Settings, found as
 				want.PauseUntil = &pause
 			}
 			group.Go(func() error {
-				if _, err := q.JetStream.CreateOrUpdateConsumer(ctx, q.JobStream(kind), want); err != nil {
-					return fmt.Errorf("setting up the consumer %s of %s: %w", want.Durable, q.JobStream(kind), err)
+				if _, err := q.JetStream.CreateOrUpdateConsumer(ctx, stream, want); err != nil {
+					return fmt.Errorf("setting up the consumer %s of %s: %w", want.Durable, stream, err)
 				}
 				return nil
 			})

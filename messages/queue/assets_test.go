@@ -75,12 +75,12 @@ func TestAPublishIsAnsweredByTheStreamAndRefusedWhenTooLargeOrFull(t *testing.T)
 func TestSettingsChangeOnlyWhenGiven(t *testing.T) {
 	first := queue.Settings{Partitions: 2, Replicas: 1, MaxJobs: 5, MaxBytes: 1 << 20, AckWait: time.Second, ResultTTL: time.Minute}
 	q := newQueue(t, first)
-	if got := must(q.Ensure(t.Context(), queue.Settings{})); got != first {
+	if got := must(q.Ensure(t.Context(), queue.Settings{})).Settings; got != first {
 		t.Errorf("with nothing given the settings became %+v", got)
 	}
 	second := queue.Settings{Partitions: 2, Replicas: 1, MaxJobs: 9, MaxBytes: 2 << 20, AckWait: 2 * time.Second, ResultTTL: time.Second}
 	must(q.Ensure(t.Context(), second))
-	if got := must(q.Ensure(t.Context(), queue.Settings{})); got != second {
+	if got := must(q.Ensure(t.Context(), queue.Settings{})).Settings; got != second {
 		t.Errorf("the broker has %+v, want %+v", got, second)
 	}
 
@@ -150,7 +150,7 @@ func TestARepairedConsumerStaysPaused(t *testing.T) {
 		t.Error("a whole queue was repaired")
 	}
 	check(q.JetStream.DeleteConsumer(t.Context(), "S1Q_TEXT", queue.Consumer(1)))
-	if _, err := q.Inspect(t.Context(), settings); !errors.Is(err, jetstream.ErrStreamNotFound) {
+	if _, err := q.Inspect(t.Context(), settings.Settings); !errors.Is(err, jetstream.ErrStreamNotFound) {
 		t.Errorf("an inspection gives %v", err)
 	}
 	if !must(q.Repair(t.Context(), settings)) || !must(q.JetStream.Consumer(t.Context(), "S1Q_TEXT", queue.Consumer(1))).CachedInfo().Paused {

@@ -48,6 +48,9 @@ func (q *Queue) FindBody(ctx context.Context, name string) (*Body, error) {
 	return body, nil
 }
 
+// Size is the body's length in bytes.
+func (b *Body) Size() uint64 { return b.info.Size }
+
 // Read returns the whole body. If it is over the limit, incomplete or damaged, the error is a *messages.Error.
 func (b *Body) Read(ctx context.Context, limit int) ([]byte, error) {
 	if b.info.Size > uint64(limit) {
@@ -80,7 +83,7 @@ func (b *Body) nextChunk(ctx context.Context, from uint64) (*nats.RawStreamMsg, 
 	direct, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	stream, request := b.queue.bodyStream(), fmt.Appendf(nil, `{"next_by_subj":%q,"seq":%d}`, b.chunkSubject(), from)
-	if chunk, err := b.queue.Conn.RequestWithContext(direct, jetstream.DefaultAPIPrefix+"DIRECT.GET."+stream, request); err == nil {
+	if chunk, err := b.queue.Conn.RequestWithContext(direct, b.queue.api("DIRECT.GET."+stream), request); err == nil {
 		if sequence, err := strconv.ParseUint(chunk.Header.Get(jetstream.SequenceHeader), 10, 64); err == nil && sequence >= from {
 			return &nats.RawStreamMsg{Sequence: sequence, Data: chunk.Data}, nil
 		}

@@ -1,6 +1,7 @@
 package queue
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"strconv"
@@ -37,12 +38,30 @@ func checkFormat(stream jetstream.StreamConfig) error {
 }
 
 // checkPartitions refuses another count, with which some jobs would have no consumer.
-func checkPartitions(stream jetstream.StreamConfig, want int) error {
-	if have := stream.Metadata[partitionsKey]; have != strconv.Itoa(want) {
-		return incompatible("the stream %s has %s partitions, and this process is set to %d; set queue.partitions to %[2]s, or choose another namespace",
-			stream.Name, have, want)
+func (a assets) checkPartitions(b blueprint, s Settings) error {
+	for _, kind := range b.kinds() {
+		stream, exists := a.streams[b.jobs.JobStream(kind)]
+		if have := stream.Metadata[partitionsKey]; exists && have != strconv.Itoa(s.Partitions) {
+			return incompatible("the stream %s has %s partitions, and this process is set to %d; set queue.partitions to %[2]s, or choose another namespace",
+				stream.Name, have, s.Partitions)
+		}
 	}
 	return nil
+}
+
+// JetStream's codes for the limits of an account or a server.
+const (
+	accountFull      jetstream.ErrorCode = 10002
+	tooManyConsumers jetstream.ErrorCode = 10026
+	tooManyStreams   jetstream.ErrorCode = 10027
+	storageFull      jetstream.ErrorCode = 10047
+	streamTooLarge   jetstream.ErrorCode = 10122
+)
+
+// overLimit reports whether the broker has no room for an asset.
+func overLimit(err error) bool {
+	refusal, refused := errors.AsType[*jetstream.APIError](err)
+	return refused && slices.Contains([]jetstream.ErrorCode{accountFull, tooManyConsumers, tooManyStreams, storageFull, streamTooLarge}, refusal.ErrorCode)
 }
 
 func (s Settings) check() error {

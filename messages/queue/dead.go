@@ -17,14 +17,15 @@ import (
 
 // DeadLetter is a job that the workers gave up on. The dead stream keeps it as MessagePack.
 type DeadLetter struct {
-	Kind       messages.Kind `msgpack:"kind"`
-	Episode    string        `msgpack:"episode"`
-	ID         string        `msgpack:"id"`
-	Header     nats.Header   `msgpack:"header"`
-	Data       []byte        `msgpack:"data"` // the body, unless that is in the object store
-	Reason     string        `msgpack:"reason"`
-	Deliveries int           `msgpack:"deliveries"`
-	Worker     string        `msgpack:"worker"`
+	Kind       messages.Kind     `msgpack:"kind"`
+	Priority   messages.Priority `msgpack:"priority,omitempty"`
+	Episode    string            `msgpack:"episode"`
+	ID         string            `msgpack:"id"`
+	Header     nats.Header       `msgpack:"header"`
+	Data       []byte            `msgpack:"data"` // the body, unless that is in the object store
+	Reason     string            `msgpack:"reason"`
+	Deliveries int               `msgpack:"deliveries"`
+	Worker     string            `msgpack:"worker"`
 
 	Number uint64    `msgpack:"-"` // its sequence in the dead stream
 	Time   time.Time `msgpack:"-"`
@@ -103,7 +104,7 @@ func (q *Queue) Retry(ctx context.Context, letter *DeadLetter) error {
 	if !messages.ValidName(letter.Episode) || !messages.ValidName(letter.ID) {
 		return errors.New("its episode or id is not valid, so it could only fail again")
 	}
-	job := nats.NewMsg(q.JobSubject(letter.Kind, letter.Episode, letter.ID))
+	job := nats.NewMsg(q.At(letter.Priority).JobSubject(letter.Kind, letter.Episode, letter.ID))
 	job.Data = letter.Data
 	for name, values := range letter.Header {
 		if !strings.HasPrefix(strings.ToLower(name), "nats-") && !strings.EqualFold(name, messages.HeaderDeadline) {
@@ -119,7 +120,7 @@ func (q *Queue) Retry(ctx context.Context, letter *DeadLetter) error {
 // Discard removes a dead letter and its body.
 func (q *Queue) Discard(ctx context.Context, letter *DeadLetter) error {
 	if name := Header(letter.Header, messages.HeaderObject); name != "" {
-		body, err := q.FindBody(ctx, name)
+		body, err := q.At(letter.Priority).FindBody(ctx, name)
 		if err == nil {
 			err = body.Remove(ctx)
 		}

@@ -14,10 +14,10 @@ import (
 // Settings shape the assets. A zero field keeps what the broker has, and takes its default when
 // the asset is new.
 type Settings struct {
-	Partitions int           // of each job stream; it cannot change afterwards
+	Partitions int           // of each live job stream; it cannot change afterwards
 	Replicas   int           // of each stream
 	MaxJobs    int64         // in each job stream
-	MaxBytes   int64         // of each job stream, and of the body store
+	MaxBytes   int64         // of each job stream, and of each body store
 	AckWait    time.Duration // how long a silent worker keeps a job
 	ResultTTL  time.Duration
 }
@@ -54,78 +54,131 @@ const (
 	partitionsKey = "s1q.partitions"
 )
 
-// streams describes every stream of the namespace. Job streams have no MaxAge, which would delete
-// jobs without a result.
-func (n Namespace) streams(s Settings) []jetstream.StreamConfig {
-	var streams []jetstream.StreamConfig
-	for _, kind := range Kinds {
-		streams = append(streams, n.jobStream(kind, s))
+// Part is a group of assets that are made together. A fleet needs the core. It does without any
+// other part that the broker refuses, as one with the first release's permissions does.
+type Part string
+
+// The parts.
+const (
+	Core     Part = "the queue"
+	BulkJobs Part = "the bulk queue"
+	Cancels  Part = "the record of cancelled jobs"
+)
+
+// blueprint is what a part consists of.
+type blueprint struct {
+	part    Part
+	streams []jetstream.StreamConfig
+	jobs    *Queue // if set, the part has its job streams, with a consumer for each partition
+}
+
+// kinds lists those that have a job stream in the part.
+func (b blueprint) kinds() []messages.Kind {
+	if b.jobs == nil {
+		return nil
 	}
-	streams = append(streams, jetstream.StreamConfig{
+	return Kinds
+}
+
+// blueprints lists the parts, the core first.
+func (q *Queue) blueprints(s Settings) []blueprint {
+	live, bulk := q.At(messages.Live), q.At(messages.Bulk)
+	blueprints := []blueprint{
+		{Core, append(live.jobStreams(s), q.outcomeStreams(s)...), live},
+		{BulkJobs, bulk.jobStreams(s), bulk},
+		{Cancels, []jetstream.StreamConfig{q.cancelStream()}, nil},
+	}
+	for _, b := range blueprints {
+		for i := range b.streams {
+			s.stamp(&b.streams[i])
+		}
+	}
+	return blueprints
+}
+
+// stamp gives a stream what all of a namespace's have.
+func (s Settings) stamp(stream *jetstream.StreamConfig) {
+	stream.Replicas = s.Replicas
+	stream.Metadata = map[string]string{formatKey: strconv.Itoa(formatVersion), partitionsKey: strconv.Itoa(s.Partitions)}
+}
+
+// PartitionsAt counts the partitions of a priority's job streams. Bulk has a quarter as many:
+// each costs a cluster a Raft group and a pull every second, and bulk jobs can wait for a standby.
+func (s Settings) PartitionsAt(priority messages.Priority) int {
+	if priority == messages.Bulk {
+		return (s.Partitions + 3) / 4
+	}
+	return s.Partitions
+}
+
+// jobStreams hold one priority's jobs and their large bodies. The jobs have no MaxAge, which would
+// delete them without a result.
+func (q *Queue) jobStreams(s Settings) (streams []jetstream.StreamConfig) {
+	partition := fmt.Sprintf("{{partition(%d,1)}}", s.PartitionsAt(q.Priority))
+	for _, kind := range Kinds {
+		published := q.JobSubject(kind, "*", "*")
+		streams = append(streams, jetstream.StreamConfig{
+			Name:     q.JobStream(kind),
+			Subjects: []string{published},
+			SubjectTransform: &jetstream.SubjectTransformConfig{
+				Source:      published,
+				Destination: q.jobSubject(kind, partition, "{{wildcard(1)}}", "{{wildcard(2)}}"),
+			},
+			Retention:  jetstream.WorkQueuePolicy,
+			Discard:    jetstream.DiscardNew,
+			MaxMsgs:    s.MaxJobs,
+			MaxBytes:   s.MaxBytes,
+			MaxMsgSize: messages.MaxInlineBytes + headerRoom,
+		})
+	}
+	// This is the layout of an object store, as every NATS client library reads it.
+	return append(streams, jetstream.StreamConfig{
+		Name:        q.bodyStream(),
+		Subjects:    []string{"$O." + q.BodyStore() + ".C.>", "$O." + q.BodyStore() + ".M.>"},
+		MaxAge:      Retention,
+		MaxBytes:    s.MaxBytes,
+		Discard:     jetstream.DiscardNew,
+		AllowRollup: true,
+		AllowDirect: true,
+	})
+}
+
+// outcomeStreams hold what became of jobs, at either priority.
+func (n Namespace) outcomeStreams(s Settings) []jetstream.StreamConfig {
+	return []jetstream.StreamConfig{{
 		Name:              n.ResultStream(),
 		Subjects:          []string{n.subject("stored", ">")},
 		MaxMsgsPerSubject: 1,
 		MaxAge:            s.ResultTTL,
 		AllowDirect:       true,
 		RePublish:         &jetstream.RePublish{Source: n.subject("stored", ">"), Destination: n.subject("result", ">")},
-	}, jetstream.StreamConfig{
-		// This is the layout of an object store, as every NATS client library reads it.
-		Name:        n.bodyStream(),
-		Subjects:    []string{"$O." + n.BodyStore() + ".C.>", "$O." + n.BodyStore() + ".M.>"},
-		MaxAge:      Retention,
-		MaxBytes:    s.MaxBytes,
-		Discard:     jetstream.DiscardNew,
-		AllowRollup: true,
-		AllowDirect: true,
-	}, jetstream.StreamConfig{
+	}, {
 		Name:              n.deadStream(),
 		Subjects:          []string{n.subject("dead", "*")},
 		MaxMsgsPerSubject: 1,
 		MaxAge:            Retention,
-	}, jetstream.StreamConfig{
+	}, {
 		Name:              n.TriesStream(),
 		Subjects:          []string{n.TriesSubject("*")},
 		MaxMsgsPerSubject: 1,
 		MaxAge:            Retention,
-	})
-	for i := range streams {
-		streams[i].Replicas = s.Replicas
-		streams[i].Metadata = map[string]string{
-			formatKey:     strconv.Itoa(formatVersion),
-			partitionsKey: strconv.Itoa(s.Partitions),
-		}
-	}
-	return streams
+	}}
 }
 
-func (n Namespace) jobStream(kind messages.Kind, s Settings) jetstream.StreamConfig {
-	published := n.JobSubject(kind, "*", "*")
-	partition := fmt.Sprintf("{{partition(%d,1)}}", s.Partitions)
-	return jetstream.StreamConfig{
-		Name:     n.JobStream(kind),
-		Subjects: []string{published},
-		SubjectTransform: &jetstream.SubjectTransformConfig{
-			Source:      published,
-			Destination: n.subject("job", string(kind), partition, "{{wildcard(1)}}", "{{wildcard(2)}}"),
-		},
-		Retention:  jetstream.WorkQueuePolicy,
-		Discard:    jetstream.DiscardNew,
-		MaxMsgs:    s.MaxJobs,
-		MaxBytes:   s.MaxBytes,
-		MaxMsgSize: messages.MaxInlineBytes + headerRoom,
+func (q *Queue) partitionConsumer(kind messages.Kind, partition int, s Settings) jetstream.ConsumerConfig {
+	filters := []string{q.jobSubject(kind, strconv.Itoa(partition), "*", "*")}
+	if partition == 0 {
+		// A job with a wildcard for its episode or id is stored without a partition.
+		filters = append(filters, q.JobSubject(kind, "*", "*"))
 	}
+	return s.consumer(Consumer(partition), filters...)
 }
 
 // consumer has no MaxDeliver, past which a job would stay in the stream unseen, and no BackOff,
 // which would replace the ack wait.
-func (n Namespace) consumer(kind messages.Kind, partition int, s Settings) jetstream.ConsumerConfig {
-	filters := []string{n.subject("job", string(kind), strconv.Itoa(partition), "*", "*")}
-	if partition == 0 {
-		// A job with a wildcard for its episode or id is stored without a partition.
-		filters = append(filters, n.JobSubject(kind, "*", "*"))
-	}
+func (s Settings) consumer(name string, filters ...string) jetstream.ConsumerConfig {
 	return jetstream.ConsumerConfig{
-		Durable:        Consumer(partition),
+		Durable:        name,
 		FilterSubjects: filters,
 		AckPolicy:      jetstream.AckExplicitPolicy,
 		AckWait:        s.AckWait,

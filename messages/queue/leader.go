@@ -74,6 +74,19 @@ type leaderReply struct {
 	} `json:"message"`
 }
 
+// api is the subject of one of JetStream's requests.
+func (q *Queue) api(request string) string { return jetstream.DefaultAPIPrefix + request }
+
+// PullSubject takes the pull requests of a consumer.
+func (q *Queue) PullSubject(stream, consumer string) string {
+	return q.api("CONSUMER.MSG.NEXT." + stream + "." + consumer)
+}
+
+// StoredResult asks any replica for the last result of an id. It has no data if there is none.
+func (q *Queue) StoredResult(ctx context.Context, episode, id string) (*nats.Msg, error) {
+	return q.Conn.RequestWithContext(ctx, q.api("DIRECT.GET."+q.ResultStream()+"."+q.StoredSubject(episode, id)), nil)
+}
+
 func (q *Queue) ask(ctx context.Context, api string, request any) (reply leaderReply, err error) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
@@ -81,7 +94,7 @@ func (q *Queue) ask(ctx context.Context, api string, request any) (reply leaderR
 	if err != nil {
 		return reply, err
 	}
-	message, err := q.Conn.RequestWithContext(ctx, jetstream.DefaultAPIPrefix+api, data)
+	message, err := q.Conn.RequestWithContext(ctx, q.api(api), data)
 	if err != nil {
 		return reply, err
 	}

@@ -10,8 +10,11 @@ import (
 	"github.com/s1q/s1q/messages"
 )
 
-// Kinds lists the kinds of job. Each has a stream of its own.
-var Kinds = []messages.Kind{messages.Text, messages.Image}
+// Each kind of job has a stream of its own at each priority.
+var (
+	Kinds      = []messages.Kind{messages.Text, messages.Image}
+	Priorities = []messages.Priority{messages.Live, messages.Bulk}
+)
 
 // Namespace is the first token of every subject and, in capitals, the start of every asset's name.
 type Namespace string
@@ -31,8 +34,32 @@ func (n Namespace) Check() error {
 }
 
 // JobSubject is where a job is published.
-func (n Namespace) JobSubject(kind messages.Kind, episode, id string) string {
-	return n.subject("job", string(kind), episode, id)
+func (q *Queue) JobSubject(kind messages.Kind, episode, id string) string {
+	return q.jobSubject(kind, episode, id)
+}
+
+func (q *Queue) jobSubject(kind messages.Kind, rest ...string) string {
+	word := "job"
+	if q.Priority == messages.Bulk {
+		word = "bulk"
+	}
+	return q.subject(append([]string{word, string(kind)}, rest...)...)
+}
+
+// JobStream names the stream that holds jobs of a kind.
+func (q *Queue) JobStream(kind messages.Kind) string { return q.jobAsset(string(kind)) }
+
+// BodyStore names the object store of bodies that are too large for a message.
+func (q *Queue) BodyStore() string { return q.jobAsset("bodies") }
+
+func (q *Queue) bodyStream() string { return "OBJ_" + q.BodyStore() }
+
+// jobAsset has the priority last, or the name could be one of a namespace such as s1q_bulk.
+func (q *Queue) jobAsset(name string) string {
+	if q.Priority == messages.Bulk {
+		name += "_bulk"
+	}
+	return q.asset(name)
 }
 
 // ResultSubject is where a job's result appears once it is stored.
@@ -47,22 +74,18 @@ func (n Namespace) TriesSubject(job string) string { return n.subject("tries", j
 // DrainSubject is where the worker with this ID is asked to drain.
 func (n Namespace) DrainSubject(workerID string) string { return n.subject("drain", workerID) }
 
-// JobStream names the stream that holds jobs of a kind.
-func (n Namespace) JobStream(kind messages.Kind) string { return n.asset(string(kind)) }
-
 // ResultStream names the stream of stored results.
 func (n Namespace) ResultStream() string { return n.asset("results") }
 
 // TriesStream names the stream that counts the runs of jobs suspected of killing workers.
 func (n Namespace) TriesStream() string { return n.asset("tries") }
 
-// BodyStore names the object store of bodies above messages.MaxInlineBytes.
-func (n Namespace) BodyStore() string { return n.asset("bodies") }
+// CancelStream names the stream that remembers which jobs were withdrawn.
+func (n Namespace) CancelStream() string { return n.asset("cancels") }
 
 // Service names the workers in NATS's service API.
 func (n Namespace) Service() string { return string(n) }
 
-func (n Namespace) bodyStream() string       { return "OBJ_" + n.BodyStore() }
 func (n Namespace) deadStream() string       { return n.asset("dead") }
 func (n Namespace) heartbeatSubject() string { return n.subject("fleet", "heartbeat") }
 func (n Namespace) rollCallSubject() string  { return n.subject("fleet", "call") }
@@ -73,7 +96,7 @@ func (n Namespace) subject(tokens ...string) string {
 
 func (n Namespace) asset(name string) string { return strings.ToUpper(string(n) + "_" + name) }
 
-// Consumer names the consumer of a partition, on either job stream.
+// Consumer names the consumer of a partition, on any job stream.
 func Consumer(partition int) string { return "p" + strconv.Itoa(partition) }
 
 // Partition is the partition to which the broker assigns an episode's jobs.

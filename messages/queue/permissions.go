@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -32,4 +33,13 @@ func (q *Queue) UntilRefused(ctx context.Context, do func(context.Context) error
 		return refused
 	}
 	return err
+}
+
+// Refusal returns the broker's last complaint if that was of a subject which starts like this one.
+// A forbidden request is left unanswered, so this tells it from one that was merely slow.
+func (q *Queue) Refusal(prefix string) error {
+	if last := q.Conn.LastError(); errors.Is(last, nats.ErrPermissionViolation) && strings.Contains(last.Error(), `"`+prefix) {
+		return last
+	}
+	return nil
 }

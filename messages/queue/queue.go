@@ -5,6 +5,7 @@
 package queue
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -31,13 +32,15 @@ const (
 // Queue is one namespace on one connection. Its methods are safe for concurrent use.
 type Queue struct {
 	Namespace
+	// Priority chooses the job streams and the body store that the methods mean. See At.
+	Priority  messages.Priority
 	Conn      *nats.Conn
 	JetStream jetstream.JetStream
 }
 
-// Open returns the queue of a namespace, or of DefaultNamespace if that is empty. It sends nothing.
+// Open returns the live queue of a namespace, or of DefaultNamespace if that is empty. It sends nothing.
 func Open(conn *nats.Conn, namespace string) (*Queue, error) {
-	q := &Queue{Namespace: Namespace(namespace), Conn: conn}
+	q := &Queue{Namespace: Namespace(namespace), Priority: messages.Live, Conn: conn}
 	if namespace == "" {
 		q.Namespace = DefaultNamespace
 	}
@@ -51,11 +54,41 @@ func Open(conn *nats.Conn, namespace string) (*Queue, error) {
 	return q, nil
 }
 
+// At returns the same queue at another priority.
+func (q *Queue) At(priority messages.Priority) *Queue {
+	at := *q
+	at.Priority = cmp.Or(priority, messages.Live)
+	return &at
+}
+
+// Find returns nil if the broker has a stream of this name, and jetstream.ErrStreamNotFound if
+// it says that it has none. Any user may ask.
+func (q *Queue) Find(ctx context.Context, stream string) error {
+	_, err := q.stream(ctx, stream)
+	return err
+}
+
+// Priorities lists those that the broker has a queue for.
+func (q *Queue) Priorities(ctx context.Context) []messages.Priority {
+	if errors.Is(q.Find(ctx, q.At(messages.Bulk).JobStream(messages.Text)), jetstream.ErrStreamNotFound) {
+		return Priorities[:1]
+	}
+	return Priorities
+}
+
 // Depth describes the jobs of one kind that have no result yet, running ones included.
 type Depth struct {
 	Jobs   uint64
 	Bytes  uint64
 	Oldest time.Time // zero when there are none
+}
+
+// Age is how long the oldest job has waited.
+func (d Depth) Age() time.Duration {
+	if d.Jobs == 0 {
+		return 0
+	}
+	return max(0, time.Since(d.Oldest))
 }
 
 // Depth asks the broker how many jobs of a kind it holds.

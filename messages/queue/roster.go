@@ -34,11 +34,24 @@ type Heartbeat struct {
 	Aliases []string `json:"aliases,omitempty"`
 	// Partitions has a key for each kind that the worker serves, with the partitions that it owns.
 	Partitions map[messages.Kind][]int `json:"partitions"`
+	// BulkPartitions is the same for the bulk queue, which a worker of the first release leaves alone.
+	BulkPartitions map[messages.Kind][]int `json:"bulk_partitions,omitempty"`
 }
 
-// Serves reports whether the worker takes new jobs of a kind.
-func (h Heartbeat) Serves(kind messages.Kind) bool {
-	_, serves := h.Partitions[kind]
+// PartitionsAt returns Partitions or BulkPartitions.
+func (h Heartbeat) PartitionsAt(priority messages.Priority) map[messages.Kind][]int {
+	if priority == messages.Bulk {
+		return h.BulkPartitions
+	}
+	return h.Partitions
+}
+
+// Serves reports whether the worker takes new live jobs of a kind.
+func (h Heartbeat) Serves(kind messages.Kind) bool { return h.ServesAt(messages.Live, kind) }
+
+// ServesAt is Serves for either priority.
+func (h Heartbeat) ServesAt(priority messages.Priority, kind messages.Kind) bool {
+	_, serves := h.PartitionsAt(priority)[kind]
 	return serves && h.State == Ready
 }
 
@@ -146,7 +159,7 @@ func (r *Roster) hear(message *nats.Msg) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if known := r.workers[entry.ID]; known == nil || known.raw != entry.raw {
-		r.notify()
+		signal(r.changed)
 	}
 	r.workers[entry.ID] = entry
 	if entry.State == Stopped {
@@ -175,14 +188,7 @@ func (r *Roster) forgetSilent() {
 	for id, entry := range r.workers {
 		if entry.age++; entry.age >= forgottenAge {
 			delete(r.workers, id)
-			r.notify()
+			signal(r.changed)
 		}
-	}
-}
-
-func (r *Roster) notify() {
-	select {
-	case r.changed <- struct{}{}:
-	default:
 	}
 }

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -50,23 +51,24 @@ func deadNumbers(_ *cobra.Command, args []string) error {
 
 // deadLetterView is a dead letter as the commands write it in JSON.
 type deadLetterView struct {
-	Number     uint64        `json:"number"`
-	Time       time.Time     `json:"time"`
-	Kind       messages.Kind `json:"kind"`
-	Episode    string        `json:"episode"`
-	ID         string        `json:"id"`
-	Deliveries int           `json:"deliveries"`
-	Worker     string        `json:"worker"`
-	Reason     string        `json:"reason"`
-	Headers    nats.Header   `json:"headers,omitempty"`
-	Body       string        `json:"body,omitempty"`
-	BodyBase64 []byte        `json:"body_base64,omitempty"` // for a body that is not UTF-8
+	Number     uint64            `json:"number"`
+	Time       time.Time         `json:"time"`
+	Kind       messages.Kind     `json:"kind"`
+	Priority   messages.Priority `json:"priority"`
+	Episode    string            `json:"episode"`
+	ID         string            `json:"id"`
+	Deliveries int               `json:"deliveries"`
+	Worker     string            `json:"worker"`
+	Reason     string            `json:"reason"`
+	Headers    nats.Header       `json:"headers,omitempty"`
+	Body       string            `json:"body,omitempty"`
+	BodyBase64 []byte            `json:"body_base64,omitempty"` // for a body that is not UTF-8
 }
 
 func viewOf(letter *queue.DeadLetter) deadLetterView {
 	return deadLetterView{
-		Number: letter.Number, Time: letter.Time, Kind: letter.Kind, Episode: letter.Episode, ID: letter.ID,
-		Deliveries: letter.Deliveries, Worker: letter.Worker, Reason: letter.Reason,
+		Number: letter.Number, Time: letter.Time, Kind: letter.Kind, Priority: cmp.Or(letter.Priority, messages.Live),
+		Episode: letter.Episode, ID: letter.ID, Deliveries: letter.Deliveries, Worker: letter.Worker, Reason: letter.Reason,
 	}
 }
 
@@ -140,7 +142,7 @@ func (a *app) deadBody(call fleetCall, letter *queue.DeadLetter) ([]byte, error)
 	if name == "" {
 		return letter.Data, nil
 	}
-	object, err := call.queue.FindBody(call.Context(), name)
+	object, err := call.queue.At(letter.Priority).FindBody(call.Context(), name)
 	if err != nil {
 		return nil, err
 	}

@@ -3,6 +3,7 @@ package cli
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -15,14 +16,15 @@ import (
 func (a *app) pauseCommand() *cobra.Command {
 	var length time.Duration
 	command := a.fleetCommand(&cobra.Command{
-		Use:   "pause [text|image]",
+		Use:   "pause [text|image] [live|bulk]",
 		Short: "Stop delivering jobs to workers",
-		Long: `Stop delivering jobs of one kind, or of both. Jobs can still be published, and wait in the
-queue. Workers finish those that they hold.`,
+		Long: `Stop delivering all jobs, or those of one kind or one priority. Jobs can still be published, and
+wait in the queue. Workers finish those that they hold.`,
 		Example: `  s1q pause
+  s1q pause bulk
   s1q pause image --for 10m`,
-		ValidArgs: []string{string(messages.Text), string(messages.Image)},
-		Args: cobra.MatchAll(oneKindOrNone, func(command *cobra.Command, _ []string) error {
+		ValidArgs: queueWords,
+		Args: cobra.MatchAll(checkQueueWords, func(command *cobra.Command, _ []string) error {
 			if command.Flags().Changed("for") && length <= 0 {
 				return errors.New("--for must be a time above zero, such as 10m")
 			}
@@ -40,35 +42,55 @@ queue. Workers finish those that they hold.`,
 
 func (a *app) resumeCommand() *cobra.Command {
 	return a.fleetCommand(&cobra.Command{
-		Use:   "resume [text|image]",
+		Use:   "resume [text|image] [live|bulk]",
 		Short: "Deliver jobs again after a pause",
 		Example: `  s1q resume
-  s1q resume text`,
-		ValidArgs: []string{string(messages.Text), string(messages.Image)},
-		Args:      oneKindOrNone,
+  s1q resume bulk`,
+		ValidArgs: queueWords,
+		Args:      checkQueueWords,
 	}, func(call fleetCall) error { return setPause(call, time.Time{}) })
 }
 
-func oneKindOrNone(command *cobra.Command, args []string) error {
-	if len(args) > 1 || cobra.OnlyValidArgs(command, args) != nil {
-		return fmt.Errorf("%q is not a kind of job; give text, image, or nothing for both", strings.Join(args, " "))
+var queueWords = []string{string(messages.Text), string(messages.Image), string(messages.Live), string(messages.Bulk)}
+
+func checkQueueWords(command *cobra.Command, args []string) error {
+	if len(args) > 2 || cobra.OnlyValidArgs(command, args) != nil ||
+		len(args) == 2 && len(named(args, queue.Kinds))+len(named(args, queue.Priorities)) != 2 {
+		return fmt.Errorf("%q is not a kind of job or a priority; give text or image, live or bulk, one of each, or nothing for all", strings.Join(args, " "))
 	}
 	return nil
 }
 
-// pauseState says whether a kind of job is being delivered.
-type pauseState struct {
-	Kind   messages.Kind `json:"kind"`
-	Paused bool          `json:"paused"`
-	Until  time.Time     `json:"paused_until,omitzero"` // absent if the pause has no end
+// named returns the choices that are among the words, or all of them if none is.
+func named[T ~string](words []string, choices []T) []T {
+	chosen := slices.DeleteFunc(slices.Clone(choices), func(choice T) bool { return !slices.Contains(words, string(choice)) })
+	if len(chosen) == 0 {
+		return choices
+	}
+	return chosen
 }
 
-func newPauseState(kind messages.Kind, until time.Time) pauseState {
-	state := pauseState{Kind: kind, Paused: !until.IsZero()}
+// pauseState says whether the jobs of one kind and priority are being delivered.
+type pauseState struct {
+	Kind     messages.Kind     `json:"kind"`
+	Priority messages.Priority `json:"priority"`
+	Paused   bool              `json:"paused"`
+	Until    time.Time         `json:"paused_until,omitzero"` // absent if the pause has no end
+}
+
+func newPauseState(priority messages.Priority, kind messages.Kind, until time.Time) pauseState {
+	state := pauseState{Kind: kind, Priority: priority, Paused: !until.IsZero()}
 	if until.Before(queue.Forever) {
 		state.Until = until
 	}
 	return state
+}
+
+func (s pauseState) name() string {
+	if s.Priority == messages.Bulk {
+		return "bulk " + string(s.Kind)
+	}
+	return string(s.Kind)
 }
 
 func (s pauseState) describe() string {
@@ -82,17 +104,19 @@ func (s pauseState) describe() string {
 }
 
 func setPause(call fleetCall, until time.Time) error {
-	kinds := queue.Kinds
-	if len(call.args) == 1 {
-		kinds = []messages.Kind{messages.Kind(call.args[0])}
+	priorities := named(call.args, queue.Priorities)
+	if len(priorities) > 1 {
+		priorities = call.queue.Priorities(call.Context())
 	}
-	for _, kind := range kinds {
-		if err := call.queue.Pause(call.Context(), kind, until); err != nil {
-			return err
-		}
-		state := newPauseState(kind, until)
-		if err := call.report(state, "%s: %s", kind, state.describe()); err != nil {
-			return err
+	for _, priority := range priorities {
+		for _, kind := range named(call.args, queue.Kinds) {
+			if err := call.queue.At(priority).Pause(call.Context(), kind, until); err != nil {
+				return err
+			}
+			state := newPauseState(priority, kind, until)
+			if err := call.report(state, "%s: %s", state.name(), state.describe()); err != nil {
+				return err
+			}
 		}
 	}
 	return nil

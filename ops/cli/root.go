@@ -42,7 +42,7 @@ func (a *app) commandGroups() []commandGroup {
 		}},
 		{"Send jobs:", []*cobra.Command{
 			a.decideCommand(),
-			a.submitCommand(),
+			a.submitCommand(), a.cancelCommand(),
 		}},
 		{"Operate a fleet:", []*cobra.Command{
 			a.statusCommand(), a.pauseCommand(), a.resumeCommand(), a.drainCommand(), a.deadCommand(),

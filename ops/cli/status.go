@@ -13,9 +13,11 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
 	"github.com/nats-io/nats.go/micro"
 	"github.com/spf13/cobra"
 
+	"github.com/s1q/s1q/messages"
 	"github.com/s1q/s1q/messages/queue"
 	"github.com/s1q/s1q/worker"
 )
@@ -32,6 +34,7 @@ type fleetStatus struct {
 	Time        time.Time       `json:"time"`
 	Workers     []worker.Status `json:"workers"`
 	Queues      []queueStatus   `json:"queues"`
+	BulkQueues  []queueStatus   `json:"bulk_queues"`
 	DeadLetters uint64          `json:"dead_letters"`
 	Warnings    []string        `json:"warnings"`
 }
@@ -48,8 +51,8 @@ func (a *app) statusCommand() *cobra.Command {
 	command := a.fleetCommand(&cobra.Command{
 		Use:   "status",
 		Short: "Show the workers and the queues",
-		Long: `Show each worker's state, model, partitions and cache, with its rate and latency over the last
-ten seconds, and each queue's depth and oldest job.`,
+		Long: `Show each worker's state, model, partitions and cache, with its live and bulk rates and its live
+latency over the last ten seconds, and each queue's depth and oldest job.`,
 		Example: `  s1q status --watch
   s1q status --json | jq '.workers[].name'`,
 		Args: cobra.NoArgs,
@@ -102,24 +105,31 @@ func gatherStatus(ctx context.Context, q *queue.Queue) (status fleetStatus, err 
 		return status, fmt.Errorf("asking the workers: %w", err)
 	}
 	status.Time = time.Now()
-	for _, kind := range queue.Kinds {
-		depth, err := q.Depth(ctx, kind)
-		if err != nil {
-			return status, err
-		}
-		until, err := q.PausedUntil(ctx, kind)
-		if err != nil {
-			return status, err
-		}
-		entry := queueStatus{pauseState: newPauseState(kind, until), Jobs: depth.Jobs, Bytes: depth.Bytes}
-		if depth.Jobs > 0 {
-			entry.OldestSeconds = max(0, time.Since(depth.Oldest).Seconds())
-		}
-		status.Queues = append(status.Queues, entry)
+	if status.Queues, err = gatherQueues(ctx, q); err != nil {
+		return status, err
+	}
+	if status.BulkQueues, err = gatherQueues(ctx, q.At(messages.Bulk)); err != nil && !errors.Is(err, jetstream.ErrStreamNotFound) {
+		return status, err
 	}
 	status.DeadLetters, err = q.DeadCount(ctx)
 	status.Warnings = status.warnings()
 	return status, err
+}
+
+func gatherQueues(ctx context.Context, q *queue.Queue) ([]queueStatus, error) {
+	queues := []queueStatus{}
+	for _, kind := range queue.Kinds {
+		depth, err := q.Depth(ctx, kind)
+		if err != nil {
+			return queues, err
+		}
+		until, err := q.PausedUntil(ctx, kind)
+		if err != nil {
+			return queues, err
+		}
+		queues = append(queues, queueStatus{newPauseState(q.Priority, kind, until), depth.Jobs, depth.Bytes, depth.Age().Seconds()})
+	}
+	return queues, nil
 }
 
 func gatherWorkers(ctx context.Context, q *queue.Queue) ([]worker.Status, error) {
@@ -170,10 +180,13 @@ func (s fleetStatus) warnings() []string {
 		}
 		warnings = append(warnings, "the workers serve different weights, so an answer depends on who gives it: "+strings.Join(groups, "; "))
 	}
-	for _, q := range s.Queues {
-		if q.Jobs > 0 && !slices.ContainsFunc(s.Workers, func(w worker.Status) bool { return w.Serves(q.Kind) }) {
-			warnings = append(warnings, fmt.Sprintf("%s jobs are waiting, and no worker takes them", q.Kind))
+	for _, q := range slices.Concat(s.Queues, s.BulkQueues) {
+		if q.Jobs > 0 && !slices.ContainsFunc(s.Workers, func(w worker.Status) bool { return w.ServesAt(q.Priority, q.Kind) }) {
+			warnings = append(warnings, fmt.Sprintf("%s jobs are waiting, and no worker takes them", q.name()))
 		}
+	}
+	if len(s.BulkQueues) == 0 {
+		warnings = append(warnings, "there is no bulk queue, so bulk jobs run as live ones; upgrade the workers, and the broker's permissions")
 	}
 	return warnings
 }

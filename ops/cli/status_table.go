@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -13,7 +14,7 @@ import (
 )
 
 func (s fleetStatus) write(out io.Writer) error {
-	workers := [][]string{{"WORKER", "STATE", "PARTITIONS", "HELD", "JOBS/S", "P50 MS", "P99 MS", "CACHE MIB", "HIT", "STOLEN", "MODEL"}}
+	workers := [][]string{{"WORKER", "STATE", "PARTITIONS", "HELD", "LIVE/S", "P50 MS", "P99 MS", "BULK/S", "CACHE MIB", "HIT", "STOLEN", "MODEL"}}
 	for _, w := range s.Workers {
 		workers = append(workers, workerRow(w))
 	}
@@ -21,12 +22,12 @@ func (s fleetStatus) write(out io.Writer) error {
 		workers = [][]string{{"No worker is running."}}
 	}
 	queues := [][]string{{"QUEUE", "JOBS", "OLDEST", "STATE"}}
-	for _, q := range s.Queues {
+	for _, q := range slices.Concat(s.Queues, s.BulkQueues) {
 		oldest := "-"
 		if q.Jobs > 0 {
 			oldest = roughly(time.Duration(q.OldestSeconds * float64(time.Second)))
 		}
-		queues = append(queues, []string{string(q.Kind), strconv.FormatUint(q.Jobs, 10), oldest, q.describe()})
+		queues = append(queues, []string{q.name(), strconv.FormatUint(q.Jobs, 10), oldest, q.describe()})
 	}
 	notes := [][]string{{fmt.Sprintf("Dead letters: %d", s.DeadLetters)}}
 	for _, warning := range s.Warnings {
@@ -42,6 +43,10 @@ func workerRow(w worker.Status) []string {
 			partitions = append(partitions, fmt.Sprintf("%d %s", len(w.Partitions[kind]), kind))
 		}
 	}
+	live := w.Live
+	if w.Bulk.JobsPerSecond == 0 {
+		live = w.Recent // the same, and all that a worker of the first release tells
+	}
 	shown := func(known bool, format string, args ...any) string {
 		if !known {
 			return "-"
@@ -50,8 +55,9 @@ func workerRow(w worker.Status) []string {
 	}
 	return []string{
 		w.Name, string(w.State), shown(len(partitions) > 0, "%s", strings.Join(partitions, ", ")), strconv.Itoa(w.Held),
-		fmt.Sprintf("%.1f", w.JobsPerSecond),
-		shown(w.JobsPerSecond > 0, "%.1f", w.LatencyP50MS), shown(w.JobsPerSecond > 0, "%.1f", w.LatencyP99MS),
+		fmt.Sprintf("%.1f", live.JobsPerSecond),
+		shown(live.JobsPerSecond > 0, "%.1f", live.LatencyP50MS), shown(live.JobsPerSecond > 0, "%.1f", live.LatencyP99MS),
+		fmt.Sprintf("%.1f", w.Bulk.JobsPerSecond),
 		shown(w.CacheBudgetBytes > 0, "%.0f/%d", float64(w.CacheBytes)/(1<<20), w.CacheBudgetBytes>>20),
 		shown(w.InputTokens > 0, "%.0f%%", 100*float64(w.CachedTokens)/float64(w.InputTokens)),
 		strconv.FormatInt(w.Stolen, 10), w.Model,

@@ -2,12 +2,14 @@ package cli
 
 import (
 	"context"
+	"log/slog"
 	"math"
 	"slices"
 	"sync"
 	"time"
 
 	"github.com/nats-io/nats.go"
+	"github.com/rs/zerolog"
 	"github.com/spf13/cobra"
 
 	"github.com/s1q/s1q/messages"
@@ -20,32 +22,49 @@ const longWait = 5 * time.Second
 
 func (a *app) submitCommand() *cobra.Command {
 	var files jobFlags
+	var priority string
 	command := &cobra.Command{
 		Use:   "submit FILE...",
 		Short: "Answer files of jobs through the queue",
 		Long: `Sends the jobs to the workers and waits for their results, through a full queue or a lost
-connection. A job's x_episode and x_id fields name its subject.
+connection. A job's x_episode and x_id fields name its subject. Ctrl-C withdraws the jobs that have
+no x_id.
+
+Jobs are sent as bulk work, which gives way to agents' live jobs, unless --priority or a job's
+x_priority says otherwise.
 
 ` + jobFilesHelp,
 		Example: `  s1q submit docs/examples/job.json
-  s1q submit --image shot.png questions.json
+  s1q submit --priority live --image shot.png questions.json
   s1q submit --concurrency 256 --output results.jsonl --resume jobs.jsonl`,
 		Args: needsJobFiles,
 		RunE: func(command *cobra.Command, paths []string) error {
-			return a.answerFiles(command, paths, files, a.answerThroughQueue)
+			var fallback messages.Priority
+			if fallback.UnmarshalText([]byte(priority)) != nil || fallback == "" {
+				return wrongCall("--priority must be live or bulk, not %q", priority)
+			}
+			return a.answerFiles(command, paths, files, func(ctx context.Context) (answerFunc, func(), error) {
+				return a.answerAt(ctx, fallback)
+			})
 		},
 	}
 	files.addTo(command, 64)
+	command.Flags().StringVar(&priority, "priority", string(messages.Bulk), "live or bulk, for jobs without an x_priority")
 	addSettingFlags(command, natsFlags...)
 	return command
 }
 
 func (a *app) answerThroughQueue(ctx context.Context) (answerFunc, func(), error) {
+	return a.answerAt(ctx, messages.Bulk)
+}
+
+// answerAt sends the jobs that name no priority at this one.
+func (a *app) answerAt(ctx context.Context, priority messages.Priority) (answerFunc, func(), error) {
 	conn, err := a.connect(ctx)
 	if err != nil {
 		return nil, nil, err
 	}
-	answer, err := a.answerOn(ctx, conn)
+	answer, err := a.answerOn(ctx, conn, priority)
 	if err != nil {
 		conn.Close()
 		return nil, nil, err
@@ -53,20 +72,22 @@ func (a *app) answerThroughQueue(ctx context.Context) (answerFunc, func(), error
 	return answer, conn.Close, nil
 }
 
-func (a *app) answerOn(ctx context.Context, conn *nats.Conn) (answerFunc, error) {
+func (a *app) answerOn(ctx context.Context, conn *nats.Conn, priority messages.Priority) (answerFunc, error) {
 	q, err := queue.Open(conn, a.settings.Namespace)
 	if err != nil {
 		return nil, err
 	}
 	// The client would wait for a missing stream as patiently as for a leader's election.
-	if _, err := q.Depth(ctx, messages.Text); err != nil {
+	if err := q.Find(ctx, q.JobStream(messages.Text)); err != nil {
 		return nil, err
 	}
 	noteKind, err := a.warnOfUnservedKinds(ctx, q)
 	if err != nil {
 		return nil, err
 	}
-	jobs, err := client.New(conn, client.Options{Namespace: a.settings.Namespace, RetryFor: math.MaxInt64})
+	jobs, err := client.New(conn, client.Options{
+		Namespace: a.settings.Namespace, RetryFor: math.MaxInt64, Priority: priority, Log: slog.New(zerolog.NewSlogHandler(a.log)),
+	})
 	if err != nil {
 		return nil, err
 	}
@@ -77,7 +98,9 @@ func (a *app) answerOn(ctx context.Context, conn *nats.Conn) (answerFunc, error)
 	return func(ctx context.Context, job jobfile.Job) (*messages.Result, error) {
 		noteKind(job.Kind())
 		defer time.AfterFunc(longWait, warnOfLongWait).Stop()
-		response, err := jobs.Send(ctx, client.Request{Kind: job.Kind(), Episode: job.Episode, ID: job.ID, Encoding: job.Encoding, Body: job.Body})
+		response, err := jobs.Send(ctx, client.Request{
+			Kind: job.Kind(), Priority: job.Priority, Episode: job.Episode, ID: job.ID, Encoding: job.Encoding, Body: job.Body,
+		})
 		if err != nil {
 			return nil, err
 		}

@@ -3,7 +3,7 @@ package doctor
 import (
 	"context"
 	"errors"
-	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -40,9 +40,9 @@ func Broker(ctx context.Context, connection queue.Connection, namespace string, 
 }
 
 func streams(ctx context.Context, q *queue.Queue, given queue.Settings) Finding {
-	var settings queue.Settings
+	var layout queue.Layout
 	err := q.UntilRefused(ctx, func(ctx context.Context) (err error) {
-		settings, err = q.Inspect(ctx, given)
+		layout, err = q.Inspect(ctx, given)
 		return err
 	})
 	switch {
@@ -53,8 +53,12 @@ func streams(ctx context.Context, q *queue.Queue, given queue.Settings) Finding 
 	case err != nil:
 		return Finding{Check: "streams", Status: Failed, Detail: err.Error()}
 	}
-	found := ok("streams", "partitions: %d, replicas: %d", settings.Partitions, settings.Replicas)
-	if q.Conn.ConnectedClusterName() != "" && settings.Replicas == 1 {
+	found := ok("streams", "partitions: %d, replicas: %d", layout.Partitions, layout.Replicas)
+	for _, part := range slices.Sorted(maps.Keys(layout.Lacks)) {
+		found.Detail += "; " + string(part) + " is missing"
+		found.Status, found.Fix = Warning, "give the broker this release's ops/deploy/nats/permissions.conf, and restart a worker"
+	}
+	if q.Conn.ConnectedClusterName() != "" && layout.Replicas == 1 {
 		found.Status, found.Fix = Warning, "the loss of one node would stop the queue; start a worker with --queue-replicas 3"
 	}
 	return found
@@ -77,7 +81,7 @@ func workers(ctx context.Context, q *queue.Queue) Finding {
 func permissions(q *queue.Queue) Finding {
 	roles := []struct{ deed, subject string }{
 		{"send jobs", q.JobSubject("doctor", "doctor", "doctor")},
-		{"take jobs", fmt.Sprintf("%sCONSUMER.MSG.NEXT.%s.doctor", jetstream.DefaultAPIPrefix, q.JobStream(messages.Text))},
+		{"take jobs", q.PullSubject(q.JobStream(messages.Text), "doctor")},
 		{"operate the fleet", q.DrainSubject("doctor")},
 	}
 	var allowed []string

@@ -21,7 +21,7 @@ const answered = "answered"
 
 var outcomes = []messages.Code{
 	answered, messages.CodeMalformed, messages.CodeTooLarge, messages.CodeInvalid,
-	messages.CodeDeadlineExceeded, messages.CodeFailed,
+	messages.CodeDeadlineExceeded, messages.CodeFailed, messages.CodeCancelled,
 }
 
 // Metrics counts events as they happen, and reads the rest when it is scraped.
@@ -93,7 +93,7 @@ func (m *Metrics) ObserveJob(outcome worker.Outcome) {
 		return
 	}
 	m.jobs.WithLabelValues(kind, answered).Inc()
-	m.latency.WithLabelValues(kind).Observe(outcome.Latency.Seconds())
+	m.latency.WithLabelValues(kind).Observe(outcome.Latency().Seconds())
 	m.queued.WithLabelValues(kind).Observe(result.Meta.QueueMS / 1000)
 	m.computed.WithLabelValues(kind).Observe(result.Meta.ComputeMS / 1000)
 }

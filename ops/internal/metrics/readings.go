@@ -8,6 +8,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/s1q/s1q/engine"
+	"github.com/s1q/s1q/messages"
 	"github.com/s1q/s1q/messages/queue"
 )
 
@@ -66,17 +67,15 @@ func (s scrape) queue(q *queue.Queue) {
 	const gauge = prometheus.GaugeValue
 	ctx, cancel := context.WithTimeout(context.Background(), brokerTimeout)
 	defer cancel()
-	for _, kind := range queue.Kinds {
-		depth, err := q.Depth(ctx, kind)
-		if err != nil {
-			return
+	for _, priority := range queue.Priorities {
+		prefix := map[messages.Priority]string{messages.Live: "s1q_queue", messages.Bulk: "s1q_bulk_queue"}[priority]
+		for _, kind := range queue.Kinds {
+			if depth, err := q.At(priority).Depth(ctx, kind); err == nil {
+				labels := prometheus.Labels{"kind": string(kind)}
+				s.add(gauge, prefix+"_jobs", "The whole fleet's "+string(priority)+" jobs without a result.", float64(depth.Jobs), labels)
+				s.add(gauge, prefix+"_oldest_job_seconds", "The age of the oldest of those jobs.", depth.Age().Seconds(), labels)
+			}
 		}
-		age, labels := 0.0, prometheus.Labels{"kind": string(kind)}
-		if depth.Jobs > 0 {
-			age = max(time.Since(depth.Oldest).Seconds(), 0)
-		}
-		s.add(gauge, "s1q_queue_jobs", "Jobs without a result, in the whole fleet.", float64(depth.Jobs), labels)
-		s.add(gauge, "s1q_queue_oldest_job_seconds", "The age of the oldest of those jobs.", age, labels)
 	}
 	if dead, err := q.DeadCount(ctx); err == nil {
 		s.add(gauge, "s1q_dead_letters", "Jobs set aside after using up their deliveries, in the whole fleet.", float64(dead), nil)

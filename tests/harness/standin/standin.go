@@ -25,6 +25,7 @@ const (
 //
 //	sleep 2s   the job takes that long
 //	hold       the job takes until Release
+//	hold large so does this one, which counts as ten batches
 //	hang       the device never returns
 //	fail       the device fails for good
 //	crash      the process is killed
@@ -62,6 +63,9 @@ func (e *Engine) Decide(ctx context.Context, request engine.Request) (*messages.
 	began := time.Now()
 	if e.OnDecide != nil {
 		e.OnDecide(request)
+	}
+	if request.Sized != nil && request.Job.State.Text() == "hold large" {
+		request.Sized(10 * e.BatchTokens())
 	}
 	if err := e.obey(ctx, request.Job.State.Text()); err != nil {
 		return nil, err

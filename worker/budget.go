@@ -1,0 +1,120 @@
+package worker
+
+import (
+	"github.com/s1q/s1q/messages"
+)
+
+// This file decides how much a worker takes from the queue. Its rules:
+//
+//   - Each class of job has a budget of its own. So bulk jobs never keep a live one out, nor
+//     screenshots a text job.
+//   - The budget is three batches of tokens: one runs, one is being prepared, and one is on its way.
+//     A job counts as one batch at most, since it runs a part at a time.
+//   - Large jobs alone do not close the budget, or a short job would wait for one to end. The worker
+//     then pulls reluctantly: it gets only what no standby wants.
+//   - A worker is a standby only while it holds less than a batch, of that priority and above.
+//
+// With batches of 2,048, a worker that holds three live jobs of 15,000 tokens has used its budget
+// of 6,144. They are large, so it goes on pulling reluctantly, and stops only when it also holds
+// 6,144 tokens of short jobs. All the while it takes bulk jobs from its own partitions.
+const (
+	batchesHeld = 3
+	// A job of this many batches is large.
+	largeBatches = 2
+	// Reluctant pulls stop at this many large jobs, which a drain has to finish. A lane that has
+	// brought none may still bring one job, so that busy partitions do not close quiet ones.
+	mostLarge, mostLargeInALane = 32, 8
+	// mostHeld also bounds the jobs whose results wait to be stored.
+	mostHeld = 1024
+)
+
+// class is the jobs that share a stream and a budget.
+type class struct {
+	priority messages.Priority
+	kind     messages.Kind
+}
+
+// cost is what jobs take of a budget.
+type cost struct {
+	tokens int // of those that are not large
+	large  int
+}
+
+func (c cost) plus(other cost) cost  { return cost{c.tokens + other.tokens, c.large + other.large} }
+func (c cost) minus(other cost) cost { return cost{c.tokens - other.tokens, c.large - other.large} }
+
+// appetite is how willing a worker is to take one more job.
+type appetite int
+
+const (
+	full appetite = iota
+	reluctant
+	hungry
+	idle // it also serves as a standby
+)
+
+// account is the use of one budget.
+type account struct {
+	class
+	jobs     int  // held, computed or not
+	held     cost // of those that still need the engine
+	reserved cost // for jobs that are on their way
+
+	lanes  []*lane
+	cursor int // they take turns, so that none starves
+}
+
+// budget has an account for each class.
+type budget struct {
+	batchTokens int
+	accounts    []*account
+}
+
+func (b *budget) account(c class) *account {
+	for _, a := range b.accounts {
+		if a.class == c {
+			return a
+		}
+	}
+	b.accounts = append(b.accounts, &account{class: c})
+	return b.accounts[len(b.accounts)-1]
+}
+
+// costOf is the cost of a job that computes this many tokens. A batch holds 64 jobs at most.
+func (b *budget) costOf(tokens int) cost {
+	if tokens >= largeBatches*b.batchTokens {
+		return cost{large: 1}
+	}
+	return cost{tokens: min(max(tokens, b.batchTokens/64, 1), b.batchTokens)}
+}
+
+// appetite is for the next job of a lane that has brought some of the account's large jobs.
+func (b *budget) appetite(a *account, largeInLane int) appetite {
+	used, limit := a.held.plus(a.reserved), batchesHeld*b.batchTokens
+	switch {
+	case a.jobs >= mostHeld || used.tokens >= limit:
+		return full
+	case b.tokensFrom(a.priority) < b.batchTokens:
+		return idle
+	case b.tokens(a) < limit:
+		return hungry
+	case largeInLane == 0 || largeInLane < mostLargeInALane && used.large < mostLarge:
+		return reluctant
+	}
+	return full
+}
+
+func (b *budget) tokens(a *account) int {
+	used := a.held.plus(a.reserved)
+	return used.tokens + used.large*b.batchTokens
+}
+
+// tokensFrom adds up a priority and the one above it.
+func (b *budget) tokensFrom(priority messages.Priority) (tokens int) {
+	for _, a := range b.accounts {
+		if a.priority == priority || a.priority == messages.Live {
+			tokens += b.tokens(a)
+		}
+	}
+	return tokens
+}
