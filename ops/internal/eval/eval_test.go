@@ -65,6 +65,7 @@ func TestFiguresAreThoseOfScikitLearnAndSciPy(t *testing.T) {
 			"coverage at 0.8": s.ByProbability[2].Coverage, "accuracy at 0.8": *s.ByProbability[2].Accuracy,
 		}
 	}
+	got["choice"]["accuracy at a confidence of 0.8"] = *summary.Scores[0].ByConfidence[2].Accuracy
 	got["score"]["level error"] = *summary.Scores[2].LevelError
 	var want map[string]map[string]float64
 	if err := json.Unmarshal([]byte(testdata(t, "figures.json")), &want); err != nil {
@@ -204,7 +205,7 @@ func TestTheReportKeepsAUsersTextAsText(t *testing.T) {
 }
 
 func TestARowCostsAFewNumbers(t *testing.T) {
-	const rows, mostBytes = 20_000, 100
+	const rows, mostBytes = 20_000, 32
 	heap := func() int {
 		var stats runtime.MemStats
 		runtime.GC()

@@ -26,8 +26,8 @@ func (s *Summary) WriteReport(out io.Writer) error {
 	for _, m := range s.Mistakes {
 		mistakes = append(mistakes, mistakeCard{m, m.short(), m.goal, m.state, dataURLs(m.pictures)})
 	}
-	// The charts go right after the scores that they explain.
-	split := min(2, len(tables))
+	// The charts go before the table that they draw.
+	split := max(0, slices.IndexFunc(tables, func(t Table) bool { return t.Title == thresholdsTitle }))
 	return page.Execute(out, map[string]any{
 		"Head": tables[:split], "Charts": s.charts(), "Rest": tables[split:], "Mistakes": mistakes, "Compared": s.Baseline != nil,
 	})

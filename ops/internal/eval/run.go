@@ -80,14 +80,14 @@ var questionTypes = [...]messages.QuestionType{messages.TypeChoice, messages.Typ
 type scorer struct {
 	run            Run
 	byType         [len(questionTypes)]tally
-	unreadable     int // labelled questions of rows that are not jobs, and so have no type
+	all            tally
 	mistakes       leaders[Mistake]
 	queue, compute []float64
 }
 
 func (s *scorer) add(r row, result *messages.Result, predicted []prediction) {
 	s.count(r.Place, result)
-	s.unreadable += r.lostLabels
+	s.all.failed += r.lostLabels // which have no type
 	for i, label := range r.labels {
 		if label == unlabelled {
 			s.run.Unlabelled++
@@ -95,6 +95,7 @@ func (s *scorer) add(r row, result *messages.Result, predicted []prediction) {
 		}
 		question, p := &r.job.Questions[i], predicted[i]
 		s.byType[slices.Index(questionTypes[:], question.Type)].add(question.Type, p, label)
+		s.all.add(question.Type, p, label)
 		if !p.failed() && !p.isRight(label) {
 			s.mistakes.offer(-p.probabilities[label], func() Mistake {
 				return Mistake{
@@ -124,16 +125,15 @@ func (s *scorer) count(place Place, result *messages.Result) {
 }
 
 func (s *scorer) finish() Run {
-	run, all := s.run, tally{failed: s.unreadable}
+	run := s.run
 	run.Scores, run.Failures, run.Mistakes = []Scores{}, orEmpty(run.Failures), orEmpty(s.mistakes.items)
 	for i := range s.byType {
 		if t := &s.byType[i]; t.questions() > 0 {
 			run.Scores = append(run.Scores, t.scores(string(questionTypes[i])))
-			all.merge(t)
 		}
 	}
-	if all.questions() > 0 {
-		run.Scores = append(run.Scores, all.scores(allTypes))
+	if s.all.questions() > 0 {
+		run.Scores = append(run.Scores, s.all.scores(allTypes))
 	}
 	run.Queue, run.Compute = latencyOf(s.queue), latencyOf(s.compute)
 	return run

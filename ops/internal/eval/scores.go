@@ -1,9 +1,9 @@
 package eval
 
 import (
-	"cmp"
 	"math"
 	"slices"
+	"sort"
 
 	"github.com/s1q/s1q/messages"
 )
@@ -56,20 +56,61 @@ type Threshold struct {
 
 const allTypes = "all"
 
-var thresholds = []float64{0.5, 0.7, 0.8, 0.9, 0.95, 0.99, 0.999}
-
-// verdict is all that is kept of an answered question.
-type verdict struct {
-	probability, confidence float64
-	right                   bool
+// tally gathers the Scores of one type, in memory that does not grow.
+type tally struct {
+	answered, failed, right                  int
+	logLoss, brier, levelError               float64 // sums
+	fit                                      temperatureFit
+	bins, byProbability, byConfidence, curve histogram
 }
 
-// tally gathers the Scores of one type.
-type tally struct {
-	failed                     int
-	verdicts                   []verdict
-	logLoss, brier, levelError float64 // sums
-	fit                        temperatureFit
+var (
+	thresholds = []float64{0.5, 0.7, 0.8, 0.9, 0.95, 0.99, 0.999}
+	// A bin includes its upper edge, as scikit-learn's do.
+	binStarts = cuts(binCount, func(i float64) float64 { return math.Nextafter(i/binCount, 1) })
+	// Good answers crowd towards 1, so the curve has 20 cuts for each further 9 in 0.999….
+	curveCuts = cuts(240, func(i float64) float64 { return 1 - math.Pow(10, -i/20) })
+)
+
+const binCount = 10
+
+func cuts(count int, at func(float64) float64) []float64 {
+	all := make([]float64, count)
+	for i := range all {
+		all[i] = at(float64(i))
+	}
+	return all
+}
+
+// histogram has a bucket for the values from each of some rising cuts to the next.
+type histogram []bucket
+
+type bucket struct {
+	questions, right int
+	sum              float64
+}
+
+func (h *histogram) add(cuts []float64, value float64, right bool) {
+	if *h == nil {
+		*h = make(histogram, len(cuts))
+	}
+	if above := sort.Search(len(cuts), func(i int) bool { return cuts[i] > value }); above > 0 {
+		b := &(*h)[above-1]
+		b.questions, b.right, b.sum = b.questions+1, b.right+oneIf(right), b.sum+value
+	}
+}
+
+func (h histogram) cover(cuts []float64, questions int) []Threshold {
+	points := make([]Threshold, len(cuts))
+	covered, right := 0, 0
+	for i, b := range slices.Backward(h) {
+		covered, right = covered+b.questions, right+b.right
+		points[i] = Threshold{AtLeast: cuts[i], Questions: covered, Coverage: float64(covered) / float64(questions)}
+		if covered > 0 {
+			points[i].Accuracy = new(float64(right) / float64(covered))
+		}
+	}
+	return points
 }
 
 func (t *tally) add(kind messages.QuestionType, p prediction, label int) {
@@ -88,101 +129,50 @@ func (t *tally) add(kind messages.QuestionType, p prediction, label int) {
 	if kind == messages.TypeNoul {
 		squares /= 2 // by custom, a yes or no counts its one probability
 	}
-	t.verdicts = append(t.verdicts, verdict{p.top(), p.confidence, p.isRight(label)})
+	right := p.isRight(label)
+	t.answered++
+	t.right += oneIf(right)
+	t.bins.add(binStarts, p.top(), right)
+	t.byProbability.add(thresholds, p.top(), right)
+	t.byConfidence.add(thresholds, p.confidence, right)
+	t.curve.add(curveCuts, p.top(), right)
 	t.logLoss -= logOf(p.probabilities[label])
 	t.brier += squares
 	t.levelError += math.Abs(level - float64(label))
 	t.fit.add(p, label)
 }
 
-func (t *tally) merge(other *tally) {
-	t.failed += other.failed
-	t.verdicts = append(t.verdicts, other.verdicts...)
-	t.logLoss += other.logLoss
-	t.brier += other.brier
-	for step := range sharpnessSteps {
-		t.fit.loss[step] += other.fit.loss[step]
-		t.fit.slope[step] += other.fit.slope[step]
-	}
-}
-
-func (t *tally) questions() int { return t.failed + len(t.verdicts) }
+func (t *tally) questions() int { return t.answered + t.failed }
 
 func (t *tally) scores(kind string) Scores {
-	s := Scores{Type: kind, Questions: t.questions(), Failed: t.failed}
-	for _, v := range t.verdicts {
-		s.Right += oneIf(v.right)
-	}
+	s := Scores{Type: kind, Questions: t.questions(), Failed: t.failed, Right: t.right}
 	s.Accuracy, s.Interval = float64(s.Right)/float64(s.Questions), wilson(s.Right, s.Questions)
-	answered := float64(len(t.verdicts))
-	if answered == 0 {
+	if t.answered == 0 {
 		return s
 	}
+	answered := float64(t.answered)
 	s.Calibration = &Calibration{
-		LogLoss: t.logLoss / answered, Brier: t.brier / answered, Temperature: t.fit.best(len(t.verdicts)), Bins: t.bins(),
+		LogLoss: t.logLoss / answered, Brier: t.brier / answered, Temperature: t.fit.best(t.answered),
+		ByProbability: t.byProbability.cover(thresholds, s.Questions),
 	}
-	for _, bin := range s.Bins {
-		s.Error += float64(bin.Questions) / answered * math.Abs(bin.Accuracy-bin.Probability)
+	for i, b := range t.bins {
+		if n := float64(b.questions); n > 0 {
+			s.Bins = append(s.Bins, Bin{float64(i) / binCount, float64(i+1) / binCount, b.questions, b.sum / n, float64(b.right) / n})
+			s.Error += math.Abs(float64(b.right)-b.sum) / answered
+		}
 	}
-	probability := func(v verdict) float64 { return v.probability }
-	s.ByProbability, s.curve = t.cover(thresholds, probability), t.cover(t.evenCuts(), probability)
+	for i, point := range t.curve.cover(curveCuts, s.Questions) {
+		if t.curve[i].questions > 0 {
+			s.curve = append(s.curve, point)
+		}
+	}
 	if kind == string(messages.TypeChoice) || kind == string(messages.TypeScore) {
-		s.ByConfidence = t.cover(thresholds, func(v verdict) float64 { return v.confidence })
+		s.ByConfidence = t.byConfidence.cover(thresholds, s.Questions)
 	}
 	if kind == string(messages.TypeScore) {
 		s.LevelError = new(t.levelError / answered)
 	}
 	return s
-}
-
-// bins returns those of the ten that are not empty.
-func (t *tally) bins() []Bin {
-	const count = 10
-	bins := make([]Bin, count)
-	for i := range bins {
-		bins[i].From, bins[i].To = float64(i)/count, float64(i+1)/count
-	}
-	for _, v := range t.verdicts {
-		i, _ := slices.BinarySearchFunc(bins[:count-1], v.probability, func(b Bin, p float64) int { return cmp.Compare(b.To, p) })
-		bins[i].Questions++
-		bins[i].Probability += v.probability
-		bins[i].Accuracy += float64(oneIf(v.right))
-	}
-	bins = slices.DeleteFunc(bins, func(b Bin) bool { return b.Questions == 0 })
-	for i := range bins {
-		bins[i].Probability /= float64(bins[i].Questions)
-		bins[i].Accuracy /= float64(bins[i].Questions)
-	}
-	return bins
-}
-
-func (t *tally) cover(cuts []float64, sureness func(verdict) float64) []Threshold {
-	points := make([]Threshold, len(cuts))
-	for i, cut := range cuts {
-		covered, right := 0, 0
-		for _, v := range t.verdicts {
-			if sureness(v) >= cut {
-				covered++
-				right += oneIf(v.right)
-			}
-		}
-		points[i] = Threshold{AtLeast: cut, Questions: covered, Coverage: float64(covered) / float64(t.questions())}
-		if covered > 0 {
-			points[i].Accuracy = new(float64(right) / float64(covered))
-		}
-	}
-	return points
-}
-
-// evenCuts returns falling thresholds, each of which takes in about one more hundredth of the answers.
-func (t *tally) evenCuts() []float64 {
-	const count = 100
-	slices.SortFunc(t.verdicts, func(a, b verdict) int { return cmp.Compare(b.probability, a.probability) })
-	cuts := make([]float64, count)
-	for i := range cuts {
-		cuts[i] = t.verdicts[((i+1)*len(t.verdicts)-1)/count].probability
-	}
-	return slices.Compact(cuts)
 }
 
 func oneIf(holds bool) int {

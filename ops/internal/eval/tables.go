@@ -14,9 +14,14 @@ type Table struct {
 	Rows  [][]string // the first has the headings
 }
 
+const (
+	thresholdsTitle = "Acting only on sure answers: the accuracy, and in brackets the share of questions covered"
+	mistakesTitle   = "Worst mistakes"
+)
+
 // Tables returns those that have something to show, with at most this many questions in a list.
 func (s *Summary) Tables(longestList int) []Table {
-	tables := []Table{s.jobsTable(), s.scoresTable(), s.thresholdsTable(), s.latencyTable()}
+	tables := []Table{s.jobsTable(), s.scoresTable()}
 	lists := []Table{s.failuresTable(), s.mistakesTable()}
 	if c := s.Comparison; c != nil {
 		tables = append(tables, c.table())
@@ -25,6 +30,7 @@ func (s *Summary) Tables(longestList int) []Table {
 			lists = append(lists, shiftsTable("Largest shifts", c.Shifts))
 		}
 	}
+	tables = append(tables, s.thresholdsTable(), s.latencyTable())
 	for _, list := range lists {
 		tables = append(tables, Table{list.Title, list.Rows[:min(1+longestList, len(list.Rows))]})
 	}
@@ -96,7 +102,7 @@ func (t Temperature) String() string {
 }
 
 func (s *Summary) thresholdsTable() Table {
-	table := Table{"Acting only on sure answers: the accuracy, and in brackets the share of questions covered", [][]string{{"AT LEAST"}}}
+	table := Table{thresholdsTitle, [][]string{{"AT LEAST"}}}
 	for _, threshold := range thresholds {
 		table.Rows = append(table.Rows, []string{fmt.Sprint(threshold)})
 	}
@@ -144,8 +150,6 @@ func (s *Summary) failuresTable() Table {
 		return rows
 	})
 }
-
-const mistakesTitle = "Worst mistakes"
 
 func (s *Summary) mistakesTable() Table {
 	table := Table{mistakesTitle, [][]string{{"ROW", "QUESTION", "EXPECTED", "CHOSEN"}}}

@@ -36,7 +36,7 @@ def make_run(random: np.random.Generator, labels: dict[str, Any], skill: float) 
 def answer(kind: str, p: Any) -> dict[str, Any]:
     if kind == "noul":
         return {"type": kind, "noul": p[0]}
-    return {"type": kind, "probabilities": dict(zip(KEYS[kind], p, strict=True))}
+    return {"type": kind, "probabilities": dict(zip(KEYS[kind], p, strict=True)), "confidence": np.ptp(p).round(6)}
 
 
 def figures(kind: str, p: Any, y: Any) -> dict[str, Any]:
@@ -50,7 +50,7 @@ def figures(kind: str, p: Any, y: Any) -> dict[str, Any]:
         options={"xatol": 1e-9},
     )
     covered = top >= 0.8
-    return {
+    found = {
         "accuracy": accuracy_score(y, p.argmax(axis=1)),
         "low": interval.low,
         "high": interval.high,
@@ -61,7 +61,12 @@ def figures(kind: str, p: Any, y: Any) -> dict[str, Any]:
         "loss at that temperature": fit.fun,
         "coverage at 0.8": covered.mean(),
         "accuracy at 0.8": accuracy_score(y[covered], p[covered].argmax(axis=1)),
-    } | ({"level error": mean_absolute_error(y, p @ np.array(classes))} if kind == "score" else {})
+    }
+    if kind == "choice":
+        found["accuracy at a confidence of 0.8"] = right[np.ptp(p, axis=1) >= 0.8].mean()
+    if kind == "score":
+        found["level error"] = mean_absolute_error(y, p @ np.array(classes))
+    return found
 
 
 def write(name: str, lines: list[Any]) -> None:
