@@ -35,7 +35,7 @@ linters:
         engine:
           list-mode: lax
           files: ["${base-path}/engine/**", "!$test"]
-          allow: [github.com/s1q/s1q/engine, github.com/s1q/s1q/messages$]
+          allow: [github.com/s1q/s1q/engine, github.com/s1q/s1q/messages$, github.com/s1q/s1q/messages/catalog]
           deny:
             - {pkg: github.com/s1q/s1q, desc: engine imports only messages}
             - {pkg: github.com/nats-io, desc: engine knows nothing of NATS}
