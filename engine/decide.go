@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -24,6 +25,22 @@ type Request struct {
 	// Sized, if set, is told how many tokens the job will compute, as soon as that is roughly
 	// known and before any wait for memory. A later call corrects an earlier one.
 	Sized func(tokens int)
+	// Times, if set, is filled in as far as the job gets.
+	Times *Times
+}
+
+// Times says when a job passed each stage.
+type Times struct {
+	Arrived   time.Time
+	Prepared  time.Time // it was tokenized, and its pictures decoded
+	FirstPass time.Time // the device began on it
+	Decided   time.Time
+}
+
+func (r *Request) sized(tokens int) {
+	if r.Sized != nil {
+		r.Sized(tokens)
+	}
 }
 
 // Decide answers a job. Of the result's Meta it sets CachedTokens, QueueMS and ComputeMS.
@@ -41,24 +58,32 @@ func (e *Engine) Decide(ctx context.Context, request Request) (*messages.Result,
 }
 
 func (e *Engine) decide(ctx context.Context, request Request) (*messages.Result, error) {
-	arrived := time.Now()
+	times := cmp.Or(request.Times, &Times{})
+	times.Arrived = time.Now()
 	d, err := e.prepare(ctx, request)
 	if err != nil {
 		return nil, err
 	}
-	result := &messages.Result{Model: e.ModelName(request.Job.Kind()), Answers: make([]messages.Answer, len(d.ballots))}
-	submitted := time.Now()
-	if observe := e.options.ObservePreparation; observe != nil {
-		observe(request.Job.Kind(), submitted.Sub(arrived))
-	}
-	job := e.serving.Load().Submit(ctx, d.spec, d.firstRounds())
-	err = d.collect(job, result)
-	waited := job.Close().Sub(submitted)
+	pixels, err := d.decodePictures(ctx)
 	if err != nil {
 		return nil, err
 	}
+	result := &messages.Result{Model: e.ModelName(request.Job.Kind()), Answers: make([]messages.Answer, len(d.ballots))}
+	times.Prepared = time.Now()
+	if observe := e.options.ObservePreparation; observe != nil {
+		observe(request.Job.Kind(), times.Prepared.Sub(times.Arrived))
+	}
+	ticket := e.serving.Load().Submit(ctx, d.spec, pixels, d.firstRounds())
+	request.sized(ticket.Size())
+	err = d.collect(ctx, ticket, result)
+	times.FirstPass = ticket.Close()
+	if err != nil {
+		return nil, err
+	}
+	times.Decided = time.Now()
+	waited := times.FirstPass.Sub(times.Prepared)
 	result.Meta.QueueMS = milliseconds(waited)
-	result.Meta.ComputeMS = milliseconds(time.Since(arrived) - waited)
+	result.Meta.ComputeMS = milliseconds(times.Decided.Sub(times.Arrived) - waited)
 	e.inputTokens.Add(int64(result.Usage.InputTokens))
 	e.cachedTokens.Add(int64(result.Meta.CachedTokens))
 	return result, nil
@@ -92,17 +117,17 @@ func (e *Engine) names(kind messages.Kind) []string {
 }
 
 // collect answers each question as its rounds finish.
-func (d *decision) collect(job *batch.Job, result *messages.Result) error {
+func (d *decision) collect(ctx context.Context, ticket *batch.Ticket, result *messages.Result) error {
 	for unanswered := len(d.ballots); unanswered > 0; {
-		round, err := job.Wait()
+		round, err := d.nextRound(ctx, ticket)
 		if err != nil {
 			return err
 		}
 		i := slices.IndexFunc(d.ballots, func(b *ballot) bool { return b.round == round })
 		b := d.ballots[i]
 		result.Meta.CachedTokens += round.Skipped
-		for _, prompt := range round.Prompts {
-			result.Usage.InputTokens += len(prompt.Tokens)
+		for _, input := range round.Inputs {
+			result.Usage.InputTokens += len(input.Tokens)
 		}
 		probabilities, err := b.count()
 		if err != nil {
@@ -116,9 +141,24 @@ func (d *decision) collect(job *batch.Job, result *messages.Result) error {
 		if err := d.buildFinal(b, b.winners()); err != nil {
 			return err
 		}
-		job.Continue(round, b.round)
+		ticket.Continue(round, d.roundOf(b))
 	}
 	return nil
+}
+
+// nextRound waits for a round to finish, and meanwhile decodes the pictures again if it must.
+func (d *decision) nextRound(ctx context.Context, ticket *batch.Ticket) (*batch.Round, error) {
+	for {
+		round, err := ticket.Wait()
+		if !errors.Is(err, batch.ErrNeedsPixels) {
+			return round, err
+		}
+		pixels, err := d.decodePictures(ctx)
+		if err != nil {
+			return nil, err
+		}
+		ticket.Supply(pixels)
+	}
 }
 
 func milliseconds(d time.Duration) float64 {

@@ -9,13 +9,10 @@ package engine
 import (
 	"errors"
 	"fmt"
-	"runtime"
 	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
-
-	"golang.org/x/sync/semaphore"
 
 	"github.com/s1q/s1q/engine/device"
 	"github.com/s1q/s1q/engine/internal/batch"
@@ -44,12 +41,9 @@ type Engine struct {
 	prompts   *prompt.Builder
 	adapters  map[messages.Kind]device.Adapter
 	memory    memory
-	// decoders has a place for each core. More would be no faster, and decoding one small file
-	// can take hundreds of megabytes.
-	decoders *semaphore.Weighted
+	host      *host
 
 	serving atomic.Pointer[serving]
-	failed  chan struct{}
 
 	inputTokens, cachedTokens atomic.Int64
 
@@ -67,7 +61,7 @@ type serving struct {
 
 // Open loads a model onto dev, which it owns from then on, even if it fails.
 func Open(dev device.Device, options Options) (*Engine, error) {
-	e := &Engine{device: dev, failed: make(chan struct{}), decoders: semaphore.NewWeighted(int64(runtime.GOMAXPROCS(0)))}
+	e := &Engine{device: dev, host: newHost()}
 	var err error
 	if e.options, err = options.complete(dev.Info()); err == nil {
 		err = e.load()
@@ -84,11 +78,6 @@ func (e *Engine) serve(cacheBytes int64, batchTokens int) {
 	config.TowerSteps, config.Observe = e.model.TowerSteps(), e.options.Observe
 	scheduler := batch.Start(runner{e.device, e.model}, config)
 	e.serving.Store(&serving{scheduler, cacheBytes, batchTokens})
-	go func() {
-		if <-scheduler.Stopped(); errors.Is(scheduler.Err(), ErrDeviceFailed) {
-			close(e.failed)
-		}
-	}()
 }
 
 // Retune waits for the jobs in flight, empties the cache, and goes on with budgets no larger
@@ -155,11 +144,6 @@ func (e *Engine) BatchTokens() int {
 // Stalled is how long the device has been on its current pass, and 0 when it is idle.
 func (e *Engine) Stalled() time.Duration {
 	return e.serving.Load().PassAge()
-}
-
-// Failed is closed when the device has failed for good.
-func (e *Engine) Failed() <-chan struct{} {
-	return e.failed
 }
 
 // Err says why the engine answers no more jobs. It is nil while it does.

@@ -219,7 +219,6 @@ func TestADeviceFailureIsNoJobsResult(t *testing.T) {
 	<-entered
 	waiting := start(t.Context(), e, textJob("waiting"))
 	release <- errors.New("illegal address")
-	<-e.Failed()
 	for _, err := range []error{<-running, <-waiting, <-start(t.Context(), e, textJob("later")), e.Err(), e.Retune(0, 64)} {
 		if !errors.Is(err, ErrDeviceFailed) || !strings.Contains(err.Error(), "illegal address") {
 			t.Errorf("got %v", err)
@@ -261,19 +260,4 @@ func TestMemoryIsFlatOverTwentyThousandJobs(t *testing.T) {
 	if laterHeap-heap > 16*5*4096 || laterOnDevice != onDevice {
 		t.Errorf("the heap grew by %d bytes and the device by %d", laterHeap-heap, laterOnDevice-onDevice)
 	}
-}
-
-func TestScreenshotsWaitForACoreToDecodeOn(t *testing.T) {
-	e := open(t, &tap{hollow: true}, tinyOptions())
-	cores := int64(runtime.GOMAXPROCS(0))
-	must(t, e.decoders.Acquire(t.Context(), cores))
-	ctx, cancel := context.WithTimeout(t.Context(), 50*time.Millisecond)
-	defer cancel()
-	if _, err := e.Decide(ctx, Request{Job: &messages.Job{Image: []byte("x"), Questions: textJob("a").Questions}}); !errors.Is(err, messages.CodeDeadlineExceeded) {
-		t.Errorf("with every core decoding, got %v", err)
-	}
-	decide(t, e, textJob("a"))
-	e.decoders.Release(1)
-	rejects(t, e, imageJob(201, 1), messages.CodeInvalid, "aspect ratio")
-	decide(t, e, imageJob(256, 256))
 }

@@ -129,7 +129,7 @@ func repeat(ctx context.Context, e *Engine, atOnce int, requests []known) error 
 }
 
 // randomRequests has all that can be shared: heads, steps of an episode, the state of a question
-// with rounds, and screenshots.
+// with rounds, and screenshots, alone or with others and with text.
 func randomRequests(random *rand.Rand, size scale) []Request {
 	requests := []Request{
 		{Job: textJob(digits(random, size.longTokens))},
@@ -154,7 +154,12 @@ func randomRequests(random *rand.Rand, size scale) []Request {
 		job := &messages.Job{Image: noise(uint64(i/len(size.images)), shape[0], shape[1]), Questions: someQuestions()}
 		requests = append(requests, Request{Job: job})
 	}
-	return requests
+	first, second := noise(0, size.images[0][0], size.images[0][1]), noise(2, size.images[1][0], size.images[1][1])
+	return append(requests,
+		Request{Job: &messages.Job{Image: first, State: messages.String(digits(random, stretch)), Questions: someQuestions()}},
+		Request{Job: &messages.Job{Image: first, MoreImages: [][]byte{second}, Questions: someQuestions()}},
+		Request{Job: &messages.Job{Image: second, MoreImages: [][]byte{first, first, second}, State: messages.String("text"), Questions: someQuestions()}},
+	)
 }
 
 func testMixes(t *testing.T, e *Engine, size scale, random *rand.Rand) {
@@ -170,6 +175,9 @@ func testMixes(t *testing.T, e *Engine, size scale, random *rand.Rand) {
 		for i := range mix {
 			mix[i] = requests[random.IntN(len(requests))]
 			mix[i].Alone = random.IntN(10) == 0
+			if random.IntN(3) < trial%4 {
+				mix[i].Priority = messages.Bulk
+			}
 		}
 		before, atOnce := e.Stats(), 1+random.IntN(len(mix)>>random.IntN(3))
 		if err := repeat(t.Context(), e, atOnce, mix); err != nil {
@@ -218,16 +226,21 @@ func testImages(t *testing.T, e *Engine, size scale) {
 	shot := func(seed uint64, width, height int, goal string) Request {
 		return Request{Job: &messages.Job{Image: noise(seed, width, height), Questions: []messages.Question{choice("next", goal, 3)}}}
 	}
+	pair := func(seed uint64) Request {
+		request := shot(1, 320, 256, "a")
+		request.Job.MoreImages = [][]byte{noise(seed, 256, 256)}
+		return request
+	}
 	cases := learn(t, e, Request{Job: textJob("text under the other adapter")},
-		shot(1, 320, 256, "a"), shot(1, 320, 256, "b"), shot(2, 320, 256, "a"), shot(1, 256, 320, "a"))
+		shot(1, 320, 256, "a"), shot(1, 320, 256, "b"), shot(2, 320, 256, "a"), shot(1, 256, 320, "a"), pair(3), pair(4))
 	must(t, e.Retune(size.cacheBytes, size.batchTokens))
-	for i, encoded := range []int64{0, 1, 1, 2, 3} {
+	for i, encoded := range []int64{0, 1, 1, 2, 3, 4, 5} {
 		before := e.Stats().CachedTokens
 		must(t, repeat(t.Context(), e, 1, cases[i:i+1]))
 		if after := e.Stats(); after.EncodedImages != encoded || i == 1 && after.CachedTokens != before {
 			t.Errorf("job %d: %d images encoded, not %d; %d tokens skipped", i, after.EncodedImages, encoded, after.CachedTokens-before)
 		}
-		if i > 2 && reflect.DeepEqual(cases[i].answers, cases[1].answers) {
+		if i > 2 && reflect.DeepEqual(cases[i].answers, cases[1].answers) || i == 6 && reflect.DeepEqual(cases[i].answers, cases[5].answers) {
 			t.Errorf("job %d: the image makes no difference", i)
 		}
 	}

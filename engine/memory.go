@@ -6,6 +6,7 @@ import (
 	"github.com/s1q/s1q/engine/device"
 	"github.com/s1q/s1q/engine/internal/batch"
 	"github.com/s1q/s1q/engine/internal/cache"
+	"github.com/s1q/s1q/messages"
 )
 
 const (
@@ -74,22 +75,33 @@ func (m *memory) budget(cacheBytes int64) cache.Budget {
 	return cache.Budget{States: states, Pages: int((cacheBytes - m.bytes(0, states)) / m.footprint.Page)}
 }
 
-// pools has room for the cache, the longest prompt, and others beside it.
+// pools has room for the cache, the largest prompt, and the spare.
 func (m *memory) pools(cacheBytes int64) device.Pools {
-	budget := m.budget(cacheBytes)
-	promptPages := m.capacity.PromptTokens/device.BlockTokens + 1
-	batchPages := m.capacity.Tokens/device.BlockTokens + m.capacity.Sequences
+	budget, spare := m.budget(cacheBytes), m.spare()
 	states := workingStates + budget.States
+	promptRows := min(messages.MaxImages*m.capacity.Rows(device.MergedRows), m.capacity.PromptTokens)
 	return device.Pools{
-		Pages:       promptPages + max(promptPages/2, batchPages) + budget.Pages,
+		Pages:       m.promptPages() + spare.Pages + budget.Pages,
 		States:      states,
-		FeatureRows: 2*m.capacity.Rows(device.MergedRows) + states*m.tailRows(),
+		FeatureRows: promptRows + spare.FeatureRows + states*m.tailRows(),
 	}
+}
+
+func (m *memory) promptPages() int {
+	return m.capacity.PromptTokens/device.BlockTokens + 1
+}
+
+// spare is for the prompts that run beside the largest.
+func (m *memory) spare() cache.Spare {
+	batchPages := m.capacity.Tokens/device.BlockTokens + m.capacity.Sequences
+	return cache.Spare{Pages: max(m.promptPages()/2, batchPages), FeatureRows: m.capacity.Rows(device.MergedRows)}
 }
 
 // schedule uses no more than was reserved, since rounding can give a smaller cache more pages.
 func (m *memory) schedule(cacheBytes int64, batchTokens int) batch.Config {
-	config := batch.Config{Capacity: m.capacity, Pools: m.pools(cacheBytes), Budget: m.budget(cacheBytes), Isolate: cacheBytes == 0}
+	config := batch.Config{
+		Capacity: m.capacity, Pools: m.pools(cacheBytes), Budget: m.budget(cacheBytes), Spare: m.spare(), Isolate: cacheBytes == 0,
+	}
 	config.Capacity.Tokens = batchTokens
 	excess := max(config.Pools.Pages-m.pools(m.cacheBytes).Pages, 0)
 	config.Pools.Pages -= excess

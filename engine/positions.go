@@ -1,26 +1,29 @@
 package engine
 
-import "github.com/s1q/s1q/engine/device"
+import (
+	"github.com/s1q/s1q/engine/device"
+	"github.com/s1q/s1q/engine/internal/picture"
+)
 
-func textPositions(tokens int) []device.Position {
-	return appendText(make([]device.Position, 0, tokens), 0, tokens)
-}
-
-// imagePositions places a prompt with an image of rows×columns tokens at offset. The image
-// stands at one point in time, and the text resumes after its longer side.
-func imagePositions(tokens, offset, rows, columns int) []device.Position {
-	positions := appendText(make([]device.Position, 0, tokens), 0, offset)
-	for row := range rows {
-		for column := range columns {
-			positions = append(positions, device.Position{int32(offset), int32(offset + row), int32(offset + column)})
+// positions places a prompt whose pictures start at these offsets. Each picture stands at one point
+// in time, and the text resumes after its longer side.
+func positions(tokens int, offsets []int, pictures []*picture.File) []device.Position {
+	placed, next := make([]device.Position, 0, tokens), int32(0)
+	placeText := func(end int) {
+		for ; len(placed) < end; next++ {
+			placed = append(placed, device.Position{next, next, next})
 		}
 	}
-	return appendText(positions, offset+max(rows, columns), tokens-len(positions))
-}
-
-func appendText(positions []device.Position, first, count int) []device.Position {
-	for p := int32(first); p < int32(first+count); p++ {
-		positions = append(positions, device.Position{p, p, p})
+	for i, p := range pictures {
+		placeText(offsets[i])
+		rows, columns := int32(p.Height/picture.TokenSide), int32(p.Width/picture.TokenSide)
+		for row := range rows {
+			for column := range columns {
+				placed = append(placed, device.Position{next, next + row, next + column})
+			}
+		}
+		next += max(rows, columns)
 	}
-	return positions
+	placeText(tokens)
+	return placed
 }

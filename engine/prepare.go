@@ -18,17 +18,18 @@ import (
 
 // decision is a job on its way through the engine.
 type decision struct {
-	engine  *Engine
-	request Request
-	prompts *prompt.Builder
-	picture *picture.Picture // nil for a text job
-	spec    batch.Spec
-	ballots []*ballot // one for each question
+	engine   *Engine
+	request  Request
+	prompts  *prompt.Builder
+	pictures []*picture.File
+	digests  [][32]byte // of the pictures, once they are decoded
+	spec     batch.Spec
+	ballots  []*ballot // one for each question
 	// tokens counts the prompts built so far, and what is certain of the final rounds.
 	tokens atomic.Int64
 }
 
-// prepare does all that comes before the device: checks, decoding and tokenizing.
+// prepare checks a job and builds its first prompts. That needs its pictures' sizes, but no pixels.
 func (e *Engine) prepare(ctx context.Context, request Request) (*decision, error) {
 	if e.closed.Load() {
 		return nil, ErrClosed
@@ -44,40 +45,62 @@ func (e *Engine) prepare(ctx context.Context, request Request) (*decision, error
 		engine: e, request: request, prompts: e.prompts.ForOneJob(),
 		spec: batch.Spec{Adapter: e.adapters[job.Kind()], Alone: request.Alone},
 	}
+	if request.Priority == messages.Bulk {
+		d.spec.Priority = cache.Bulk
+	}
 	if job.Kind() == messages.Image {
-		if err := d.decodeImage(ctx); err != nil {
+		if err := d.openPictures(); err != nil {
 			return nil, err
 		}
 	}
 	for i := range job.Questions {
 		d.ballots = append(d.ballots, newBallot(&job.Questions[i]))
 	}
-	return d, d.buildFirstRounds(ctx)
+	return d, e.host.compute(ctx, d.spec.Priority, func() error { return d.buildFirstRounds(ctx) })
 }
 
-func (d *decision) decodeImage(ctx context.Context) (err error) {
-	if err := d.engine.decoders.Acquire(ctx, 1); err != nil {
+func (d *decision) openPictures() (err error) {
+	images := d.request.Job.Images()
+	if len(images) > messages.MaxImages {
+		return messages.Errorf(messages.CodeTooLarge, "state: it has %d images, and the limit is %d", len(images), messages.MaxImages)
+	}
+	if d.pictures, err = picture.Open(images, d.engine.options.pictureLimits()); err != nil {
 		return err
 	}
-	defer d.engine.decoders.Release(1)
-	d.picture, err = picture.Decode(d.request.Job.Image, d.engine.options.pictureLimits())
-	if err != nil {
-		return err
+	tokens, most := 0, d.engine.memory.capacity.Rows(device.MergedRows)
+	for _, p := range d.pictures {
+		if p.Tokens() > most {
+			return messages.Errorf(messages.CodeTooLarge, "%s: the image takes %d tokens, and the limit is %d", p.Name, p.Tokens(), most)
+		}
+		tokens += p.Tokens()
 	}
-	if tokens, most := d.picture.Tokens(), d.engine.memory.capacity.Rows(device.MergedRows); tokens > most {
-		return messages.Errorf(messages.CodeTooLarge, "state.image: the image takes %d tokens, and the limit is %d", tokens, most)
-	}
-	d.spec.Image = &device.Image{Width: d.picture.Width, Height: d.picture.Height, Pixels: d.picture.Pixels}
+	d.request.sized(tokens)
 	return nil
 }
 
-// buildFirstRounds spreads the questions over the cores, and stops at the first that fails.
+// decodePictures returns nil for a text job.
+func (d *decision) decodePictures(ctx context.Context) (*batch.Pixels, error) {
+	if d.pictures == nil {
+		return nil, nil
+	}
+	decoded, err := d.engine.host.decode(ctx, d.spec.Priority, d.pictures)
+	if err != nil {
+		return nil, err
+	}
+	d.digests = decoded.digests
+	return &decoded.Pixels, nil
+}
+
+// buildFirstRounds spreads a live job's questions over the cores, and stops at the first that fails.
 func (d *decision) buildFirstRounds(ctx context.Context) error {
 	if len(d.ballots) == 1 {
 		return d.buildFirst(ctx, d.ballots[0])
 	}
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(runtime.GOMAXPROCS(0))
+	if d.spec.Priority == cache.Bulk {
+		group.SetLimit(1)
+	}
 	for _, b := range d.ballots {
 		group.Go(func() error { return d.buildFirst(ctx, b) })
 	}
@@ -98,7 +121,7 @@ func (d *decision) buildFirst(ctx context.Context, b *ballot) error {
 			b.round.Hold = built.BeforeOptions
 		}
 	}
-	b.round.Prompts[0].Thread = cache.Thread{Episode: d.request.Episode, Question: b.question.Key}
+	b.round.Inputs[0].Series = cache.Series{Episode: d.request.Episode, Question: b.question.Key}
 	return d.spend(b.round.Hold)
 }
 
@@ -111,23 +134,19 @@ func (d *decision) buildFinal(b *ballot, winners []messages.Option) error {
 
 // build adds a prompt to the ballot's round.
 func (d *decision) build(b *ballot, options []messages.Option) (prompt.Prompt, error) {
-	imageTokens := 0
-	if d.picture != nil {
-		imageTokens = d.picture.Tokens()
+	imageTokens := make([]int, len(d.pictures))
+	for i, p := range d.pictures {
+		imageTokens[i] = p.Tokens()
 	}
-	built, err := d.prompts.Build(d.request.Job, b.question, options, imageTokens)
+	built, err := d.prompts.Build(d.request.Job, b.question, options, imageTokens...)
 	if err != nil {
 		return built, err
 	}
-	input := cache.Prompt{Tokens: built.Tokens, Head: built.Head}
-	if d.picture == nil {
-		input.Positions = textPositions(len(built.Tokens))
-	} else {
-		input.Image = &cache.Image{Digest: d.picture.Digest, Offset: built.ImageOffset, Tokens: imageTokens}
-		input.Positions = imagePositions(len(built.Tokens), built.ImageOffset,
-			d.picture.Height/picture.TokenSide, d.picture.Width/picture.TokenSide)
+	input := cache.Input{Tokens: built.Tokens, Head: built.Head, Positions: positions(len(built.Tokens), built.ImageOffsets, d.pictures)}
+	for i, offset := range built.ImageOffsets {
+		input.Images = append(input.Images, cache.Image{Offset: offset, Tokens: imageTokens[i]})
 	}
-	b.round.Prompts = append(b.round.Prompts, input)
+	b.round.Inputs = append(b.round.Inputs, input)
 	return built, d.spend(len(built.Tokens))
 }
 
@@ -139,10 +158,20 @@ func (d *decision) spend(tokens int) error {
 	return nil
 }
 
+// roundOf returns the ballot's round, with the digests that tell its pictures from others.
+func (d *decision) roundOf(b *ballot) *batch.Round {
+	for _, input := range b.round.Inputs {
+		for i := range input.Images {
+			input.Images[i].Digest = d.digests[i]
+		}
+	}
+	return b.round
+}
+
 func (d *decision) firstRounds() []*batch.Round {
 	rounds := make([]*batch.Round, len(d.ballots))
 	for i, b := range d.ballots {
-		rounds[i] = b.round
+		rounds[i] = d.roundOf(b)
 	}
 	return rounds
 }
@@ -158,11 +187,11 @@ func (e *Engine) Tokens(ctx context.Context, job *messages.Job) ([][]int32, erro
 	}
 	var tokens [][]int32
 	for _, b := range d.ballots {
-		prompts := b.round.Prompts
+		prompts := b.round.Inputs
 		if len(b.groups) > 1 {
 			b.won = make([]int, len(b.groups))
 			err = errors.Join(err, d.buildFinal(b, b.winners()))
-			prompts = append(prompts, b.round.Prompts...)
+			prompts = append(prompts, b.round.Inputs...)
 		}
 		for _, prompt := range prompts {
 			tokens = append(tokens, prompt.Tokens)

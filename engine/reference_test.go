@@ -132,7 +132,7 @@ func TestTeeth(t *testing.T) {
 	t.Run("image positions", func(t *testing.T) {
 		e := open(t, &tap{beforeRun: func(batch *device.Batch) error {
 			for i, sequence := range batch.Sequences {
-				batch.Sequences[i].Positions = appendText(nil, sequence.Start, len(sequence.Tokens))
+				batch.Sequences[i].Positions = positions(sequence.Start+len(sequence.Tokens), nil, nil)[sequence.Start:]
 			}
 			return nil
 		}}, tinyOptions())

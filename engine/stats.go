@@ -4,6 +4,8 @@ import (
 	"time"
 
 	"github.com/s1q/s1q/engine/device"
+	"github.com/s1q/s1q/engine/internal/cache"
+	"github.com/s1q/s1q/messages"
 )
 
 // Stats is an engine's load, memory and running totals.
@@ -12,7 +14,8 @@ type Stats struct {
 	Memory    device.Stats
 	Tokenizer string // the implementation in use
 
-	Jobs int // waiting for the device, or on it
+	Jobs       int   // waiting for the device, or on it
+	PixelBytes int64 // of decoded pictures that the tower has yet to read
 
 	InputTokens  int64 // of the jobs answered
 	CachedTokens int64 // those of them that were not computed
@@ -23,26 +26,39 @@ type Stats struct {
 	EncodedImages       int64
 	Busy                time.Duration // spent in passes
 
+	// ByPriority divides Jobs and ComputedTokens between messages.Live and messages.Bulk.
+	ByPriority map[messages.Priority]Load
+
 	CacheBytes     int64 // the budget
 	CacheUsedBytes int64
 	Snapshots      int
 	Evictions      int64
 }
 
+// Load is one priority's part of Stats.
+type Load struct {
+	Jobs           int
+	ComputedTokens int64
+}
+
 // Stats returns the current figures. It does not wait for the device.
 func (e *Engine) Stats() Stats {
 	serving := e.serving.Load()
 	scheduled := serving.Stats()
+	live := Load{scheduled.Jobs[cache.Live], scheduled.Tokens[cache.Live]}
+	bulk := Load{scheduled.Jobs[cache.Bulk], scheduled.Tokens[cache.Bulk]}
 	return Stats{
 		Device:         e.device.Info(),
 		Memory:         e.device.Stats(),
 		Tokenizer:      string(e.tokenizer.Backend()),
-		Jobs:           scheduled.Jobs,
+		Jobs:           live.Jobs + bulk.Jobs,
+		PixelBytes:     e.host.pixelBytes.Load(),
+		ByPriority:     map[messages.Priority]Load{messages.Live: live, messages.Bulk: bulk},
 		InputTokens:    e.inputTokens.Load(),
 		CachedTokens:   e.cachedTokens.Load(),
 		Passes:         scheduled.Passes,
 		TowerPasses:    scheduled.TowerPasses,
-		ComputedTokens: scheduled.Tokens,
+		ComputedTokens: live.ComputedTokens + bulk.ComputedTokens,
 		EncodedImages:  scheduled.Images,
 		Busy:           scheduled.Busy,
 		CacheBytes:     serving.cacheBytes,

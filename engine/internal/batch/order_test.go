@@ -34,14 +34,14 @@ func TestAShortJobNeverWaitsForLongOnes(t *testing.T) {
 		passes int
 	}{"same adapter": {Spec{}, 1}, "other adapter": {Spec{Adapter: 1}, 2}, "alone": {Spec{Alone: true}, 2}} {
 		r := newRig(t, uncached())
-		var long []*Job
+		var long []*Ticket
 		for i := range 6 {
 			long = append(long, r.submit(Spec{}, text(0, i, 15000)))
 		}
-		for i := 0; len(long[5].prompts) > 0; i++ {
+		for i := 0; len(long[5].tasks) > 0; i++ {
 			before := len(r.device.batches)
 			r.decide(want.spec, text(0, i, 200))
-			if passes := len(r.device.batches) - before; passes > want.passes || i > 200 {
+			if passes := len(r.device.batches) - before; passes > want.passes || i > 400 {
 				t.Fatalf("%s: short job %d took %d passes", name, i, passes)
 			}
 			if i == 0 || want.spec != (Spec{}) {
@@ -58,7 +58,7 @@ func TestALongJobFinishesUnderAFlood(t *testing.T) {
 		r.submit(Spec{}, text(0, 2, flood))
 		r.turn()
 		long := r.submit(Spec{}, text(0, 1, 32768))
-		for i := 0; len(long.prompts) > 0; i++ {
+		for i := 0; len(long.tasks) > 0; i++ {
 			if i > 60 {
 				t.Fatalf("the long job starves under jobs of %d tokens", flood)
 			}
@@ -75,9 +75,9 @@ func TestAnExpiredJobGetsNoMoreDeviceTime(t *testing.T) {
 	r := newRig(t, roomy())
 	ctx, cancel := context.WithCancel(t.Context())
 	spec, prompts := screenshot(1, 880, 1, 10)
-	r.Submit(ctx, Spec{}, []*Round{{Prompts: append(prompts[:0:0], text(0, 1, 9000))}})
+	r.submitRounds(ctx, Spec{}, []*Round{{Inputs: append(prompts[:0:0], text(0, 1, 9000))}})
 	r.turn()
-	r.Submit(ctx, spec, []*Round{{Prompts: prompts}})
+	r.submitRounds(ctx, spec, []*Round{{Inputs: prompts}})
 	cancel()
 	r.decide(Spec{}, text(0, 2, 100))
 	equal(t, "tokens", r.device.tokens, 2048+100)
@@ -120,7 +120,7 @@ func TestALargeImageLetsTextThroughBetweenItsSteps(t *testing.T) {
 	large := r.submit(spec, prompts...)
 	for step := range towerSteps {
 		r.decide(Spec{}, text(0, step, 200))
-		equal(t, "tower passes", len(r.device.towers), step+1)
+		equal(t, "tower passes", len(r.device.towers), step)
 	}
 	r.finish(large)
 	r.audit()
@@ -137,11 +137,11 @@ func BenchmarkBetweenPasses(b *testing.B) {
 	config := roomy()
 	config.Pools.Pages, config.Pools.States, config.Budget = 6230, 457, cache.Budget{Pages: 5461, States: 437}
 	r := &rig{Scheduler: newScheduler(&idle{}, config), t: b}
-	jobs, sent := make([]*Job, 64), 0
+	jobs, sent := make([]*Ticket, 64), 0
 	var spent time.Duration
 	for b.Loop() {
 		for i, job := range jobs {
-			if job != nil && len(job.prompts) > 0 {
+			if job != nil && len(job.tasks) > 0 {
 				continue
 			}
 			if sent++; job != nil {

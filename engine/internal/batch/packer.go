@@ -1,57 +1,38 @@
 package batch
 
 import (
-	"slices"
-
 	"github.com/s1q/s1q/engine/device"
+	"github.com/s1q/s1q/engine/internal/cache"
 )
 
-// patience is how many language passes a job may see go by before it is overdue.
-const patience = 8
-
-// packer fills one language batch at a time.
-//
-// The job with the least work left goes first. Against starvation, overdue jobs go before all
-// others, oldest first; but they leave up to half of the batch to jobs much shorter than the
-// oldest, which therefore never wait for a long job to end.
+// packer fills one language batch at a time from the policy's offers, as far as memory allows.
 type packer struct {
-	capacity device.Capacity
-	passes   int64
-	// starved is an overdue job that found no memory. Until it does, no other job may begin a
-	// prompt that would hold memory past its first pass.
-	starved *Job
+	cache     *cache.Cache
+	sequences int // the most in a batch
+	// starved is each priority's oldest job that came first in a pass and found no memory. Until it
+	// does, others begin no prompt that would hold memory past its first pass.
+	starved    [cache.Priorities]*Ticket
+	bulkIsOwed bool
 
 	batch   device.Batch
-	members []*prompt // one for each sequence
+	members []*task // one for each sequence
 	tokens  int
-	// needTower lists the jobs whose turn came, and whose image has yet to be encoded.
-	needTower []*Job
-
-	overdue, fresh []*Job
 }
 
-// pack plans a batch from jobs, which are oldest first, and reports whether it has anything.
-func (p *packer) pack(jobs []*Job) bool {
-	clear(p.needTower)
-	p.needTower = p.needTower[:0]
-	if p.starved != nil && len(p.starved.prompts) == 0 {
-		p.starved = nil
+// pack reports whether the batch has anything.
+func (p *packer) pack(offers []offer, bulkIsOwed bool) bool {
+	p.bulkIsOwed = bulkIsOwed
+	for priority, t := range p.starved {
+		if t != nil && len(t.tasks) == 0 {
+			p.starved[priority] = nil
+		}
 	}
-	p.rank(jobs)
-	if len(p.overdue) > 0 && p.overdueLead() {
-		p.fill(p.overdue, p.overdueTokens())
-	}
-	p.fill(p.fresh, p.capacity.Tokens)
-	p.fill(p.overdue, p.capacity.Tokens)
-	clear(p.overdue)
-	clear(p.fresh)
-	switch {
-	case len(p.members) > 0:
-		p.passes++
-	case p.starved != nil:
-		// No prompt is part-way, so it is not their memory that the job lacks.
-		p.starved = nil
-		return p.pack(jobs)
+	for _, o := range offers {
+		p.add(o)
+		// A bulk job that lacks what live ones hold saves up bulk's turn until they let go of it.
+		if len(p.members) == 0 && o.Ticket == p.starved[cache.Bulk] && p.cache.PartWay(cache.Bulk) == 0 && p.cache.PartWay(cache.Live) > 0 {
+			break
+		}
 	}
 	return len(p.members) > 0
 }
@@ -63,102 +44,54 @@ func (p *packer) clear() {
 	p.members, p.batch.Sequences, p.tokens = p.members[:0], p.batch.Sequences[:0], 0
 }
 
-func (p *packer) rank(jobs []*Job) {
-	p.overdue, p.fresh = p.overdue[:0], p.fresh[:0]
-	for _, job := range jobs {
-		switch {
-		case len(job.prompts) == 0:
-		case p.isOverdue(job):
-			p.overdue = append(p.overdue, job)
-		default:
-			job.remaining = job.measure()
-			p.fresh = append(p.fresh, job)
-		}
+// add packs what it can of a job.
+func (p *packer) add(o offer) {
+	if len(p.members) > 0 && !o.joins(p.members[0].ticket) {
+		return
 	}
-	slices.SortStableFunc(p.fresh, func(a, b *Job) int { return a.remaining - b.remaining })
-}
-
-func (p *packer) isOverdue(job *Job) bool {
-	return p.passes-job.arrived >= patience
-}
-
-func (p *packer) muchShorter(job *Job) bool {
-	return job.remaining < p.overdue[0].size/2
-}
-
-// overdueLead makes the oldest job take turns with a short one that cannot share its batch.
-func (p *packer) overdueLead() bool {
-	return len(p.fresh) == 0 || !p.muchShorter(p.fresh[0]) || p.fresh[0].joins(p.overdue[0]) || p.passes%2 == 0
-}
-
-func (p *packer) overdueTokens() int {
-	wanted := 0
-	for _, job := range p.fresh {
-		if p.muchShorter(job) && job.joins(p.overdue[0]) {
-			wanted += job.remaining
-		}
-	}
-	return max(p.capacity.Tokens-min(wanted, p.capacity.Tokens/2), device.BlockTokens)
-}
-
-func (p *packer) fill(jobs []*Job, limit int) {
-	for _, job := range jobs {
-		if !p.add(job, limit) {
-			return
-		}
-	}
-}
-
-// add plans what it can of the job, and reports false when the batch has reached its limit.
-func (p *packer) add(job *Job, limit int) bool {
-	for _, member := range job.prompts {
+	for _, member := range o.tasks {
 		lease := member.lease
-		if member.running || lease.Follows() {
-			continue
-		}
 		tokens := lease.Remaining()
-		if room := limit - p.tokens; tokens > room {
+		if room := o.limit - p.tokens; tokens > room {
 			tokens = room - room%device.BlockTokens
 		}
-		switch {
-		case tokens <= 0 || len(p.members) == p.capacity.Sequences:
-			return false
-		case lease.NeedsTower():
-			if !slices.Contains(p.needTower, job) {
-				p.needTower = append(p.needTower, job)
-			}
-		case len(p.members) > 0 && !job.joins(p.members[0].job):
-			return true
-		case !p.plan(member, tokens):
-			// A later prompt that has started may hold the very memory that this one lacks.
-			continue
+		// A prompt that finds no memory is passed over: a later one may hold the very memory it lacks.
+		if tokens > 0 && len(p.members) < p.sequences && !member.running && !lease.Follows() && !lease.NeedsTower() {
+			p.advance(member, tokens)
 		}
 	}
-	return true
 }
 
-func (p *packer) plan(member *prompt, tokens int) bool {
-	job, lease := member.job, member.lease
-	starting := !lease.Started()
-	if starting && tokens < lease.Remaining() && p.starved != nil && p.starved != job {
-		return false
+func (p *packer) advance(member *task, tokens int) {
+	t, lease := member.ticket, member.lease
+	starting, first := !lease.Started(), len(p.members) == 0
+	if starting && tokens < lease.Remaining() && p.yields(t) {
+		return
 	}
-	first := len(p.members) == 0
-	sequence, ok := lease.Plan(tokens, first)
+	sequence, ok := lease.Advance(tokens, first)
+	starved := &p.starved[t.spec.Priority]
 	if !ok {
-		if first && p.starved == nil && p.isOverdue(job) {
-			p.starved = job
+		if starting && first && (*starved == nil || t.number < (*starved).number) {
+			*starved = t
 		}
-		return false
+		return
 	}
-	if starting && p.starved == job {
-		p.starved = nil
+	if starting && *starved == t {
+		*starved = nil
 	}
-	job.begin()
+	t.begin()
 	member.running = true
-	p.batch.Adapter = job.spec.Adapter
+	p.batch.Adapter = t.spec.Adapter
 	p.batch.Sequences = append(p.batch.Sequences, sequence)
 	p.members = append(p.members, member)
 	p.tokens += tokens
-	return true
+}
+
+// yields reports whether the job must leave memory to a starved one.
+func (p *packer) yields(t *Ticket) bool {
+	live, bulk := p.starved[cache.Live], p.starved[cache.Bulk]
+	if t == live || t == bulk {
+		return false
+	}
+	return live != nil || bulk != nil && (t.spec.Priority == cache.Bulk || p.bulkIsOwed)
 }

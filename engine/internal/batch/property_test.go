@@ -12,7 +12,7 @@ import (
 )
 
 const (
-	longestPrompt = 14 * block
+	longestPrompt = 17 * block
 	largestImage  = 5 * block
 )
 
@@ -20,6 +20,7 @@ const (
 func tightConfig(random *rand.Rand) Config {
 	some := func(most int) int { return random.IntN(2) * random.IntN(most) }
 	budget := cache.Budget{Pages: some(60), States: some(12)}
+	spare := cache.Spare{Pages: some(30), FeatureRows: some(600)}
 	states := 2 + some(6) + budget.States
 	return Config{
 		Capacity: device.Capacity{
@@ -27,37 +28,41 @@ func tightConfig(random *rand.Rand) Config {
 			Patches: largestImage * device.MergedPatches, Images: 1 + random.IntN(3),
 		},
 		Pools: device.Pools{
-			Pages: longestPrompt/block + some(30) + budget.Pages, States: states,
-			FeatureRows: largestImage + some(600) + states*cache.TailRows,
+			Pages: longestPrompt/block + spare.Pages + budget.Pages, States: states,
+			FeatureRows: longestPrompt + spare.FeatureRows + states*cache.TailRows,
 		},
-		Budget: budget, TowerSteps: towerSteps, Isolate: random.IntN(4) == 0,
+		Budget: budget, Spare: spare, TowerSteps: towerSteps, Isolate: random.IntN(4) == 0,
 	}
 }
 
 // randomJob draws on few tokens and few lengths, so that jobs often share a prefix.
 func randomJob(random *rand.Rand) (Spec, []*Round) {
 	length := func() int { return []int{1, 2, 63, 64, 65, 100, 128, 200}[random.IntN(8)] }
-	spec, prompts := screenshot(byte(random.IntN(2)), []int{20, 49, 64, 113, largestImage}[random.IntN(5)], 1+random.IntN(4), length())
-	if random.IntN(3) > 0 {
+	images := [][2]int{{random.IntN(2), []int{20, 49, 64, 113, largestImage}[random.IntN(5)]}}
+	for range random.IntN(2) * random.IntN(4) {
+		images = append(images, [2]int{random.IntN(2), []int{20, 49, 90}[random.IntN(3)]})
+	}
+	spec, prompts := Spec{Adapter: 1}, pictures(1+random.IntN(4), length(), images...)
+	if random.IntN(2) > 0 {
 		spec = Spec{Adapter: device.Adapter(random.IntN(2))}
 		for i := range prompts {
 			head := length()
 			prompts[i] = text(head, random.IntN(2), head, random.IntN(2), length(), random.IntN(3), length())
-			prompts[i].Thread = cache.Thread{Episode: fmt.Sprint(random.IntN(3)), Question: fmt.Sprint(i)}
+			prompts[i].Series = cache.Series{Episode: fmt.Sprint(random.IntN(3)), Question: fmt.Sprint(i)}
 		}
 	}
-	spec.Alone = random.IntN(8) == 0
+	spec.Alone, spec.Priority = random.IntN(8) == 0, cache.Priority(random.IntN(2))
 	rounds := make([]*Round, len(prompts))
 	for i, prompt := range prompts {
-		rounds[i] = &Round{Prompts: []cache.Prompt{prompt}}
+		rounds[i] = &Round{Inputs: []cache.Input{prompt}}
 		if random.IntN(4) == 0 {
-			rounds[i] = &Round{Hold: len(prompt.Tokens), Prompts: []cache.Prompt{extend(prompt, 5, length()), extend(prompt, 6, length())}}
+			rounds[i] = &Round{Hold: len(prompt.Tokens), Inputs: []cache.Input{extend(prompt, 5, length()), extend(prompt, 6, length())}}
 		}
 	}
 	return spec, rounds
 }
 
-func extend(prompt cache.Prompt, token, count int) cache.Prompt {
+func extend(prompt cache.Input, token, count int) cache.Input {
 	tail := text(0, token, count)
 	prompt.Tokens, prompt.Positions = slices.Concat(prompt.Tokens, tail.Tokens), slices.Concat(prompt.Positions, tail.Positions)
 	return prompt
@@ -65,22 +70,24 @@ func extend(prompt cache.Prompt, token, count int) cache.Prompt {
 
 // caller is a job, and the rounds that it has yet to see.
 type caller struct {
-	*Job
+	*Ticket
+	input  cache.Input
 	left   int
 	cancel context.CancelFunc
 }
 
 // attend does what Decide does with a finished round, and reports whether the job is over.
 func (r *rig) attend(c *caller) bool {
+	r.supply(c.Ticket, c.input)
 	for len(c.done) > 0 {
 		round := <-c.done
-		if r.verify(c.Job, round); round.Hold == 0 {
+		if r.verify(round); round.Hold == 0 {
 			c.left--
 			continue
 		}
-		prefix := round.Prompts[0]
-		prefix.Tokens, prefix.Positions, prefix.Thread = prefix.Tokens[:round.Hold], prefix.Positions[:round.Hold], cache.Thread{}
-		c.Continue(round, &Round{Prompts: []cache.Prompt{extend(prefix, 7, 30)}})
+		prefix := round.Inputs[0]
+		prefix.Tokens, prefix.Positions, prefix.Series = prefix.Tokens[:round.Hold], prefix.Positions[:round.Hold], cache.Series{}
+		c.Continue(round, &Round{Inputs: []cache.Input{extend(prefix, 7, 30)}})
 	}
 	over := c.left == 0 || c.ctx.Err() != nil
 	if over {
@@ -111,10 +118,10 @@ func TestAnyMixFinishesWithTheRightInputs(t *testing.T) {
 				for ; unsent > 0 && len(callers) < atOnce && random.IntN(4) > 0; unsent-- {
 					spec, rounds := randomJob(random)
 					ctx, cancel := context.WithCancel(t.Context())
-					callers = append(callers, &caller{r.Submit(ctx, spec, rounds), len(rounds), cancel})
+					callers = append(callers, &caller{r.submitRounds(ctx, spec, rounds), rounds[0].Inputs[0], len(rounds), cancel})
 				}
 				worked := r.turn()
-				if !worked && len(callers) > 0 && !slices.ContainsFunc(callers, func(c *caller) bool { return len(c.done) > 0 || c.closed }) {
+				if !worked && len(callers) > 0 && !slices.ContainsFunc(callers, func(c *caller) bool { return len(c.done)+len(c.needsPixels) > 0 || c.closed }) {
 					t.Fatalf("stuck with %d jobs under %+v", len(callers), config)
 				}
 				if len(r.device.batches)+len(r.device.towers) > 5000 {

@@ -1,5 +1,5 @@
 // Package batch decides what the device computes next. Whenever the device is free it fills a
-// token budget from the prompts that are ready; there is no timer.
+// token budget from the prompts that are ready; there is no timer. The rules are in policy.go.
 package batch
 
 import (
@@ -31,6 +31,7 @@ type Config struct {
 	Capacity   device.Capacity
 	Pools      device.Pools
 	Budget     cache.Budget
+	Spare      cache.Spare
 	TowerSteps int
 	// Isolate keeps jobs from sharing a prefix with each other.
 	Isolate bool
@@ -47,9 +48,10 @@ type Pass struct {
 
 // Stats is a scheduler's load and running totals.
 type Stats struct {
-	Jobs                int
+	Jobs                [cache.Priorities]int
+	Tokens              [cache.Priorities]int64 // computed
 	Passes, TowerPasses int64
-	Tokens, Images      int64 // computed
+	Images              int64 // encoded
 	Busy                time.Duration
 	Cache               cache.Stats
 }
@@ -58,19 +60,27 @@ type Stats struct {
 type Scheduler struct {
 	config  Config
 	runner  Runner
+	now     func() time.Time
 	stopped chan struct{}
 	// passBegan is nil while the device is idle.
 	passBegan atomic.Pointer[time.Time]
 
-	mu       sync.Mutex
-	work     sync.Cond // a prompt has come, memory is free, or err is set
-	err      error
-	cache    *cache.Cache
-	jobs     []*Job // oldest first
-	jobCount uint64
-	stats    Stats
-	packer   packer
-	tower    tower
+	mu        sync.Mutex
+	work      sync.Cond // a prompt has come, memory is free, or err is set
+	err       error
+	cache     *cache.Cache
+	classes   [cache.Priorities]class
+	submitted uint64
+	stats     Stats
+	packer    packer
+	policy    policy
+}
+
+// class is the work of one priority. Its language passes and those of its tower take turns.
+type class struct {
+	tickets    []*Ticket // oldest first
+	tower      tower
+	towersTurn bool
 }
 
 // Start returns a running scheduler.
@@ -81,10 +91,14 @@ func Start(runner Runner, config Config) *Scheduler {
 }
 
 func newScheduler(runner Runner, config Config) *Scheduler {
-	s := &Scheduler{config: config, runner: runner, stopped: make(chan struct{}), cache: cache.New(config.Pools, config.Budget)}
+	s := &Scheduler{config: config, runner: runner, now: time.Now, stopped: make(chan struct{})}
 	s.work.L = &s.mu
-	s.packer.capacity = config.Capacity
-	s.tower = tower{capacity: config.Capacity, steps: config.TowerSteps}
+	s.cache = cache.New(config.Pools, config.Budget, config.Spare)
+	s.packer = packer{cache: s.cache, sequences: config.Capacity.Sequences}
+	s.policy.batchTokens = config.Capacity.Tokens
+	for priority := range cache.Priorities {
+		s.classes[priority].tower = newTower(priority, config.Capacity, config.TowerSteps)
+	}
 	return s
 }
 
@@ -94,11 +108,6 @@ func (s *Scheduler) Stop() {
 	s.stop(ErrClosed)
 	s.mu.Unlock()
 	<-s.stopped
-}
-
-// Stopped is closed when the scheduler has stopped for good, for the reason that Err gives.
-func (s *Scheduler) Stopped() <-chan struct{} {
-	return s.stopped
 }
 
 // Err is nil until the scheduler stops.
@@ -121,7 +130,10 @@ func (s *Scheduler) Stats() Stats {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	stats := s.stats
-	stats.Jobs, stats.Cache = len(s.jobs), s.cache.Stats()
+	stats.Cache = s.cache.Stats()
+	for priority := range s.classes {
+		stats.Jobs[priority] = len(s.classes[priority].tickets)
+	}
 	return stats
 }
 
@@ -151,34 +163,69 @@ func (s *Scheduler) loop() {
 	}
 }
 
-// step gives the tower and the language model a turn each, and reports whether either had work.
+// step runs one pass, and reports whether there was any to run.
 func (s *Scheduler) step() bool {
-	s.dropExpired()
-	s.cache.BeginPass()
-	packed := s.packer.pack(s.jobs)
-	if packed {
-		s.runLanguage()
-	}
-	if s.err == nil && s.tower.next(s.packer.needTower) {
-		s.runTower()
+	now := s.now()
+	s.sweep(now)
+	serve := func(priority cache.Priority) bool { return s.serve(priority, now) }
+	if slices.ContainsFunc(s.policy.turns(), serve) {
 		return true
 	}
-	return packed
+	// No prompt is part-way, so it is not their memory that a starved job lacks.
+	starved := s.packer.starved != [cache.Priorities]*Ticket{}
+	clear(s.packer.starved[:])
+	return starved && slices.ContainsFunc(s.policy.turns(), serve)
 }
 
-func (s *Scheduler) dropExpired() {
-	s.jobs = slices.DeleteFunc(s.jobs, func(job *Job) bool {
-		if job.ctx.Err() != nil {
-			job.release()
+// sweep frees what ended jobs hold, and the pixels that have been encoded.
+func (s *Scheduler) sweep(now time.Time) {
+	for priority := range s.classes {
+		class := &s.classes[priority]
+		class.tickets = slices.DeleteFunc(class.tickets, func(t *Ticket) bool {
+			if t.ctx.Err() != nil {
+				t.release()
+			}
+			t.dropSparePixels()
+			return t.closed
+		})
+		class.tower.dropUnwanted()
+	}
+	if len(s.classes[cache.Live].tickets) > 0 {
+		s.policy.liveSeen = now
+	}
+}
+
+// serve runs a pass for one priority, if it has any work that can run.
+func (s *Scheduler) serve(priority cache.Priority, now time.Time) bool {
+	class := &s.classes[priority]
+	var ready []*Ticket
+	for _, t := range class.tickets {
+		if t.measure(); len(t.tasks) > 0 {
+			ready = append(ready, t)
 		}
-		return job.closed
-	})
+	}
+	tokens := s.policy.passTokens(priority, now)
+	offers := s.policy.offers(priority, ready, tokens)
+	if class.towersTurn && s.runTower(priority, offers, tokens) {
+		class.towersTurn = false
+		return true
+	}
+	s.cache.BeginPass(now)
+	if s.packer.pack(offers, s.policy.bulkIsOwed()) {
+		s.runLanguage(priority)
+		class.towersTurn = true
+		return true
+	}
+	class.towersTurn = false
+	return s.runTower(priority, offers, tokens)
 }
 
-func (s *Scheduler) runLanguage() {
+func (s *Scheduler) runLanguage(priority cache.Priority) {
 	batch, members := &s.packer.batch, s.packer.members
 	var logits []device.Logits
 	pass := Pass{Tokens: s.packer.tokens, Sequences: len(members)}
+	s.policy.passes[priority]++
+	s.charge(priority, pass.Tokens)
 	ok := s.call(pass, func() (err error) {
 		logits, err = s.runner.Run(batch)
 		return err
@@ -187,7 +234,7 @@ func (s *Scheduler) runLanguage() {
 		return
 	}
 	s.stats.Passes++
-	s.stats.Tokens += int64(pass.Tokens)
+	s.stats.Tokens[priority] += int64(pass.Tokens)
 	for i, member := range members {
 		member.running = false
 		member.lease.Commit()
@@ -195,20 +242,33 @@ func (s *Scheduler) runLanguage() {
 			member.finish(logits[0])
 			logits = logits[1:]
 		}
-		if member.job.closed {
+		if member.ticket.closed {
 			member.release()
 		}
 	}
 	s.packer.clear()
 }
 
-func (s *Scheduler) runTower() {
-	batch := &s.tower.batch
-	if !s.call(Pass{Images: len(batch.Images)}, func() error { return s.runner.RunTower(batch) }) {
-		return
+// runTower reports whether the tower had work.
+func (s *Scheduler) runTower(priority cache.Priority, offers []offer, tokens int) bool {
+	if s.config.TowerSteps == 0 {
+		return false
 	}
-	s.stats.TowerPasses++
-	s.stats.Images += int64(s.tower.settle())
+	track := s.classes[priority].tower.next(offers, tokens)
+	if track == nil {
+		return false
+	}
+	s.charge(priority, track.tokens())
+	if s.call(Pass{Images: len(track.batch.Images)}, func() error { return s.runner.RunTower(&track.batch) }) {
+		s.stats.TowerPasses++
+		s.stats.Images += int64(track.settle())
+	}
+	return true
+}
+
+func (s *Scheduler) charge(priority cache.Priority, tokens int) {
+	other := cache.Live + cache.Bulk - priority
+	s.policy.charge(priority, tokens, len(s.classes[other].tickets) > 0)
 }
 
 // call runs the device without the lock, and reports whether it succeeded.

@@ -18,9 +18,9 @@ func TestAHeadOfOneBlockIsSkipped(t *testing.T) {
 	r.audit()
 }
 
-func step(episode string, head int, runs ...int) cache.Prompt {
+func step(episode string, head int, runs ...int) cache.Input {
 	prompt := text(head, runs...)
-	prompt.Thread = cache.Thread{Episode: episode, Question: "next"}
+	prompt.Series = cache.Series{Episode: episode, Question: "next"}
 	return prompt
 }
 
@@ -58,7 +58,7 @@ func TestJobsInFlightComputeASharedPrefixOnce(t *testing.T) {
 		tokens int
 	}{"cache on": {roomy(), 4992 + 3*108}, "cache off": {uncached(), 3 * 5100}} {
 		r := newRig(t, want.config)
-		var jobs []*Job
+		var jobs []*Ticket
 		for i := range 3 {
 			jobs = append(jobs, r.submit(Spec{}, text(0, 1, 5000, 10+i, 100)))
 		}
@@ -73,13 +73,13 @@ func TestJobsInFlightComputeASharedPrefixOnce(t *testing.T) {
 func TestRoundsComputeTheStateOnceWithTheCacheOff(t *testing.T) {
 	r := newRig(t, uncached())
 	// The groups agree for longer than the final round does.
-	first := &Round{Hold: 3000, Prompts: []cache.Prompt{text(0, 1, 3000, 2, 100, 3, 200), text(0, 1, 3000, 2, 100, 4, 200)}}
-	job := r.Submit(context.Background(), Spec{}, []*Round{first})
+	first := &Round{Hold: 3000, Inputs: []cache.Input{text(0, 1, 3000, 2, 100, 3, 200), text(0, 1, 3000, 2, 100, 4, 200)}}
+	job := r.submitRounds(context.Background(), Spec{}, []*Round{first})
 	for r.turn() {
 	}
-	r.verify(job, <-job.done)
+	r.verify(<-job.done)
 	r.decide(Spec{}, text(0, 5, 30000))
-	job.Continue(first, &Round{Prompts: []cache.Prompt{text(0, 1, 3000, 6, 50)}})
+	job.Continue(first, &Round{Inputs: []cache.Input{text(0, 1, 3000, 6, 50)}})
 	equal(t, "skipped by the second group", first.Skipped, 3072)
 	equal(t, "skipped by the final round", r.finish(job), 2944)
 	r.audit()
@@ -87,9 +87,9 @@ func TestRoundsComputeTheStateOnceWithTheCacheOff(t *testing.T) {
 
 func TestJobsAtTheLimitsFinishTogetherWithTheCacheOff(t *testing.T) {
 	r := newRig(t, uncached())
-	var jobs []*Job
+	var jobs []*Ticket
 	for j := range 3 {
-		var longest, most []cache.Prompt
+		var longest, most []cache.Input
 		for i := range 64 {
 			most = append(most, text(0, j, 100, i, 400))
 		}
@@ -124,6 +124,19 @@ func TestOnlyTheSamePixelsSkipTheTower(t *testing.T) {
 		spec, prompts := screenshot(want.pixels, 880, 1, 100+i)
 		equal(t, "skipped", r.decide(spec, prompts...), want.skipped)
 		equal(t, "tower passes", len(r.device.towers), want.towers)
+	}
+	r.audit()
+}
+
+func TestPromptsShareThePicturesThatTheyStartWith(t *testing.T) {
+	r := newRig(t, roomy())
+	a, b, c := [2]int{1, 880}, [2]int{2, 880}, [2]int{3, 300}
+	for i, want := range []struct {
+		images           [][2]int
+		skipped, encoded int
+	}{{[][2]int{a, b}, 0, 2}, {[][2]int{a, b}, 1792, 2}, {[][2]int{a, c, b}, 896, 4}, {[][2]int{a}, 896, 4}, {[][2]int{b, a}, 64, 6}} {
+		equal(t, fmt.Sprint("skipped by job ", i), r.decide(Spec{Adapter: 1}, pictures(1, 100+i, want.images...)...), want.skipped)
+		equal(t, fmt.Sprint("encoded after job ", i), int(r.stats.Images), want.encoded)
 	}
 	r.audit()
 }

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"hash/maphash"
+	"reflect"
 	"slices"
 
 	"github.com/s1q/s1q/engine/device"
@@ -26,7 +27,7 @@ func mix(a, b uint64) uint64 {
 type symbolic struct {
 	capacity            device.Capacity
 	pages, states, rows []uint64
-	nextStep            int
+	paused              [device.Tracks]device.ImageBatch
 
 	batches [][]device.Sequence
 	towers  []device.ImageBatch
@@ -50,12 +51,14 @@ func logitsOf(hash uint64) device.Logits {
 }
 
 // expected is what the prompt gives alone and cold.
-func expected(spec Spec, prompt cache.Prompt) device.Logits {
-	hash := uint64(spec.Adapter)
+func expected(prompt cache.Input) device.Logits {
+	hash := uint64(prompt.Adapter)
 	for i, token := range prompt.Tokens {
 		input := uint64(token)
-		if image := prompt.Image; image != nil && i >= image.Offset && i < image.Offset+image.Tokens {
-			input = feature(spec.Image.Pixels, i-image.Offset)
+		for _, image := range prompt.Images {
+			if i >= image.Offset && i < image.Offset+image.Tokens {
+				input = feature(image.Digest[:], i-image.Offset)
+			}
 		}
 		hash = mix(hash, input)
 	}
@@ -150,10 +153,12 @@ func (d *symbolic) RunTower(batch *device.ImageBatch) error {
 			}
 		}
 	}
-	if from := batch.Steps.From; from != 0 && from != d.nextStep || patches > d.capacity.Patches || len(batch.Images) > d.capacity.Images {
+	paused := &d.paused[batch.Steps.Track]
+	resumes := batch.Steps.From == paused.Steps.To && reflect.DeepEqual(batch.Images, paused.Images)
+	if batch.Steps.From != 0 && !resumes || patches > d.capacity.OnTrack(batch.Steps.Track).Patches || len(batch.Images) > d.capacity.Images {
 		return fmt.Errorf("steps %v of %d patches in %d images", batch.Steps, patches, len(batch.Images))
 	}
-	d.nextStep = batch.Steps.To
+	*paused = *batch
 	d.towers = append(d.towers, *batch)
 	return nil
 }

@@ -10,84 +10,171 @@ import (
 const (
 	// evenPatches is the size of image at which attention costs as much as the rest of the tower.
 	evenPatches = 6144
-	// patchesPerToken makes a pass of the tower about as long as a full language pass. At 2,048
-	// tokens that is one 1920×1080 screenshot, or three of 1280×720.
+	// patchesPerToken makes a pass of the tower about as long as a language pass. At 2,048 tokens
+	// that is one 1920×1080 screenshot, or three of 1280×720.
 	patchesPerToken = 10
 )
 
-// tower packs images, and spreads a large one over several passes.
+// tower packs one priority's images, and spreads a large one over several passes. Meanwhile much
+// smaller ones overtake it on a second track, and it gets a pass after each batch of those.
 type tower struct {
-	capacity device.Capacity
-	steps    int
-
-	batch     device.ImageBatch
-	encodings []*cache.Encoding // one for each image
-	stride    int               // steps in a pass
+	main, passing track
+	overtaken     bool // the last pass ended a batch on the passing track
 }
 
-// next plans a pass, going on with the images under way or else starting on those of jobs.
-func (t *tower) next(jobs []*Job) bool {
-	if !slices.ContainsFunc(t.encodings, (*cache.Encoding).Wanted) {
-		t.end((*cache.Encoding).Abandon)
-		t.pack(jobs)
+// track holds images that have their feature rows. The first of them are its batch.
+type track struct {
+	capacity device.Capacity
+	steps    int
+	images   []encoding
+	batch    device.ImageBatch
+}
+
+type encoding struct {
+	*cache.Encoding
+	image device.Image
+}
+
+func newTower(priority cache.Priority, capacity device.Capacity, steps int) tower {
+	newTrack := func(number device.Track) track {
+		return track{capacity: capacity.OnTrack(number), steps: steps, batch: device.ImageBatch{Steps: device.Steps{Track: number}}}
 	}
-	if len(t.encodings) == 0 {
-		return false
+	return tower{main: newTrack(device.Track(2 * priority)), passing: newTrack(device.Track(2*priority + 1))}
+}
+
+// next returns the track whose batch is to run, for about as long as these tokens would take, or nil.
+func (t *tower) next(offers []offer, tokens int) *track {
+	budget := patchesPerToken * tokens
+	switch {
+	case len(t.main.images) == 0:
+		t.main.load(due(offers), budget, func([]device.Image) bool { return true })
+	case len(t.passing.images) == 0 && !t.overtaken:
+		t.passing.load(due(offers), budget, t.mayOvertake)
 	}
-	from := t.batch.Steps.To
-	t.batch.Steps = device.Steps{From: from, To: min(from+t.stride, t.steps)}
-	return true
+	chosen := &t.passing
+	if len(chosen.images) == 0 {
+		chosen = &t.main
+	}
+	if len(chosen.images) == 0 {
+		return nil
+	}
+	chosen.advance(budget)
+	t.overtaken = chosen == &t.passing && chosen.batch.Steps.To == chosen.steps
+	return chosen
+}
+
+func (t *tower) dropUnwanted() {
+	t.main.dropUnwanted()
+	t.passing.dropUnwanted()
+}
+
+func (t *tower) mayOvertake(images []device.Image) bool {
+	ahead := 0
+	for _, e := range t.main.images {
+		ahead += towerCost(e.image)
+	}
+	return towerCost(images...) < ahead/2 &&
+		!slices.ContainsFunc(images, func(image device.Image) bool { return image.Patches() > t.passing.capacity.Patches })
+}
+
+// due lists the jobs that would be in the next language pass if their images were encoded. The
+// tower runs no further ahead, since features hold memory.
+func due(offers []offer) (tasks []*task) {
+	tokens, counted := 0, map[*Ticket]bool{}
+	for _, o := range offers {
+		if tokens >= o.limit || counted[o.Ticket] {
+			continue
+		}
+		counted[o.Ticket] = true
+		if waiting := o.needsTower(); waiting != nil {
+			tasks = append(tasks, waiting)
+		} else {
+			tokens = min(tokens+o.tasks[0].lease.Remaining(), o.limit)
+		}
+	}
+	return tasks
+}
+
+// load takes on jobs' images. It stops at the first that do not fit, so that large ones are not
+// passed over.
+func (t *track) load(tasks []*task, budget int, eligible func([]device.Image) bool) {
+	var first *Ticket
+	cost := 0
+	for _, task := range tasks {
+		ticket := task.ticket
+		images := ticket.images(task.lease.ToEncode())
+		if len(images) == 0 || !eligible(images) {
+			continue
+		}
+		if cost += towerCost(images...); first != nil && (!ticket.joins(first) || cost > budget) {
+			return
+		}
+		encodings := task.lease.Encode()
+		if encodings == nil {
+			return
+		}
+		for i, e := range encodings {
+			images[i].Features = e.Rows
+			t.images = append(t.images, encoding{e, images[i]})
+		}
+		if ticket.begin(); first == nil {
+			first, t.batch.Adapter = ticket, ticket.spec.Adapter
+		}
+	}
+}
+
+// advance sets the steps of the next pass, after making a batch if none is under way.
+func (t *track) advance(budget int) {
+	if len(t.batch.Images) == 0 {
+		cost, patches := 0, 0
+		for i, e := range t.images[:min(len(t.images), t.capacity.Images)] {
+			cost, patches = cost+towerCost(e.image), patches+e.image.Patches()
+			if i > 0 && (cost > budget || patches > t.capacity.Patches) {
+				break
+			}
+			t.batch.Images = append(t.batch.Images, e.image)
+		}
+	}
+	steps := &t.batch.Steps
+	stride := max(t.steps*budget/towerCost(t.batch.Images...), 1)
+	steps.From, steps.To = steps.To, min(steps.To+stride, t.steps)
+}
+
+// tokens is the work of the pass, in tokens of the language model.
+func (t *track) tokens() int {
+	return towerCost(t.batch.Images...) * (t.batch.Steps.To - t.batch.Steps.From) / (t.steps * patchesPerToken)
 }
 
 // settle follows a pass, and counts the images that it finished.
-func (t *tower) settle() int {
+func (t *track) settle() int {
 	if t.batch.Steps.To < t.steps {
 		return 0
 	}
-	images := len(t.encodings)
-	t.end((*cache.Encoding).Commit)
-	return images
+	finished := len(t.batch.Images)
+	t.end(finished, (*cache.Encoding).Commit)
+	return finished
 }
 
-func (t *tower) end(each func(*cache.Encoding)) {
-	for _, encoding := range t.encodings {
-		each(encoding)
-	}
-	t.batch, t.encodings = device.ImageBatch{}, nil
-}
-
-// pack stops at the first image that does not fit, so that a large one is not passed over.
-func (t *tower) pack(jobs []*Job) {
-	var first *Job
-	budget, cost, patches := patchesPerToken*t.capacity.Tokens, 0, 0
-	for _, job := range jobs {
-		i := slices.IndexFunc(job.prompts, func(p *prompt) bool { return p.lease.NeedsTower() })
-		if i < 0 || job.ctx.Err() != nil || job.prompts[i].lease.BeingEncoded() {
-			continue
-		}
-		image := *job.spec.Image
-		if first != nil && (!job.joins(first) || len(t.encodings) == t.capacity.Images ||
-			cost+towerCost(image) > budget || patches+image.Patches() > t.capacity.Patches) {
-			return
-		}
-		encoding := job.prompts[i].lease.Encode()
-		if encoding == nil {
-			return
-		}
-		if first == nil {
-			first = job
-		}
-		job.begin()
-		image.Features = encoding.Rows
-		cost, patches = cost+towerCost(image), patches+image.Patches()
-		t.batch.Adapter, t.batch.Images = job.spec.Adapter, append(t.batch.Images, image)
-		t.encodings = append(t.encodings, encoding)
-		t.stride = max(t.steps*budget/cost, 1)
+func (t *track) dropUnwanted() {
+	if !slices.ContainsFunc(t.images, encoding.Wanted) {
+		t.end(len(t.images), (*cache.Encoding).Abandon)
 	}
 }
 
-// towerCost is an image's work, in patches of a small image.
-func towerCost(image device.Image) int {
-	patches := image.Patches()
-	return patches + patches*patches/evenPatches
+// end takes the first images off the track, and with them its batch.
+func (t *track) end(count int, each func(*cache.Encoding)) {
+	for _, e := range t.images[:count] {
+		each(e.Encoding)
+	}
+	t.images = slices.Delete(t.images, 0, count)
+	t.batch.Images, t.batch.Steps.To = nil, 0
+}
+
+// towerCost is the images' work, in patches of a small image.
+func towerCost(images ...device.Image) (cost int) {
+	for _, image := range images {
+		patches := image.Patches()
+		cost += patches + patches*patches/evenPatches
+	}
+	return cost
 }

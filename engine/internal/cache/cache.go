@@ -1,7 +1,7 @@
 // Package cache decides what the device's pages, states and feature rows hold, and so which
 // tokens of a prompt need no computing. It has no device code, and takes no locks.
 //
-// Its rules:
+// Which snapshots are taken and kept is in keeping.go. The rest holds to these invariants:
 //
 //   - A prompt resumes only from a snapshot: a state, with the pages of every block before it.
 //   - A page or state is written once, by the prompt that took it from the pool. It is then
@@ -9,25 +9,43 @@
 //   - A snapshot lives while a waiting prompt wants it, or while it is kept within the budget.
 //   - A prompt takes all its pages when it starts, and those that are part-way leave a state
 //     spare. So each of them can finish, and once they have, any other prompt can start.
+//   - Prompts of different priorities share nothing, so neither waits for the other's work.
 package cache
 
 import (
 	"container/list"
 	"fmt"
+	"time"
 
 	"github.com/s1q/s1q/engine/device"
 )
 
 const blockTokens = device.BlockTokens
 
+// Priority says whether someone is waiting for a prompt's answer.
+type Priority int
+
+// The priorities, and their count.
+const (
+	Live Priority = iota
+	Bulk
+	Priorities
+)
+
 // Budget is the part of the pools that may hold snapshots for later jobs.
 type Budget struct {
 	Pages, States int
 }
 
+// Spare is what the pools have beyond the budget and the needs of the largest prompt.
+type Spare struct {
+	Pages, FeatureRows int
+}
+
 // Cache hands out the pools' entries.
 type Cache struct {
 	budget Budget
+	spare  Spare
 	pages  pool[device.Page]
 	states pool[device.State]
 	rows   pool[device.FeatureRow]
@@ -35,38 +53,52 @@ type Cache struct {
 	nodes    map[block]*node
 	images   map[imageKey]*features
 	episodes history
+	shelves  [Priorities]shelf
 
+	evictions int64
+	pass      uint64
+	now       time.Time // when the pass began
+}
+
+// shelf is what one priority has in the cache.
+type shelf struct {
 	waiting list.List // of *Lease: those not started, oldest first
 	partWay int       // leases that hold a state between two passes
-	pinned  tally[device.Page]
+	pinned  refCounts[device.Page]
 
 	idle       list.List // of *snapshot: kept ones that no lease wants, in order of eviction
-	keptPages  tally[device.Page]
+	keptPages  refCounts[device.Page]
 	keptStates int
-	evictions  int64
-
-	pass uint64
 }
 
-// New returns an empty cache. Beyond the budget, the pools must have two states, the pages of
-// the longest prompt and the rows of the largest image, and TailRows for each state.
-func New(pools device.Pools, budget Budget) *Cache {
-	return &Cache{
-		budget:    budget,
-		pages:     newPool[device.Page](pools.Pages),
-		states:    newPool[device.State](pools.States),
-		rows:      newPool[device.FeatureRow](pools.FeatureRows),
-		nodes:     map[block]*node{},
-		images:    map[imageKey]*features{},
-		episodes:  newHistory(),
-		pinned:    newTally[device.Page](pools.Pages),
-		keptPages: newTally[device.Page](pools.Pages),
+// New returns an empty cache. Beyond the budget and the spare, the pools must have two states, the
+// pages and the feature rows of the largest prompt, and TailRows for each state.
+func New(pools device.Pools, budget Budget, spare Spare) *Cache {
+	c := &Cache{
+		budget:   budget,
+		spare:    spare,
+		pages:    newPool[device.Page](pools.Pages),
+		states:   newPool[device.State](pools.States),
+		rows:     newPool[device.FeatureRow](pools.FeatureRows),
+		nodes:    map[block]*node{},
+		images:   map[imageKey]*features{},
+		episodes: newHistory(),
 	}
+	for i := range c.shelves {
+		c.shelves[i].pinned = newRefCounts[device.Page](pools.Pages)
+		c.shelves[i].keptPages = newRefCounts[device.Page](pools.Pages)
+	}
+	return c
 }
 
-// BeginPass starts the planning of a batch.
-func (c *Cache) BeginPass() {
-	c.pass++
+// BeginPass starts the packing of a batch, whose leases all have one priority.
+func (c *Cache) BeginPass(now time.Time) {
+	c.pass, c.now = c.pass+1, now
+}
+
+// PartWay counts the leases of a priority that hold memory between two passes.
+func (c *Cache) PartWay(priority Priority) int {
+	return c.shelves[priority].partWay
 }
 
 // Stats counts what is kept for later jobs.
@@ -77,7 +109,19 @@ type Stats struct {
 
 // Stats returns the current counts.
 func (c *Cache) Stats() Stats {
-	return Stats{Pages: c.keptPages.held, Snapshots: c.keptStates, Evictions: c.evictions}
+	kept := c.kept()
+	return Stats{Pages: kept.Pages, Snapshots: kept.States, Evictions: c.evictions}
+}
+
+// kept is the part of the budget in use.
+func (c *Cache) kept() Budget {
+	live, bulk := &c.shelves[Live], &c.shelves[Bulk]
+	return Budget{Pages: live.keptPages.held + bulk.keptPages.held, States: live.keptStates + bulk.keptStates}
+}
+
+func (c *Cache) overBudget() bool {
+	kept := c.kept()
+	return kept.Pages > c.budget.Pages || kept.States > c.budget.States
 }
 
 // Free lists the pages and states that hold nothing, until the next change to the cache.
@@ -87,20 +131,21 @@ func (c *Cache) Free() ([]device.Page, []device.State) {
 
 // Audit empties a cache that has no leases, and reports whatever is then unaccounted for.
 func (c *Cache) Audit() error {
-	if c.keptPages.held > c.budget.Pages || c.keptStates > c.budget.States {
-		return fmt.Errorf("%d pages and %d states are kept, on a budget of %+v", c.keptPages.held, c.keptStates, c.budget)
+	if used := (Budget{Pages: c.pages.held, States: c.states.held}); c.overBudget() || used != c.kept() {
+		return fmt.Errorf("%+v are in use and %+v are kept, on a budget of %+v", used, c.kept(), c.budget)
 	}
-	if c.pages.held != c.keptPages.held || c.states.held != c.keptStates {
-		return fmt.Errorf("%d pages and %d states are in use, but %d and %d are kept",
-			c.pages.held, c.states.held, c.keptPages.held, c.keptStates)
-	}
-	for c.idle.Len() > 0 {
-		c.evictIdle()
+	pinned, leases := 0, 0
+	for i := range c.shelves {
+		shelf := &c.shelves[i]
+		for shelf.idle.Len() > 0 {
+			c.evict(shelf.idle.Front().Value.(*snapshot))
+		}
+		pinned, leases = pinned+shelf.pinned.held, leases+shelf.waiting.Len()+shelf.partWay
 	}
 	for name, count := range map[string]int{
 		"pages": c.pages.taken(), "states": c.states.taken(), "feature rows": c.rows.taken(),
-		"pinned pages": c.pinned.held, "kept pages": c.keptPages.held, "kept states": c.keptStates,
-		"blocks": len(c.nodes), "images": len(c.images), "leases": c.waiting.Len() + c.partWay,
+		"pinned pages": pinned, "kept pages": c.kept().Pages, "kept states": c.kept().States,
+		"blocks": len(c.nodes), "images": len(c.images), "leases": leases,
 	} {
 		if count != 0 {
 			return fmt.Errorf("%d %s are left in an empty cache", count, name)

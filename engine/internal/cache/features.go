@@ -16,7 +16,7 @@ type Image struct {
 	Offset, Tokens int
 }
 
-func (i *Image) end() int {
+func (i Image) end() int {
 	return i.Offset + i.Tokens
 }
 
@@ -34,29 +34,41 @@ type features struct {
 	encoding  bool
 }
 
-func (c *Cache) joinImage(l *Lease) {
-	key := imageKey{l.prompt.scope(), *l.prompt.Image}
-	if l.image = c.images[key]; l.image == nil {
-		l.image = &features{key: key}
-		c.images[key] = l.image
+func (l *Lease) joinImages() {
+	for _, image := range l.input.Images {
+		key := imageKey{l.input.scope(), image}
+		f := l.cache.images[key]
+		if f == nil {
+			f = &features{key: key}
+			l.cache.images[key] = f
+		}
+		f.leases, l.images = append(f.leases, l), append(l.images, f)
 	}
-	l.image.leases = append(l.image.leases, l)
 }
 
-func (c *Cache) leaveImage(l *Lease) {
-	l.image.leases = slices.DeleteFunc(l.image.leases, func(other *Lease) bool { return other == l })
-	c.trim(l.image)
+func (l *Lease) leaveImages() {
+	for _, f := range l.images {
+		f.leases = slices.DeleteFunc(f.leases, func(other *Lease) bool { return other == l })
+	}
+	l.trimImages()
 }
 
-// trim frees the rows that no lease or snapshot has a use for.
+func (l *Lease) trimImages() {
+	for _, f := range l.images {
+		l.cache.trim(f)
+	}
+}
+
+// trim frees the rows that no lease or snapshot has a use for. A lease that still needs rows for
+// one image holds none of another, so leases never wait for each other in a circle.
 func (c *Cache) trim(f *features) {
 	keep := 0
 	if f.snapshots > 0 {
-		keep = min(f.key.image.end()%blockTokens, len(f.rows))
+		keep = f.key.image.end() % blockTokens
 	}
 	for _, l := range f.leases {
-		if !l.NeedsTower() {
-			keep = max(keep, l.imageTokensLeft())
+		if !l.lacks(f) && !slices.ContainsFunc(l.images, l.mustEncode) {
+			keep = max(keep, l.tokensLeft(f))
 		}
 	}
 	if spare := len(f.rows) - keep; spare > 0 {
@@ -68,29 +80,47 @@ func (c *Cache) trim(f *features) {
 	}
 }
 
-func (l *Lease) imageTokensLeft() int {
-	image := l.prompt.Image
+// tokensLeft counts the image's tokens that the lease has yet to compute.
+func (l *Lease) tokensLeft(f *features) int {
+	image := f.key.image
 	return min(max(image.end()-l.position(), 0), image.Tokens)
+}
+
+func (l *Lease) lacks(f *features) bool {
+	return l.tokensLeft(f) > len(f.rows)
+}
+
+func (l *Lease) mustEncode(f *features) bool {
+	return l.lacks(f) && !f.encoding
 }
 
 // NeedsTower reports whether the lease has image tokens to compute whose features are missing.
 func (l *Lease) NeedsTower() bool {
-	return l.image != nil && l.imageTokensLeft() > len(l.image.rows)
+	return slices.ContainsFunc(l.images, l.lacks)
+}
+
+// ToEncode numbers the images whose features are missing, and which are not in the tower yet.
+func (l *Lease) ToEncode() (images []int) {
+	for i, f := range l.images {
+		if l.mustEncode(f) {
+			images = append(images, i)
+		}
+	}
+	return images
 }
 
 // featureRuns places the features of the image tokens among the prompt's [from, to).
-func (l *Lease) featureRuns(from, to int) []device.FeatureRun {
-	if l.image == nil {
-		return nil
-	}
-	var runs []device.FeatureRun
-	image, rows := l.prompt.Image, l.image.rows
-	for token := max(from, image.Offset); token < min(to, image.end()); token++ {
-		row := rows[len(rows)-(image.end()-token)]
-		if last := len(runs) - 1; last >= 0 && runs[last].First+device.FeatureRow(runs[last].Count) == row {
-			runs[last].Count++
-		} else {
-			runs = append(runs, device.FeatureRun{Offset: token - from, Count: 1, First: row})
+func (l *Lease) featureRuns(from, to int) (runs []device.FeatureRun) {
+	for _, f := range l.images {
+		image := f.key.image
+		first := max(from, image.Offset)
+		for token := first; token < min(to, image.end()); token++ {
+			row := f.rows[len(f.rows)-(image.end()-token)]
+			if last := len(runs) - 1; token > first && runs[last].First+device.FeatureRow(runs[last].Count) == row {
+				runs[last].Count++
+			} else {
+				runs = append(runs, device.FeatureRun{Offset: token - from, Count: 1, First: row})
+			}
 		}
 	}
 	return runs
@@ -104,19 +134,21 @@ type Encoding struct {
 	image *features
 }
 
-// BeingEncoded reports whether the lease's image is in the tower already.
-func (l *Lease) BeingEncoded() bool {
-	return l.image.encoding
-}
-
-// Encode takes rows for the lease's image. It returns nil while other images hold too many.
-func (l *Lease) Encode() *Encoding {
-	c, tokens := l.cache, l.prompt.Image.Tokens
-	if len(c.rows.free) < tokens {
+// Encode takes rows for all the images of ToEncode, or for none while other images hold too many.
+func (l *Lease) Encode() (encodings []*Encoding) {
+	c, images, needed := l.cache, l.ToEncode(), 0
+	for _, i := range images {
+		needed += l.input.Images[i].Tokens
+	}
+	if len(c.rows.free) < needed+headroom(l.input.Priority, needed, c.spare.FeatureRows) {
 		return nil
 	}
-	l.image.encoding = true
-	return &Encoding{Rows: c.rows.take(make([]device.FeatureRow, 0, tokens), tokens), cache: c, image: l.image}
+	for _, i := range images {
+		tokens := l.input.Images[i].Tokens
+		l.images[i].encoding = true
+		encodings = append(encodings, &Encoding{Rows: c.rows.take(make([]device.FeatureRow, 0, tokens), tokens), cache: c, image: l.images[i]})
+	}
+	return encodings
 }
 
 // Wanted reports whether any lease still has this image.

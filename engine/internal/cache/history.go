@@ -2,34 +2,34 @@ package cache
 
 import "hash/maphash"
 
-// generationThreads bounds the history, which remembers between this many and twice as many.
-const generationThreads = 4096
+// generationSeries bounds the history, which remembers between this many and twice as many.
+const generationSeries = 4096
 
-// Thread names one question of one episode, whose prompts tend to start alike.
-type Thread struct {
+// Series names one question of one episode, whose prompts tend to start alike.
+type Series struct {
 	Episode, Question string
 }
 
-// thread is what its last prompt left behind. It only suggests where to take a snapshot, so
+// trail is what a series' last prompt left behind. It only suggests where to take a snapshot, so
 // hashes are exact enough.
-type thread struct {
+type trail struct {
 	blocks []uint64
 	fork   *snapshot
 }
 
 type history struct {
 	seed          maphash.Seed
-	recent, older map[uint64]*thread
+	recent, older map[uint64]*trail
 }
 
 func newHistory() history {
-	return history{seed: maphash.MakeSeed(), recent: map[uint64]*thread{}}
+	return history{seed: maphash.MakeSeed(), recent: map[uint64]*trail{}}
 }
 
-// record makes tokens the thread's last prompt, and counts the blocks at its start that are as
+// record makes tokens the series' last prompt, and counts the blocks at its start that are as
 // they were in the one before.
-func (h *history) record(name Thread, tokens []int32) (t *thread, unchanged int) {
-	t = h.find(maphash.Comparable(h.seed, name))
+func (h *history) record(name Series, priority Priority, tokens []int32) (t *trail, unchanged int) {
+	t = h.find(maphash.Comparable(h.seed, name) + uint64(priority))
 	blocks := make([]uint64, (len(tokens)-1)/blockTokens)
 	for i := range blocks {
 		blocks[i] = maphash.Comparable(h.seed, [blockTokens]int32(tokens[i*blockTokens:]))
@@ -41,16 +41,16 @@ func (h *history) record(name Thread, tokens []int32) (t *thread, unchanged int)
 	return t, unchanged
 }
 
-func (h *history) find(key uint64) *thread {
+func (h *history) find(key uint64) *trail {
 	if t := h.recent[key]; t != nil {
 		return t
 	}
 	t := h.older[key]
 	if t == nil {
-		t = &thread{}
+		t = &trail{}
 	}
-	if len(h.recent) == generationThreads {
-		h.recent, h.older = map[uint64]*thread{}, h.recent
+	if len(h.recent) == generationSeries {
+		h.recent, h.older = map[uint64]*trail{}, h.recent
 	}
 	h.recent[key] = t
 	return t

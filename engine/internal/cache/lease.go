@@ -6,34 +6,36 @@ import (
 	"github.com/s1q/s1q/engine/device"
 )
 
-// Prompt is the input of one decision. It is never changed.
-type Prompt struct {
+// Input is a prompt as the model takes it. It is never changed.
+type Input struct {
 	Adapter   device.Adapter
+	Priority  Priority
 	Tokens    []int32
 	Positions []device.Position
-	Image     *Image
+	Images    []Image // in order
 	// Head counts the tokens before the state, which the same question will repeat.
 	Head int
-	// Thread is empty for a prompt that belongs to no episode.
-	Thread Thread
+	// Series is empty for a prompt that belongs to no episode.
+	Series Series
 	// Owner keeps the prompt from sharing anything with those of another owner.
 	Owner uint64
 }
 
-func (p *Prompt) scope() scope {
-	return scope{p.Adapter, p.Owner}
+func (i *Input) scope() scope {
+	return scope{i.Adapter, i.Owner, i.Priority}
 }
 
-// Lease is a prompt's claim on the cache. It waits until its first Plan, then alternates between
-// Plan and Commit. One that is never planned makes others leave a snapshot at its last boundary,
-// and holds that.
+// Lease is a prompt's claim on the cache. It waits until its first Advance, then alternates
+// between Advance and Commit. One that never advances makes others leave a snapshot at its last
+// boundary, and holds that.
 type Lease struct {
 	cache  *Cache
-	prompt *Prompt
+	shelf  *shelf
+	input  *Input
 	path   []*node
-	image  *features
-	thread *thread
-	fork   int // the depth at which it left its thread's last prompt
+	images []*features // one for each of the input's
+	trail  *trail
+	fork   int // the depth at which it left its series' last prompt
 
 	// While it waits.
 	queued *list.Element
@@ -52,26 +54,41 @@ type Lease struct {
 }
 
 // Open looks the prompt up.
-func (c *Cache) Open(prompt *Prompt) *Lease {
-	l := &Lease{cache: c, prompt: prompt, path: c.insert(prompt)}
-	l.queued = c.waiting.PushBack(l)
+func (c *Cache) Open(input *Input) *Lease {
+	l := &Lease{cache: c, shelf: &c.shelves[input.Priority], input: input, path: c.insert(input)}
+	l.queued = l.shelf.waiting.PushBack(l)
 	for _, n := range l.path {
 		n.waiting++
 	}
 	if l.rebase(l.deepest()); l.base != nil {
 		l.base.superseded = false
 	}
-	if prompt.Image != nil {
-		c.joinImage(l)
-	} else if prompt.Thread.Episode != "" && c.budget.States > 0 {
-		l.thread, l.fork = c.episodes.record(prompt.Thread, prompt.Tokens)
+	if len(input.Images) > 0 {
+		l.joinImages()
+	} else if input.Series.Episode != "" && c.budget.States > 0 {
+		l.trail, l.fork = c.episodes.record(input.Series, input.Priority, input.Tokens)
 	}
 	return l
 }
 
+// Work counts the tokens that waiting leases have left between them, and a shared block once.
+func Work(leases []*Lease) (tokens int) {
+	counted := map[*node]bool{}
+	for _, l := range leases {
+		tokens += l.Remaining()
+		for _, n := range l.path[l.base.depth():] {
+			if counted[n] {
+				tokens -= blockTokens
+			}
+			counted[n] = true
+		}
+	}
+	return tokens
+}
+
 // Remaining counts the tokens that are left to compute.
 func (l *Lease) Remaining() int {
-	return len(l.prompt.Tokens) - l.position()
+	return len(l.input.Tokens) - l.position()
 }
 
 // Skipped counts the tokens that a started lease did not have to compute.
@@ -79,12 +96,12 @@ func (l *Lease) Skipped() int {
 	return l.skipped
 }
 
-// Started reports whether the lease has been planned.
+// Started reports whether the lease has advanced.
 func (l *Lease) Started() bool {
 	return l.pages != nil
 }
 
-// Follows reports whether a lease in the batch being planned is computing a prefix of this one,
+// Follows reports whether a lease in the batch being packed is computing a prefix of this one,
 // which had better wait for it.
 func (l *Lease) Follows() bool {
 	if l.Started() {
@@ -112,14 +129,12 @@ func (l *Lease) Close() {
 	if l.Started() {
 		l.releaseResume()
 		l.setPartWay(false)
-		c.pinned.drop(l.pages...)
+		l.shelf.pinned.drop(l.pages...)
 		c.pages.release(l.pages...)
 	} else {
 		l.stopWaiting()
 	}
-	if l.image != nil {
-		c.leaveImage(l)
-	}
+	l.leaveImages()
 	if len(l.path) > 0 {
 		c.releaseNode(l.path[len(l.path)-1])
 	}
@@ -144,7 +159,7 @@ func (l *Lease) deepest() *snapshot {
 func (l *Lease) rebase(s *snapshot) {
 	old := l.base
 	if l.base = s; s != nil {
-		l.cache.want(s)
+		s.want()
 	}
 	if old != nil {
 		l.cache.unwant(old)
@@ -152,7 +167,7 @@ func (l *Lease) rebase(s *snapshot) {
 }
 
 func (l *Lease) stopWaiting() {
-	l.cache.waiting.Remove(l.queued)
+	l.shelf.waiting.Remove(l.queued)
 	for _, n := range l.path {
 		n.waiting--
 	}
@@ -168,9 +183,9 @@ func (l *Lease) releaseResume() {
 func (l *Lease) setPartWay(partWay bool) {
 	switch {
 	case partWay && !l.partWay:
-		l.cache.partWay++
+		l.shelf.partWay++
 	case !partWay && l.partWay:
-		l.cache.partWay--
+		l.shelf.partWay--
 	}
 	l.partWay = partWay
 }

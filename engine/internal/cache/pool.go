@@ -1,29 +1,29 @@
 package cache
 
-// tally counts the holders of each entry of a pool.
-type tally[T ~int32] struct {
+// refCounts counts the holders of each entry of a pool.
+type refCounts[T ~int32] struct {
 	holders []int32
 	held    int // entries with a holder
 }
 
-func newTally[T ~int32](size int) tally[T] {
-	return tally[T]{holders: make([]int32, size)}
+func newRefCounts[T ~int32](size int) refCounts[T] {
+	return refCounts[T]{holders: make([]int32, size)}
 }
 
-func (t *tally[T]) hold(entries ...T) {
+func (r *refCounts[T]) hold(entries ...T) {
 	for _, entry := range entries {
-		if t.holders[entry]++; t.holders[entry] == 1 {
-			t.held++
+		if r.holders[entry]++; r.holders[entry] == 1 {
+			r.held++
 		}
 	}
 }
 
-func (t *tally[T]) drop(entries ...T) {
+func (r *refCounts[T]) drop(entries ...T) {
 	for _, entry := range entries {
-		switch t.holders[entry]--; {
-		case t.holders[entry] == 0:
-			t.held--
-		case t.holders[entry] < 0:
+		switch r.holders[entry]--; {
+		case r.holders[entry] == 0:
+			r.held--
+		case r.holders[entry] < 0:
 			panic("cache: an entry was dropped more often than it was held")
 		}
 	}
@@ -32,7 +32,7 @@ func (t *tally[T]) drop(entries ...T) {
 // pool hands out the entry that was freed last. That keeps feature rows in long runs, and
 // leaves most of a large pool on the host untouched.
 type pool[T ~int32] struct {
-	tally[T]
+	refCounts[T]
 	free []T
 }
 
@@ -41,7 +41,7 @@ func newPool[T ~int32](size int) pool[T] {
 	for i := range free {
 		free[i] = T(size - 1 - i)
 	}
-	return pool[T]{tally: newTally[T](size), free: free}
+	return pool[T]{refCounts: newRefCounts[T](size), free: free}
 }
 
 func (p *pool[T]) size() int {

@@ -3,6 +3,7 @@ package cache
 import (
 	"container/list"
 	"slices"
+	"time"
 
 	"github.com/s1q/s1q/engine/device"
 )
@@ -10,14 +11,16 @@ import (
 // snapshot is all that a prompt needs to resume after a node. One that is dropped is zeroed.
 type snapshot struct {
 	node  *node
+	shelf *shelf
 	state device.State
 	pages []device.Page
 	image *features // set when the node ends inside an image
 
 	wanted     int  // waiting leases that would resume here
 	kept       bool // it counts against the budget, and outlives them
-	superseded bool // its episode has forked elsewhere since
+	superseded bool // its series has forked elsewhere since
 	idle       *list.Element
+	idleSince  time.Time
 }
 
 // depth counts the blocks that a prompt skips by resuming here.
@@ -28,25 +31,31 @@ func (s *snapshot) depth() int {
 	return len(s.pages)
 }
 
+func (s *snapshot) priority() Priority {
+	return s.node.block.scope.priority
+}
+
 // publish makes a snapshot of a state that the lease has just saved, and offers it to the
 // waiting leases. The caller wants it, until it calls unwant.
 func (c *Cache) publish(l *Lease, save device.Save) *snapshot {
 	depth := save.Boundary / blockTokens
 	n := l.path[depth-1]
 	if n.snapshot != nil {
-		c.want(n.snapshot)
+		n.snapshot.want()
 		return n.snapshot
 	}
-	s := &snapshot{node: n, state: save.State, pages: slices.Clone(l.pages[:depth]), wanted: 1}
+	s := &snapshot{node: n, shelf: l.shelf, state: save.State, pages: slices.Clone(l.pages[:depth]), wanted: 1}
 	n.snapshot = s
 	n.holders++
 	c.states.hold(s.state)
 	c.pages.hold(s.pages...)
-	if image := l.prompt.Image; image != nil && image.Offset < save.Boundary && save.Boundary < image.end() {
-		s.image = l.image
-		s.image.snapshots++
+	for i, image := range l.input.Images {
+		if image.Offset < save.Boundary && save.Boundary < image.end() {
+			s.image = l.images[i]
+			s.image.snapshots++
+		}
 	}
-	for e := c.waiting.Front(); e != nil && n.waiting > 0; e = e.Next() {
+	for e := l.shelf.waiting.Front(); e != nil && n.waiting > 0; e = e.Next() {
 		if other := e.Value.(*Lease); other.base.depth() < depth && depth <= len(other.path) && other.path[depth-1] == n {
 			other.rebase(s)
 		}
@@ -54,14 +63,14 @@ func (c *Cache) publish(l *Lease, save device.Save) *snapshot {
 	return s
 }
 
-func (c *Cache) want(s *snapshot) {
+func (s *snapshot) want() {
 	s.wanted++
-	c.leaveIdle(s)
+	s.leaveIdle()
 }
 
-func (c *Cache) leaveIdle(s *snapshot) {
+func (s *snapshot) leaveIdle() {
 	if s.idle != nil {
-		c.idle.Remove(s.idle)
+		s.shelf.idle.Remove(s.idle)
 		s.idle = nil
 	}
 }
@@ -72,93 +81,95 @@ func (c *Cache) unwant(s *snapshot) {
 	case !s.kept:
 		c.drop(s)
 	case s.superseded:
-		s.idle = c.idle.PushFront(s)
+		s.idle = s.shelf.idle.PushFront(s)
 	default:
-		s.idle = c.idle.PushBack(s)
+		s.idle, s.idleSince = s.shelf.idle.PushBack(s), c.now
 	}
 }
 
-// couldKeep reports whether a snapshot this deep is worth saving for later jobs alone.
-func (c *Cache) couldKeep(depth int) bool {
-	return depth <= c.budget.Pages && (c.keptStates < c.budget.States || c.idle.Len() > 0)
-}
-
-// keep brings a wanted snapshot within the budget, if idle ones can make room.
-func (c *Cache) keep(s *snapshot) {
-	if s.kept || !c.couldKeep(s.depth()) {
-		return
-	}
-	s.kept = true
-	c.keptStates++
-	c.keptPages.hold(s.pages...)
-	for c.keptStates > c.budget.States || c.keptPages.held > c.budget.Pages {
-		if !c.evictIdle() {
-			c.unkeep(s)
-			return
-		}
-	}
-}
-
-func (c *Cache) unkeep(s *snapshot) {
-	if s.kept {
-		s.kept = false
-		c.keptStates--
-		c.keptPages.drop(s.pages...)
-	}
-}
-
-func (c *Cache) supersede(s *snapshot) {
+func (s *snapshot) supersede() {
 	s.superseded = true
 	if s.idle != nil {
-		c.idle.MoveToFront(s.idle)
+		s.shelf.idle.MoveToFront(s.idle)
 	}
 }
 
-// makeRoom evicts until enough reports true. With force it goes on to snapshots that other
-// leases want, the newest lease's first; they then compute those tokens again.
-func (c *Cache) makeRoom(l *Lease, force bool, enough func() bool) bool {
-	for !enough() {
-		if !c.evictIdle() && (!force || !c.evictWanted(l.base)) {
+func (s *shelf) firstIdle() *snapshot {
+	if first := s.idle.Front(); first != nil {
+		return first.Value.(*snapshot)
+	}
+	return nil
+}
+
+// eachWanted visits the waiting leases' snapshots, the newest lease's first, until visit says no.
+func (s *shelf) eachWanted(visit func(*snapshot) bool) bool {
+	for e := s.waiting.Back(); e != nil; e = e.Prev() {
+		if base := e.Value.(*Lease).base; base != nil && !visit(base) {
 			return false
 		}
 	}
 	return true
 }
 
-func (c *Cache) evictIdle() bool {
-	first := c.idle.Front()
-	if first != nil {
-		c.evict(first.Value.(*snapshot))
-	}
-	return first != nil
-}
-
-func (c *Cache) evictWanted(except *snapshot) bool {
-	for e := c.waiting.Back(); e != nil; e = e.Prev() {
-		if s := e.Value.(*Lease).base; s != nil && s != except {
-			c.evict(s)
-			return true
+// keptVictim is the snapshot that gives way to another in the budget, or nil.
+func (c *Cache) keptVictim(priority Priority) *snapshot {
+	for s := range c.victims(priority, false) {
+		if s.kept {
+			return s
 		}
 	}
-	return false
+	return nil
 }
 
+// couldKeep reports whether a snapshot this deep is worth saving for later jobs alone.
+func (c *Cache) couldKeep(priority Priority, depth int) bool {
+	return depth <= c.budget.Pages && (c.kept().States < c.budget.States || c.keptVictim(priority) != nil)
+}
+
+// keep brings a wanted snapshot within the budget, if others can make room.
+func (c *Cache) keep(s *snapshot) {
+	if s.kept || !c.couldKeep(s.priority(), s.depth()) {
+		return
+	}
+	s.kept = true
+	s.shelf.keptStates++
+	s.shelf.keptPages.hold(s.pages...)
+	for c.overBudget() {
+		victim := c.keptVictim(s.priority())
+		if victim == nil {
+			s.unkeep()
+			return
+		}
+		c.evict(victim)
+	}
+}
+
+func (s *snapshot) unkeep() {
+	if s.kept {
+		s.kept = false
+		s.shelf.keptStates--
+		s.shelf.keptPages.drop(s.pages...)
+	}
+}
+
+// evict drops a snapshot. The leases that wanted it compute those tokens again.
 func (c *Cache) evict(s *snapshot) {
 	c.evictions++
 	s.node.snapshot = nil
-	for e := c.waiting.Front(); e != nil && s.wanted > 0; e = e.Next() {
+	for e := s.shelf.waiting.Front(); e != nil && s.wanted > 0; e = e.Next() {
 		if l := e.Value.(*Lease); l.base == s {
 			s.wanted--
 			l.base = nil
 			l.rebase(l.deepest())
+			l.trimImages()
 		}
 	}
 	c.drop(s)
 }
 
 func (c *Cache) drop(s *snapshot) {
-	c.leaveIdle(s)
-	c.unkeep(s)
+	s.leaveIdle()
+	s.unkeep()
 	c.states.release(s.state)
 	c.pages.release(s.pages...)
 	s.node.snapshot = nil

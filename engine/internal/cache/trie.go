@@ -4,15 +4,16 @@ import "github.com/s1q/s1q/engine/device"
 
 // scope parts prompts that may share nothing.
 type scope struct {
-	adapter device.Adapter
-	owner   uint64
+	adapter  device.Adapter
+	owner    uint64
+	priority Priority
 }
 
 // block names a prefix exactly: a map compares its tokens on every hit.
 type block struct {
 	parent *node
 	scope  scope
-	image  [32]byte // set where the block has image tokens
+	images string // the digests of those that start in this block
 	tokens [blockTokens]int32
 }
 
@@ -28,14 +29,16 @@ type node struct {
 
 // insert returns the nodes that the prompt could resume from, and holds them. The block of its
 // last token is not one: that token must be computed for its logits.
-func (c *Cache) insert(prompt *Prompt) []*node {
-	path := make([]*node, (len(prompt.Tokens)-1)/blockTokens)
+func (c *Cache) insert(input *Input) []*node {
+	path := make([]*node, (len(input.Tokens)-1)/blockTokens)
 	var parent *node
 	for i := range path {
 		first := i * blockTokens
-		key := block{parent: parent, scope: prompt.scope(), tokens: [blockTokens]int32(prompt.Tokens[first:])}
-		if image := prompt.Image; image != nil && first < image.end() && first+blockTokens > image.Offset {
-			key.image = image.Digest
+		key := block{parent: parent, scope: input.scope(), tokens: [blockTokens]int32(input.Tokens[first:])}
+		for _, image := range input.Images {
+			if image.Offset/blockTokens == i {
+				key.images += string(image.Digest[:])
+			}
 		}
 		child := c.nodes[key]
 		if child == nil {

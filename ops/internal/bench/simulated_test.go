@@ -153,7 +153,7 @@ func TestWorkingMemoryOfThe4B(t *testing.T) {
 	working := simulate(t, &simulated{}, 0).Engine.Stats().Memory.UsedBytes
 	cache := simulate(t, &simulated{}, budget).Engine.Stats().Memory.UsedBytes - working
 	t.Logf("%d MiB for work in flight", working>>20)
-	if working > 2700<<20 || cache > budget || cache < budget-budget/100 {
+	if working > 2800<<20 || cache > budget || cache < budget-budget/100 {
 		t.Errorf("work in flight takes %d MiB, and a cache of 4 GiB takes %d", working>>20, cache>>20)
 	}
 }

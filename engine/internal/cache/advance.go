@@ -1,0 +1,113 @@
+package cache
+
+import (
+	"slices"
+
+	"github.com/s1q/s1q/engine/device"
+)
+
+// Advance takes the memory for the lease's next tokens, which are all that remain or a whole number
+// of blocks. It reports false if the lease has to wait for memory. The first lease of a batch may
+// evict what others want, and leave out the snapshots they wait for.
+func (l *Lease) Advance(tokens int, first bool) (device.Sequence, bool) {
+	from := l.position()
+	to := from + tokens
+	final := to == len(l.input.Tokens)
+	if !final && !l.partWay && !l.mayBeSplit() {
+		return device.Sequence{}, false
+	}
+	if !l.Started() && !l.findPages(!final, first) || !l.findStates(from, to, first) {
+		return device.Sequence{}, false
+	}
+	if !l.Started() {
+		l.start()
+	}
+	l.end = to
+	l.setPartWay(l.partWay || !final)
+	for _, n := range l.path[from/blockTokens:] {
+		n.promised = l.cache.pass
+	}
+	l.chooseSaves(from, to)
+	return device.Sequence{
+		Start:     from,
+		Tokens:    l.input.Tokens[from:to],
+		Positions: l.input.Positions[from:to],
+		Images:    l.featureRuns(from, to),
+		Pages:     l.pages[:blocks(to)],
+		Resume:    l.resume,
+		Saves:     l.saves,
+		Final:     final,
+	}, true
+}
+
+// Commit records that Advance's tokens were computed.
+func (l *Lease) Commit() {
+	c := l.cache
+	for _, save := range l.saves {
+		depth := save.Boundary / blockTokens
+		if lasting := l.lasting(depth); lasting || l.awaited(depth) {
+			s := c.publish(l, save)
+			if lasting {
+				l.keep(s)
+			}
+			c.unwant(s)
+		}
+		if save.Boundary == l.end {
+			l.releaseResume()
+			l.resume, l.computed = save.State, l.end
+		} else {
+			c.states.release(save.State)
+		}
+	}
+	l.saves = nil
+	l.trimImages()
+}
+
+func blocks(tokens int) int {
+	return (tokens + blockTokens - 1) / blockTokens
+}
+
+func (l *Lease) start() {
+	c := l.cache
+	count := blocks(len(l.input.Tokens))
+	l.skipped = l.position()
+	l.computed = l.skipped
+	l.pages = make([]device.Page, 0, count)
+	if base := l.base; base != nil {
+		l.resume = base.state
+		l.pages = append(l.pages, base.pages...)
+		c.states.hold(l.resume)
+		c.pages.hold(l.pages...)
+		if l.marked(base.depth()) {
+			l.keep(base)
+		}
+	}
+	l.pages = c.pages.take(l.pages, count-len(l.pages))
+	l.shelf.pinned.hold(l.pages...)
+	l.stopWaiting()
+}
+
+// chooseSaves hands out states in order of need, for as long as they last.
+func (l *Lease) chooseSaves(from, to int) {
+	c := l.cache
+	save := func(depth int) {
+		if l.makeRoom(false, func() bool { return len(c.states.free) > 0 }) {
+			l.saves = append(l.saves, device.Save{Boundary: depth * blockTokens, State: c.states.takeOne()})
+		}
+	}
+	if to < len(l.input.Tokens) {
+		save(to / blockTokens)
+	}
+	first, last := from/blockTokens+1, (to-1)/blockTokens
+	for depth := last; depth >= first; depth-- {
+		if l.awaited(depth) {
+			save(depth)
+		}
+	}
+	for depth := last; depth >= first; depth-- {
+		if l.marked(depth) && !l.awaited(depth) && l.path[depth-1].snapshot == nil && c.couldKeep(l.input.Priority, depth) {
+			save(depth)
+		}
+	}
+	slices.SortFunc(l.saves, func(a, b device.Save) int { return a.Boundary - b.Boundary })
+}
