@@ -18,6 +18,8 @@ const benchHelp = `Measures synthetic workloads, one run after another on one lo
 through a broker and a worker in this process, or with --nats to a running fleet.
 
 A run is WORKLOAD[:KEY=VALUE,...]. With none, it does game, form, browser and screen.
+RUN+RUN+... measures the first with the others beside it, and gives a row for each. Those
+others take only the keys marked *, and their unfinished jobs are cancelled at the end.
 
 Workloads:
   game      1 question of 330 tokens, with one head for all episodes
@@ -27,18 +29,24 @@ Workloads:
   fixed     1 question of an exact length
   sweep     fixed, with the cache off, at 139, 218, 292, 712, 2048, 4096 and 15446 tokens
   mixed     fixed, while one more client sends long jobs back to back
+  agent     fixed:tokens=712,every=100ms
+  backfill  fixed:tokens=712,clients=1024,priority=bulk
 
 Keys:
-  clients=N     episodes at a time (32; 1 for fixed, sweep and mixed)
+* clients=N     episodes at a time (32; 1 for fixed, sweep and mixed)
+* priority=P    live or bulk (live)
+* every=100ms   a client sends a job this often at most
   jobs=N        stop after this many jobs
   duration=5s   stop sending after this long (with neither: 12 jobs a client, or 30s)
+  after=1s      start this long after the workloads beside it
   cache=SIZE    use only this much of --cache-bytes; each run starts with an empty cache
   batch=N       use only this much of --batch-tokens
   alone         run one job at a time
   via=engine    leave NATS out
-  tokens=N      the length in fixed, and of the short jobs in mixed (200)
+* tokens=N      the length in fixed, and of the short jobs in mixed (200)
   long=N        the length of the long jobs in mixed (15000)
-  questions=N   in screen (4)
+* questions=N   in screen (4)
+* width=N       in screen (1280), and height=N (720)
   dump=FILE     also write each client's first episode as JSON Lines
 
 Columns: p50 and p99 run from publish to result. With one client, "device ms" and "other ms"
@@ -67,6 +75,7 @@ func (a *app) benchCommand() *cobra.Command {
 		Long:  benchHelp,
 		Example: `  s1q bench --model demo game form
   s1q bench --cache-bytes 32GiB sweep form:clients=64 form:clients=64,cache=0,duration=5s
+  s1q bench agent:duration=10s agent:duration=10s,after=1s+backfill
   s1q bench --nats nats://127.0.0.1:4222 --json fixed:tokens=712,clients=64,duration=10s`,
 		RunE: func(command *cobra.Command, args []string) error {
 			if len(args) == 0 {
@@ -133,7 +142,7 @@ func (a *app) startProgress(run bench.Run) *progressbar.ProgressBar {
 		out = io.Discard
 	}
 	jobs := run.Jobs
-	if jobs == 0 || run.Workload == "mixed" {
+	if jobs == 0 || len(run.Beside) > 0 {
 		jobs = -1
 	}
 	return progressbar.NewOptions(jobs, progressbar.OptionSetWriter(out), progressbar.OptionSetVisibility(out != io.Discard),

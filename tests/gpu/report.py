@@ -6,32 +6,13 @@ The exit status is 1 if a target is missed.
 import json
 import re
 import sys
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from targets import Target, by_field, load_table, print_tables, target_table
+
 LENGTHS = (139, 218, 292, 712, 2048, 4096, 15446)
 GIB = 2**30
-
-
-@dataclass
-class Target:
-    measure: str
-    value: float
-    least: float | None = None
-    most: float | None = None
-
-    @property
-    def met(self) -> bool:
-        return (self.least is None or self.value >= self.least) and (self.most is None or self.value <= self.most)
-
-    def row(self) -> str:
-        bound = f"at least {self.least:g}" if self.least is not None else f"at most {self.most:g}"
-        return f"| {self.measure} | {self.value:.2f}{'' if self.met else ' **missed**'} | {bound} |"
-
-
-def by_field(path: Path, field: str) -> dict[str, Any]:
-    return {row[field]: row for row in map(json.loads, path.read_text().splitlines())}
 
 
 class Figures:
@@ -165,16 +146,6 @@ def operating_targets(f: Figures) -> list[Target]:
     ]
 
 
-def load_table(f: Figures) -> list[str]:
-    lines = ["| Run | Decisions/s | Tokens/s | p50 ms | p99 ms | Skipped |", "|---" * 6 + "|"]
-    return lines + [
-        f"| `{name}` | {row['decisions_per_second']:,.0f} | {row['tokens_per_second']:,.0f} "
-        f"| {row['p50_ms']:.1f} | {row['p99_ms']:.1f} | {row['skipped_share']:.0%} |"
-        for name, row in f.runs.items()
-        if not name.startswith("sweep")
-    ]
-
-
 def plot(f: Figures, path: Path) -> None:
     from matplotlib.figure import Figure
 
@@ -206,8 +177,7 @@ def plot(f: Figures, path: Path) -> None:
 def main(folder: Path) -> int:
     figures = Figures(folder)
     targets = text_targets(figures) + image_targets(figures) + operating_targets(figures)
-    target_table = ["| Measure | Result | Target |", "|---|---|---|", *(target.row() for target in targets)]
-    print("\n\n".join("\n".join(table) for table in (cold_table(figures), target_table, load_table(figures))))
+    print_tables(cold_table(figures), target_table(targets), load_table(figures.runs))
     plot(figures, folder / "latency.png")
     return 0 if all(target.met for target in targets) else 1
 

@@ -1,10 +1,11 @@
 #!/usr/bin/env bash
 # Checks and times s1q on an NVIDIA GPU, with random weights at the 4B's size.
 #
-#   tests/gpu/run.sh [STAGE...]     kernels sanitizer races demo tolerance identity speed profile (all)
+#   tests/gpu/run.sh [STAGE...]     kernels sanitizer races demo tolerance identity speed priorities profile (all)
 #
 # S1Q_TEST_DATA     a folder with the real tokenizer in models/tokenizer
 # S1Q_TEST_FLA      the fla-core 0.5 wheel, for the tuned peer; downloaded if not given
+# S1Q_TEST_BASELINE another build's s1q, with its libs1q_cuda.so beside it, to compare bulk's throughput with
 # S1Q_TEST_WORK     where the 10 GB of weights and the reference's answers are kept (build/gpu/work)
 # S1Q_TEST_RESULTS  where logs and figures go (build/gpu/results)
 #
@@ -18,7 +19,7 @@ results=${S1Q_TEST_RESULTS:-$programs/results}
 reference=tests/reference
 model=(--device cuda --model "$work/base" --adapter "$work/adapters")
 stages=("$@")
-[ $# -gt 0 ] || stages=(kernels sanitizer races demo tolerance identity speed profile)
+[ $# -gt 0 ] || stages=(kernels sanitizer races demo tolerance identity speed priorities profile)
 
 export S1Q_TEST_DEVICE=cuda S1Q_TEST_LIBRARY=$programs/libs1q_cuda.so PYTHONUNBUFFERED=1
 export S1Q_CUDA_SELECTIONS=$work/selections S1Q_TEST_SELECTIONS=$work/selections
@@ -145,6 +146,17 @@ stage_speed() {
   "$programs/s1q" bench "${model[@]}" --cache-bytes 32GiB --json $(grep -v '^#' tests/gpu/runs.txt) >"$results/bench.jsonl"
 }
 
+# Without a baseline program, bulk is compared with the same jobs sent live to this one.
+stage_priorities() {
+  local baseline="the same jobs sent live" runs
+  [ -z "${S1Q_TEST_BASELINE:-}" ] || baseline="the baseline's throughput"
+  mapfile -t runs < <(awk '!/^#/ { print $2 }' tests/gpu/priority_runs.txt)
+  "$programs/s1q" bench "${model[@]}" --cache-bytes 4GiB --json "${runs[@]}" >"$results/priorities.jsonl"
+  "${S1Q_TEST_BASELINE:-$programs/s1q}" bench "${model[@]}" --cache-bytes 0 --json \
+    fixed:tokens=712,clients=1024,jobs=1024 >"$results/baseline.jsonl"
+  python3 tests/gpu/priorities.py "$results" "$baseline" >"$results/priorities.md"
+}
+
 stage_profile() { "$programs/cuda.test" -test.run '^$' -test.bench Device -test.benchtime 9x -test.timeout 5m; }
 
 # Each stage has its own shell, so that one which fails leaves the others to run.
@@ -177,16 +189,18 @@ for name in "${stages[@]}"; do
 done
 nvidia-smi --list-gpus || { echo "these checks need an NVIDIA GPU" >&2 && exit 1; }
 mkdir -p "$work" "$results"
-rm -f "$results/failed"
+rm -f "$results/failed" "$results/priorities.md"
 
 together kernels sanitizer races demo &
 small_checks=$!
-if wanted tolerance || wanted identity || wanted speed; then stage weights; fi
+if wanted tolerance || wanted identity || wanted speed || wanted priorities; then stage weights; fi
 if wanted speed; then start_peers; fi
 together tolerance identity
 wait "$small_checks"
 together speed
+together priorities
 together profile
+if wanted priorities; then cat "$results/priorities.md" || true; fi
 if wanted speed && wanted profile; then
   python3 tests/gpu/report.py "$results" | tee "$results/report.md" || echo report >>"$results/failed"
 fi

@@ -47,38 +47,39 @@ func (e *Engine) Decide(ctx context.Context, request engine.Request) (*messages.
 	return e.Engine.Decide(ctx, request)
 }
 
-// Measure does one run, from an empty cache if the engine is its own. It gives a row, or for
-// mixed a row for the short jobs and one for the long.
+// Measure does one run, from an empty cache if the engine is its own. It gives a row for the run's
+// workload, and one for each beside it.
 func (b *Bench) Measure(ctx context.Context, run Run) ([]Row, error) {
-	jobs, err := b.workload(ctx, run, run.Tokens)
-	if err != nil {
-		return nil, err
-	}
-	if run.Dump != "" {
-		if err := dump(run.Dump, jobs, run.Clients); err != nil {
-			return nil, err
-		}
-	}
-	// The first job of a kind pays for what is made on first use. No client reaches its episode.
-	if _, _, err := b.send(ctx, run.Via, "warm-up", jobs(1<<30, 0)); err != nil {
-		return nil, err
-	}
-	loads := []*load{{name: run.Name, clients: run.Clients, jobs: run.Jobs, episode: jobs.episode}}
-	if run.Workload == "mixed" {
-		long, err := b.workload(ctx, run, run.LongTokens)
+	var loads []*load
+	var measured workload
+	for i, part := range slices.Concat([]Run{run}, run.Beside) {
+		l := &load{name: part.Name, clients: part.Clients, jobs: part.Jobs, priority: part.Priority, every: part.Every, seed: b.Seed + uint64(i)<<32}
+		jobs, err := b.workload(ctx, part, l.seed)
 		if err != nil {
 			return nil, err
 		}
-		loads = append(loads, &load{name: run.Name + " long", clients: 1, episode: long.episode})
+		if part.Dump != "" {
+			if err := dump(part.Dump, jobs, part.Clients); err != nil {
+				return nil, err
+			}
+		}
+		// The first job of a kind pays for what is made on first use. No client reaches its episode.
+		if _, _, err := b.send(ctx, run.Via, "warm-up", part.Priority, jobs(1<<30, 0)); err != nil {
+			return nil, err
+		}
+		if l.episode = jobs.episode; i == 0 {
+			measured = jobs
+		}
+		loads = append(loads, l)
 	}
 	rows, err := b.measure(ctx, run, loads)
 	if err == nil && b.Engine != nil && rows[0].Local.CacheBytes > 0 && slices.Contains([]string{"game", "form", "browser"}, run.Workload) {
-		rows[0].Ideal, err = b.compareWithIdeal(ctx, jobs, loads[0].samples)
+		rows[0].Ideal, err = b.compareWithIdeal(ctx, measured, loads[0].samples)
 	}
 	return rows, err
 }
 
-func (b *Bench) workload(ctx context.Context, run Run, tokens int) (workload, error) {
+func (b *Bench) workload(ctx context.Context, run Run, seed uint64) (workload, error) {
 	kind := messages.Text
 	if run.Workload == "screen" {
 		kind = messages.Image
@@ -87,10 +88,10 @@ func (b *Bench) workload(ctx context.Context, run Run, tokens int) (workload, er
 		return nil, fmt.Errorf("%w: the engine answers no %s jobs", ErrImpossible, kind)
 	}
 	if generate := episodic[run.Workload]; generate != nil {
-		return generate(b.Seed, run), nil
+		return generate(seed, run), nil
 	}
-	return fixedLength(b.Seed, tokens, func(job *messages.Job) (int, error) {
-		result, _, err := b.send(ctx, run.Via, "warm-up", job)
+	return fixedLength(seed, run.Tokens, func(job *messages.Job) (int, error) {
+		result, _, err := b.send(ctx, run.Via, "warm-up", run.Priority, job)
 		if err != nil {
 			return 0, err
 		}
@@ -120,13 +121,13 @@ func (b *Bench) measure(ctx context.Context, run Run, loads []*load) ([]Row, err
 }
 
 // send times a job from its publication to its result, or through the engine alone.
-func (b *Bench) send(ctx context.Context, via, episode string, job *messages.Job) (*messages.Result, time.Duration, error) {
+func (b *Bench) send(ctx context.Context, via, episode string, priority messages.Priority, job *messages.Job) (*messages.Result, time.Duration, error) {
 	if via == ViaEngine {
 		began := time.Now()
-		result, err := b.Engine.Decide(ctx, engine.Request{Job: job, Episode: episode})
+		result, err := b.Engine.Decide(ctx, engine.Request{Job: job, Episode: episode, Priority: priority})
 		return result, time.Since(began), err
 	}
-	request := client.Request{Kind: job.Kind(), Episode: episode}
+	request := client.Request{Kind: job.Kind(), Episode: episode, Priority: priority}
 	if request.Kind == messages.Image {
 		request.Encoding = messages.MessagePack
 	}

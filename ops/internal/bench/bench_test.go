@@ -53,15 +53,19 @@ func measure(tb testing.TB, b *Bench, text string) []Row {
 
 func TestParseNamesTheMistake(t *testing.T) {
 	for text, want := range map[string]string{
-		"chess":            "not a workload",
-		"game:client=4":    "no such key",
-		"game:clients=0":   "from 1 to",
-		"game:duration=5":  "such as 5s",
-		"game:cache=lots":  "cache",
-		"game:tokens=100":  "only to fixed, mixed",
-		"form:questions=2": "only to screen",
-		"game:via=http":    "nats or engine",
-		"game:dump":        "name of a file",
+		"chess":                  "not a workload",
+		"game:client=4":          "no such key",
+		"game:clients=0":         "from 1 to",
+		"game:duration=5":        "such as 5s",
+		"game:cache=lots":        "cache",
+		"game:tokens=100":        "only to fixed, mixed",
+		"form:questions=2":       "only to screen",
+		"game:via=http":          "nats or engine",
+		"game:priority=soon":     "not live or bulk",
+		"agent+chess":            "not a workload",
+		"agent+backfill:cache=0": "with the first workload",
+		"sweep+backfill":         "by itself",
+		"game:dump":              "name of a file",
 	} {
 		if _, err := Parse(text, ViaNATS); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want %q", text, err, want)
@@ -83,7 +87,12 @@ func TestRunsSendWhatTheySay(t *testing.T) {
 	if rows := measure(t, b, "mixed:long=3000,jobs=20"); len(rows) != 2 || rows[0].Jobs != 20 || rows[0].TokensPerJob != 200 {
 		t.Errorf("mixed: %+v", rows)
 	}
-	if row := measure(t, b, "screen:clients=1,jobs=2,questions=2")[0]; row.Jobs != 2 || row.TokensPerJob < 2*880 {
+	rows := measure(t, b, "agent:jobs=3,every=20ms,after=1ms+backfill:clients=8")
+	if served := b.Engine.Stats().ByPriority; len(rows) != 2 || rows[0].Jobs != 3 || rows[0].Seconds < 0.04 || rows[1].Clients != 8 ||
+		served[messages.Live].ComputedTokens > 3*712 || served[messages.Bulk].ComputedTokens == 0 {
+		t.Errorf("an agent beside a backfill: %+v, %+v", rows, served)
+	}
+	if row := measure(t, b, "screen:clients=1,jobs=2,questions=2,width=1920")[0]; row.Jobs != 2 || row.TokensPerJob < 2*1320 {
 		t.Errorf("screen: %+v", row)
 	}
 	runs, _ := Parse("fixed:tokens=5", ViaEngine)
@@ -95,7 +104,7 @@ func TestRunsSendWhatTheySay(t *testing.T) {
 func TestDumpHasDistinctValidJobs(t *testing.T) {
 	b := openTiny(t, messages.DefaultLimits())
 	for _, workload := range []string{"game", "form", "browser"} {
-		path := filepath.Join(t.TempDir(), "jobs.jsonl")
+		path := filepath.Join(t.TempDir(), "some+jobs.jsonl")
 		measure(t, b, workload+":clients=2,jobs=2,dump="+path)
 		dumped, _ := os.ReadFile(path)
 		states := map[messages.Value]bool{}

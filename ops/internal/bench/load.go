@@ -19,7 +19,10 @@ import (
 // has been answered.
 type load struct {
 	name     string
+	seed     uint64 // names its episodes
 	clients  int
+	priority messages.Priority
+	every    time.Duration
 	jobs     int // shared out evenly; 0 is no bound
 	episodes int // likewise no bound
 	episode  func(number int) iter.Seq[step]
@@ -64,43 +67,58 @@ type driver struct {
 	// timesDevice says that there is one client, whose jobs account for all of the device's time.
 	timesDevice bool
 	sending     context.Context // ends when no more jobs are to be sent
+	wanted      context.Context // ends when the jobs in flight no longer matter
+	counting    atomic.Bool
 }
 
 // drive runs until the first load ends, and returns how long that took. The others are there to
-// disturb it, and what they finish later does not count.
+// disturb it: only what they finish meanwhile counts, and the rest is withdrawn.
 func (b *Bench) drive(ctx context.Context, run Run, loads []*load) (time.Duration, error) {
 	group, ctx := errgroup.WithContext(ctx)
-	sending, stop := context.WithCancel(ctx)
+	wanted, withdraw := context.WithCancel(ctx)
+	defer withdraw()
+	sending, stop := context.WithCancel(wanted)
 	defer stop()
+	d := &driver{Bench: b, via: run.Via, sending: sending, wanted: wanted, timesDevice: b.Engine != nil && len(loads) == 1 && loads[0].clients == 1}
+	start := func(l *load) *sync.WaitGroup {
+		var playing sync.WaitGroup
+		playing.Add(l.clients)
+		for client := range l.clients {
+			group.Go(func() error {
+				defer playing.Done()
+				return d.play(ctx, l, client)
+			})
+		}
+		return &playing
+	}
+	for _, l := range loads[1:] {
+		start(l)
+	}
+	sleep(ctx, run.After)
+
 	if run.Duration > 0 {
 		defer time.AfterFunc(run.Duration, stop).Stop()
 	}
-	d := driver{Bench: b, via: run.Via, sending: sending, timesDevice: b.Engine != nil && len(loads) == 1 && loads[0].clients == 1}
-
-	var measured sync.WaitGroup
-	var over atomic.Bool
 	began := time.Now()
-	measured.Add(loads[0].clients)
-	for i, l := range loads {
-		for client := range l.clients {
-			group.Go(func() error {
-				if i == 0 {
-					defer measured.Done()
-				}
-				return d.play(ctx, l, client, &over)
-			})
-		}
-	}
-	measured.Wait()
+	d.counting.Store(true)
+	start(loads[0]).Wait()
 	elapsed := time.Since(began)
-	over.Store(true)
-	stop()
+	d.counting.Store(false)
+	withdraw()
 	return elapsed, group.Wait()
 }
 
-func (d driver) play(ctx context.Context, l *load, client int, over *atomic.Bool) error {
+func (d *driver) play(ctx context.Context, l *load, client int) error {
 	left := (l.jobs + l.clients - 1 - client) / l.clients
-	more := func() bool { return (l.jobs == 0 || left > 0) && d.sending.Err() == nil }
+	// Paced clients spread their jobs evenly over the period.
+	next := time.Now().Add(l.every * time.Duration(client) / time.Duration(l.clients))
+	more := func() bool {
+		if l.jobs > 0 && left == 0 {
+			return false
+		}
+		sleep(d.sending, time.Until(next))
+		return d.sending.Err() == nil
+	}
 	for more() {
 		episode := int(l.started.Add(1)) - 1
 		if l.episodes > 0 && episode >= l.episodes {
@@ -108,11 +126,15 @@ func (d driver) play(ctx context.Context, l *load, client int, over *atomic.Bool
 		}
 		index := 0
 		for step := range l.episode(episode) {
-			result, sample, err := d.take(ctx, episode, step)
+			next = time.Now().Add(l.every)
+			result, sample, err := d.take(ctx, l, episode, step)
+			if d.wanted.Err() != nil {
+				return ctx.Err()
+			}
 			if _, rejected := errors.AsType[*messages.Error](err); err != nil && !rejected {
 				return err
 			}
-			if sample.step = int32(index); !over.Load() {
+			if sample.step = int32(index); d.counting.Load() {
 				l.record(result, sample, err)
 			}
 			if index, left = index+1, left-1; !more() {
@@ -123,15 +145,17 @@ func (d driver) play(ctx context.Context, l *load, client int, over *atomic.Bool
 	return nil
 }
 
-func (d driver) take(ctx context.Context, episode int, step step) (*messages.Result, sample, error) {
-	if step.think > 0 {
-		select {
-		case <-time.After(step.think):
-		case <-ctx.Done():
-		}
+func (d *driver) take(ctx context.Context, l *load, episode int, step step) (*messages.Result, sample, error) {
+	sleep(ctx, step.think)
+	name, sendCtx := fmt.Sprintf("bench-%d-%d", l.seed, episode), d.wanted
+	if d.via == ViaNATS {
+		// A withdrawn job's result is awaited, so that the next run finds an empty queue. Where the
+		// fleet cannot cancel, the job runs to its end.
+		sendCtx = ctx
+		defer context.AfterFunc(d.wanted, func() { _ = d.Client.Episode(name).Cancel(ctx) })()
 	}
 	s := sample{episode: int32(episode), device: -d.busy()}
-	result, latency, err := d.send(ctx, d.via, fmt.Sprintf("bench-%d-%d", d.Seed, episode), step.job)
+	result, latency, err := d.send(sendCtx, d.via, name, l.priority, step.job)
 	s.latency, s.device = latency, s.device+d.busy()
 	if d.Progress != nil {
 		d.Progress()
@@ -139,7 +163,16 @@ func (d driver) take(ctx context.Context, episode int, step step) (*messages.Res
 	return result, s, err
 }
 
-func (d driver) busy() time.Duration {
+func sleep(ctx context.Context, d time.Duration) {
+	if d > 0 {
+		select {
+		case <-time.After(d):
+		case <-ctx.Done():
+		}
+	}
+}
+
+func (d *driver) busy() time.Duration {
 	if !d.timesDevice {
 		return 0
 	}

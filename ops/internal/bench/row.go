@@ -86,7 +86,7 @@ func describe(e *engine.Engine, l *load, elapsed time.Duration) *Local {
 	runtime.ReadMemStats(&host)
 	local := &Local{
 		Device: stats.Device.Name, CacheBytes: stats.CacheBytes, BatchTokens: e.BatchTokens(),
-		// A long job of mixed may run on after the end.
+		// Workloads beside the measured one keep the device busy before it begins.
 		Busy:           min(ratio(stats.Busy.Seconds(), elapsed.Seconds()), 1),
 		TokensPerPass:  ratio(float64(stats.ComputedTokens), float64(stats.Passes)),
 		DeviceMS:       l.quantile(0.5, func(s sample) time.Duration { return s.device }),

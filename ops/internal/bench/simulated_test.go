@@ -63,7 +63,13 @@ func (s *simulated) Run(batch *device.Batch, _ func(device.Ops)) ([]device.Logit
 }
 
 func (s *simulated) RunTower(batch *device.ImageBatch, _ func(device.Ops)) error {
-	s.take(time.Duration(len(batch.Images)) * 8 * time.Millisecond)
+	const towerSteps = 26
+	var cost time.Duration
+	for _, image := range batch.Images {
+		patches := time.Duration(image.Patches())
+		cost += patches*1300*time.Nanosecond + patches*patches/5
+	}
+	s.take(cost * time.Duration(batch.Steps.To-batch.Steps.From) / towerSteps)
 	return nil
 }
 
@@ -106,7 +112,7 @@ func TestWorkloadsHaveTheirShapes(t *testing.T) {
 	}{
 		{"game", 1, 270, 330, 330}, {"form", 3, 450, 895, 905}, {"browser", 3, 680, 1480, 4700}, {"screen", 4, 0, 1100, 1110},
 	} {
-		jobs := episodic[want.workload](1, Run{Questions: 4})
+		jobs := episodic[want.workload](1, Run{Questions: 4, Screen: defaultScreen})
 		for episode := range 2 {
 			first, err := b.Engine.Tokens(t.Context(), jobs(episode*4, 1))
 			if err != nil || len(first) != want.prompts {
@@ -169,6 +175,7 @@ func BenchmarkPolicy(b *testing.B) {
 		"browser", "browser:cache=4GiB", "browser:cache=512MiB", "browser:cache=0",
 		"fixed:tokens=712,clients=64,cache=0", "mixed:duration=4s", "mixed:duration=4s,clients=128",
 		"screen:clients=1", "screen:clients=1,questions=1", "screen:clients=16,jobs=48",
+		"agent:duration=4s,after=1s+backfill", "agent:duration=4s,after=1s+screen:priority=bulk,clients=4,width=3840,height=2160",
 	} {
 		b.Run(run, func(b *testing.B) {
 			var rows []Row
@@ -185,7 +192,7 @@ func BenchmarkPolicy(b *testing.B) {
 				b.ReportMetric(row.Ideal.Share, "of-ideal")
 			}
 			if len(rows) > 1 {
-				b.ReportMetric(float64(rows[1].Jobs), "long-jobs")
+				b.ReportMetric(float64(rows[1].Jobs), "jobs-beside")
 			}
 		})
 	}

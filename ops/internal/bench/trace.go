@@ -100,5 +100,5 @@ func (b *Bench) Replay(ctx context.Context, run Run, trace *Trace, think bool) (
 		}
 	}
 	clients := min(cmp.Or(run.Clients, mostClients), len(trace.episodes))
-	return b.measure(ctx, run, []*load{{name: run.Name, clients: clients, episodes: len(trace.episodes), episode: episode}})
+	return b.measure(ctx, run, []*load{{name: run.Name, seed: b.Seed, clients: clients, episodes: len(trace.episodes), episode: episode}})
 }

@@ -71,13 +71,13 @@ func browser(seed uint64, _ Run) workload {
 	}
 }
 
-// screen has a new 1280×720 screenshot at each step, and 150 tokens after it for each question.
+// screen has a new screenshot at each step, and 150 tokens after it for each question.
 func screen(seed uint64, run Run) workload {
 	const options, goalWords = 6, 49
 	return func(episode, step int) *messages.Job {
 		w := newWriter(seed, episode, step)
 		return &messages.Job{
-			Image:     w.screenshot(1280, 720),
+			Image:     w.screenshot(run.Screen.X, run.Screen.Y),
 			Questions: questions(seed, episode, run.Questions, headTemplateTokens+goalWords, w, options),
 		}
 	}

@@ -1,0 +1,44 @@
+"""What the reports on a run of run.sh have in common."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+
+@dataclass
+class Target:
+    measure: str
+    value: float
+    least: float | None = None
+    most: float | None = None
+
+    @property
+    def met(self) -> bool:
+        return (self.least is None or self.value >= self.least) and (self.most is None or self.value <= self.most)
+
+    def row(self) -> str:
+        bound = f"at least {self.least:g}" if self.least is not None else f"at most {self.most:g}"
+        return f"| {self.measure} | {self.value:.2f}{'' if self.met else ' **missed**'} | {bound} |"
+
+
+def target_table(targets: list[Target]) -> list[str]:
+    return ["| Measure | Result | Target |", "|---|---|---|", *(target.row() for target in targets)]
+
+
+def load_table(runs: dict[str, Any]) -> list[str]:
+    lines = ["| Run | Decisions/s | Tokens/s | p50 ms | p99 ms | Skipped |", "|---" * 6 + "|"]
+    return lines + [
+        f"| `{name}` | {row['decisions_per_second']:,.0f} | {row['tokens_per_second']:,.0f} "
+        f"| {row['p50_ms']:.1f} | {row['p99_ms']:.1f} | {row['skipped_share']:.0%} |"
+        for name, row in runs.items()
+        if not name.startswith("sweep")
+    ]
+
+
+def print_tables(*tables: list[str]) -> None:
+    print("\n\n".join("\n".join(table) for table in tables))
+
+
+def by_field(path: Path, field: str) -> dict[str, Any]:
+    return {row[field]: row for row in map(json.loads, path.read_text().splitlines())}
