@@ -10,7 +10,8 @@ import torch
 from inputs import SEED, drawn_screen, image_jobs
 from jobs import options_of
 from models import letter_probabilities, load_base
-from prompts import Prompter, open_image
+from pictures import open_image
+from prompts import Prompter
 from timing import LETTERS, Bench, batch_sizes, random_ids
 
 

@@ -1,5 +1,6 @@
 """Writes tests/testdata/pictures: small files in every layout, and the pixels that the reference sees."""
 
+import argparse
 import hashlib
 import io
 import random
@@ -11,15 +12,16 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
+from PIL import ExifTags, Image, ImageOps
 from transformers import AutoImageProcessor
 
 from jobs import Json, write_lines
-from prompts import open_image
+from pictures import open_image
 
 TESTDATA = Path(__file__).resolve().parents[1] / "testdata"
 FOLDER = TESTDATA / "pictures"
 
+PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
 # PNG's colour types, with their samples per pixel and their depths.
 PNG_LAYOUTS = {
     "grey": (0, 1, (1, 2, 4, 8, 16)),
@@ -30,6 +32,7 @@ PNG_LAYOUTS = {
 }
 # The first column, first row and steps of each interlacing pass.
 ADAM7 = [(0, 0, 8, 8), (4, 0, 8, 8), (0, 4, 4, 8), (2, 0, 4, 4), (0, 2, 2, 4), (1, 0, 2, 2), (0, 1, 1, 2)]
+ORIENTATIONS = range(1, 9)
 
 SIZES = [(1, 1), (2, 3), (200, 1), (1, 200), (256, 256), (512, 256), (256, 512), (333, 777), (272, 304), (1366, 768)]
 CAPPED_SIZES = [(1920, 1080, 1 << 20), (3840, 2160, 1 << 21), (1280, 720, 1 << 16), (6000, 31, 1 << 16)]
@@ -57,7 +60,7 @@ def png(layout: str, depth: int, *, interlaced: bool = False, transparent: bool 
     colour_type, count, _ = PNG_LAYOUTS[layout]
     generator = np.random.default_rng(depth)
     samples = generator.integers(0, 1 << depth, (7, 13, count))
-    # Low values show the clipping of 16-bit grey, and a zero alpha hides a colour.
+    # Low values show which byte of 16 bits is kept, and a zero alpha hides a colour.
     samples[::2] %= 300
     if layout in ("grey-alpha", "rgba"):
         samples[:, ::3, -1] = 0
@@ -65,12 +68,15 @@ def png(layout: str, depth: int, *, interlaced: bool = False, transparent: bool 
     chunks.append(png_chunk(b"gAMA", struct.pack(">I", 100000)))
     if layout == "palette":
         chunks.append(png_chunk(b"PLTE", generator.bytes(3 << depth)))
+    if transparent and (layout, depth) == ("rgb", 16):
+        # Pillow compares the key's low bytes with the pixels' high ones. s1q follows the standard.
+        samples[0, 0] = (0x1111, 0x8080, 0x4444)
     if transparent:
         hidden = b"\0\x80" if layout == "palette" else samples[0, 0].astype(">u2").tobytes()
         chunks.append(png_chunk(b"tRNS", hidden))
     passes = [samples[y::down, x::across] for x, y, across, down in ADAM7] if interlaced else [samples]
     chunks.append(png_chunk(b"IDAT", zlib.compress(b"".join(png_rows(part, depth) for part in passes))))
-    return b"\x89PNG\r\n\x1a\n" + b"".join(chunks) + png_chunk(b"IEND", b"")
+    return PNG_SIGNATURE + b"".join(chunks) + png_chunk(b"IEND", b"")
 
 
 def saved(image: Image.Image, file_format: str, **options: Any) -> bytes:
@@ -92,6 +98,33 @@ def coloured_edges() -> Image.Image:
     return image
 
 
+def oriented(orientation: int, endian: str = ">") -> Image.Exif:
+    exif = Image.Exif()
+    exif.endian = endian
+    exif[ExifTags.Base.Make] = "a tag before the orientation"
+    exif[ExifTags.Base.Orientation] = orientation
+    return exif
+
+
+def with_marked_exif(webp: bytes) -> bytes:
+    """Starts the last chunk, which is the EXIF, with JPEG's marker, as some writers do."""
+    at = webp.rindex(b"EXIF")
+    (length,) = struct.unpack_from("<I", webp, at + 4)
+    body = webp[8:at] + b"EXIF" + struct.pack("<I", length + 6) + b"Exif\0\0" + webp[at + 8 :]
+    return b"RIFF" + struct.pack("<I", len(body)) + body
+
+
+def without_huffman_tables(jpeg: bytes) -> bytes:
+    """Makes a frame of Motion JPEG, which leaves the standard tables out."""
+    return jpeg[: jpeg.index(b"\xff\xc4")] + jpeg[jpeg.index(b"\xff\xda") :]
+
+
+def every_level_at_every_alpha() -> Image.Image:
+    alpha = Image.linear_gradient("L")
+    level = alpha.transpose(Image.Transpose.TRANSPOSE)
+    return Image.merge("RGBA", (level, ImageOps.invert(level), alpha, alpha))
+
+
 def exact_files() -> Iterator[tuple[str, bytes]]:
     for layout, (_, _, depths) in PNG_LAYOUTS.items():
         for depth in depths:
@@ -102,6 +135,11 @@ def exact_files() -> Iterator[tuple[str, bytes]]:
         yield f"{layout}-{depth}-interlaced.png", png(layout, depth, interlaced=True)
     yield "lossless.webp", saved(coloured_edges(), "WEBP", lossless=True)
     yield "lossless-alpha.webp", saved(Image.open(io.BytesIO(png("rgba", 8))), "WEBP", lossless=True, exact=True)
+    yield "every-alpha.png", saved(every_level_at_every_alpha(), "PNG", optimize=True)
+    for orientation in ORIENTATIONS:
+        yield f"exif-{orientation}.png", saved(noise(7, 4), "PNG", exif=oriented(orientation))
+        yield f"exif-{orientation}.webp", saved(noise(7, 4), "WEBP", lossless=True, exif=oriented(orientation, "<"))
+    yield "exif-marked.webp", with_marked_exif(saved(noise(7, 4), "WEBP", lossless=True, exif=oriented(6)))
 
 
 def lossy_files() -> Iterator[tuple[str, bytes]]:
@@ -118,12 +156,31 @@ def lossy_files() -> Iterator[tuple[str, bytes]]:
     yield "grey.jpg", saved(image.convert("L"), "JPEG")
     yield "rgb.jpg", saved(image, "JPEG", keep_rgb=True)
     yield "cmyk.jpg", saved(Image.merge("CMYK", (*image.split(), image.convert("L"))), "JPEG")
-    turned = Image.Exif()
-    turned[0x0112] = 6
-    yield "exif-turned.jpg", saved(image, "JPEG", exif=turned)
+    yield "motion.jpg", without_huffman_tables(saved(image, "JPEG", subsampling="4:2:2"))
+    for orientation in ORIENTATIONS:
+        exif = oriented(orientation, "<>"[orientation % 2])
+        yield f"exif-{orientation}.jpg", saved(image.crop((35, 26, 54, 37)), "JPEG", exif=exif)
+    yield "exif-8.webp", saved(image.crop((35, 26, 54, 37)), "WEBP", exif=oriented(8))
     yield "lossy.webp", saved(image, "WEBP")
     image.putalpha(image.convert("L"))
     yield "lossy-alpha.webp", saved(image, "WEBP", exact=True)
+
+
+def large_files() -> Iterator[tuple[str, bytes]]:
+    """Small files that are large once decoded, in the layouts that take the most memory."""
+    image = Image.new("RGBA", (1024, 768), (200, 30, 90, 128))
+    image.paste(noise(4, 4))
+    colour = image.convert("RGB")
+    yield "turned.jpg", saved(colour, "JPEG", exif=oriented(6), optimize=True)
+    yield "progressive-444.jpg", saved(colour, "JPEG", progressive=True, subsampling="4:4:4")
+    yield "progressive-restarts.jpg", saved(colour, "JPEG", progressive=True, restart_marker_rows=1)
+    yield "progressive-cmyk.jpg", saved(colour.convert("CMYK"), "JPEG", progressive=True)
+    yield "lossy-alpha.webp", saved(image, "WEBP")
+    yield "lossless.webp", saved(image, "WEBP", lossless=True)
+    passes = (np.zeros((768, 1024, 4), int)[y::down, x::across] for x, y, across, down in ADAM7)
+    header = png_chunk(b"IHDR", struct.pack(">IIBBBBB", 1024, 768, 16, 6, 0, 0, 1))
+    pixels = png_chunk(b"IDAT", zlib.compress(b"".join(png_rows(part, 16) for part in passes)))
+    yield "rgba-16-interlaced.png", PNG_SIGNATURE + header + pixels + png_chunk(b"IEND", b"")
 
 
 def refused_files() -> Iterator[tuple[str, bytes]]:
@@ -155,21 +212,28 @@ def write(folder: Path, files: Iterator[tuple[str, bytes]]) -> list[Path]:
     return sorted(folder.iterdir())
 
 
+def expectations(processor: Any, paths: list[Path], root: Path) -> Iterator[Json]:
+    for path in paths:
+        yield {"file": path.relative_to(root).as_posix(), **resized(processor, open_image(path.read_bytes()))}
+
+
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path, nargs="?", help="the outside data, with PngSuite in pictures/pngsuite")
+    data = parser.parse_args().data
     processor = AutoImageProcessor.from_pretrained(TESTDATA / "tiny/base")
+    if data:
+        suite = sorted(data.glob("pictures/pngsuite/*.png"))
+        write_lines(FOLDER / "pngsuite.jsonl", expectations(processor, suite, data))
     write(FOLDER / "refused", refused_files())
+    write(FOLDER / "large", large_files())
     lossy = write(FOLDER / "lossy", lossy_files())
     write(
         FOLDER / "lossy-decoded", ((f"{path.name}.png", saved(open_image(path.read_bytes()), "PNG")) for path in lossy)
     )
     exact = write(FOLDER / "exact", exact_files()) + sorted((TESTDATA / "screens").glob("*.png"))
-    write_lines(
-        FOLDER / "exact.jsonl",
-        (
-            {"file": path.relative_to(TESTDATA).as_posix(), **resized(processor, open_image(path.read_bytes()))}
-            for path in exact
-        ),
-    )
+    exact += sorted((FOLDER / "ordinary").glob("*.png"))
+    write_lines(FOLDER / "exact.jsonl", expectations(processor, exact, TESTDATA))
     write_lines(
         FOLDER / "noise.jsonl",
         (

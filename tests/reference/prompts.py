@@ -1,18 +1,13 @@
 """A job's model inputs, from Transformers' tokenizer, chat template and image processor."""
 
-import io
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from PIL import Image
 from transformers import AutoImageProcessor, AutoTokenizer, Qwen3VLProcessor, Qwen3VLVideoProcessor
 
 from jobs import LETTERS, SYSTEM, Json, Option, image_of, kind_of, options_of, user_text
-
-
-def open_image(data: bytes) -> Image.Image:
-    return Image.open(io.BytesIO(data)).convert("RGB")
+from pictures import open_image
 
 
 class Prompter:

@@ -13,20 +13,36 @@ func BenchmarkDecode(b *testing.B) {
 	if err := jpeg.Encode(&lossy, must(png.Decode(bytes.NewReader(small))), nil); err != nil {
 		b.Fatal(err)
 	}
-	decode := func(name string, data []byte, resizePixels int) {
+	run := func(name string, data []byte, resizePixels int) {
 		b.Run(name, func(b *testing.B) {
 			for b.Loop() {
-				must(Decode(data, Limits{Pixels: defaults.Pixels, ResizePixels: resizePixels}))
+				must(decode(data, Limits{Pixels: defaults.Pixels, ResizePixels: resizePixels}))
 			}
 		})
 	}
-	decode("png-1280x720", small, 0)
-	decode("jpeg-1280x720", lossy.Bytes(), 0)
-	decode("png-1920x1080", large, 0)
-	decode("png-1920x1080-capped", large, 1<<20)
+	run("png-1280x720", small, 0)
+	run("jpeg-1280x720", lossy.Bytes(), 0)
+	run("png-1920x1080", large, 0)
+	run("png-1920x1080-capped", large, 1<<20)
 	b.Run("image-png-alone-1280x720", func(b *testing.B) {
 		for b.Loop() {
 			must(png.Decode(bytes.NewReader(small)))
+		}
+	})
+}
+
+// The portable loops against the assembly, on one core.
+func BenchmarkResize(b *testing.B) {
+	source, f := noise(1280, 720), newFilter(720, 704)
+	row := make([]byte, source.stride())
+	b.Run("portable", func(b *testing.B) {
+		for b.Loop() {
+			f.down(row, source.pixels, 0, 0)
+		}
+	})
+	b.Run("vector", func(b *testing.B) {
+		for b.Loop() {
+			f.down(row, source.pixels, 0, f.downVector(row, source.pixels, 0))
 		}
 	})
 }
@@ -36,7 +52,7 @@ func BenchmarkRefusals(b *testing.B) {
 	tests := refusals(b)
 	for b.Loop() {
 		for _, test := range tests {
-			_, _ = Decode(test.data, defaults)
+			_, _ = decode(test.data, defaults)
 		}
 	}
 }

@@ -7,6 +7,8 @@ import (
 	"image"
 	"image/color"
 	"image/jpeg"
+	"slices"
+	"sync"
 )
 
 const (
@@ -18,6 +20,7 @@ const (
 
 // Markers.
 const (
+	baselineFrame    = 0xc0
 	progressiveFrame = 0xc2
 	huffmanTables    = 0xc4
 	firstRestart     = 0xd0
@@ -25,6 +28,7 @@ const (
 	endOfImage       = 0xd9
 	startOfScan      = 0xda
 	restartInterval  = 0xdd
+	exifSegment      = 0xe1
 )
 
 // segment is a marker with its header and, if it starts a scan, the coded data after that.
@@ -40,20 +44,70 @@ func (s segment) appendTo(file []byte) []byte {
 
 func openJPEG(data []byte) (encoded, error) {
 	var counts [256]int
-	if err := walkJPEG(data, func(s segment) { counts[s.marker]++ }); err != nil {
+	var frame, exif []byte
+	if err := walkJPEG(data, func(s segment) {
+		counts[s.marker]++
+		if frame == nil && baselineFrame <= s.marker && s.marker <= progressiveFrame {
+			frame = s.header
+		}
+		if exif == nil && s.marker == exifSegment && bytes.HasPrefix(s.header, []byte(exifMarker)) {
+			exif = s.header
+		}
+	}); err != nil {
 		return encoded{}, err
 	}
 	if counts[startOfScan] > maxScans {
 		return encoded{}, fmt.Errorf("it has more than %d scans", maxScans)
 	}
 	config, err := jpeg.DecodeConfig(bytes.NewReader(data))
-	// Up to four planes and a copy of them, and if the file is progressive, 32-bit coefficients.
-	decode, scratch := decodeJPEG, 8+16*min(1, counts[progressiveFrame])
-	if counts[progressiveFrame] > 0 && counts[restartInterval] > 0 && config.ColorModel == color.YCbCrModel {
-		decode = decodeLumaApart
+	if err != nil {
+		return encoded{}, err
 	}
-	return encoded{config.Width, config.Height, len(data) * jpegPixelsPerByte, scratch, func() (raster, error) { return jpegRaster(decode(data)) }}, err
+	// Each sample has a byte, and in a progressive file a 32-bit coefficient too.
+	sampleBytes := 1 + 4*float64(min(1, counts[progressiveFrame]))
+	decode, scratch := decodeJPEG, sampleBytes*samplesPerPixel(frame)
+	if config.ColorModel != color.YCbCrModel {
+		scratch += 4 // image/jpeg may copy the planes into pixels
+	} else if counts[progressiveFrame] > 0 && counts[restartInterval] > 0 {
+		decode, scratch = decodeLumaApart, scratch+sampleBytes+1
+	}
+	return encoded{
+		width: config.Width, height: config.Height, orientation: readOrientation(exif),
+		densest: len(data) * jpegPixelsPerByte, scratch: scratch,
+		decode: func() (raster, error) { return jpegRaster(decode(withStandardTables(data))) },
+	}, nil
 }
+
+// Offsets in a frame's header, which ends with an id, a sampling and a table for each component.
+const frameHeight, frameWidth, frameCount, frameLuma = 1, 3, 5, 6
+
+// samplesPerPixel is 1.5 for the usual file, whose two chroma planes have a quarter of the pixels.
+func samplesPerPixel(frame []byte) float64 {
+	total, most := 0, 1
+	for at := frameLuma + 1; at < len(frame); at += 3 {
+		blocks := int(frame[at]>>4) * int(frame[at]&15)
+		total, most = total+blocks, max(most, blocks)
+	}
+	return float64(total) / float64(most)
+}
+
+// withStandardTables puts the standard's Huffman tables first, where a file's own replace them.
+// A frame of Motion JPEG has none, and image/jpeg does not supply them.
+func withStandardTables(data []byte) []byte {
+	return slices.Concat(data[:2], standardTables(), data[2:])
+}
+
+// standardTables are taken from image/jpeg's encoder, which always writes them.
+var standardTables = sync.OnceValue(func() (tables []byte) {
+	var file bytes.Buffer
+	_ = jpeg.Encode(&file, image.NewRGBA(image.Rect(0, 0, 1, 1)), nil) // A buffer takes every write.
+	_ = walkJPEG(file.Bytes(), func(s segment) {
+		if s.marker == huffmanTables {
+			tables = s.appendTo(tables)
+		}
+	})
+	return tables
+})
 
 // walkJPEG visits the segments up to the end marker. It steps over headers whole, as a thumbnail
 // inside one has an end marker of its own.

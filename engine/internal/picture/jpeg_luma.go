@@ -46,9 +46,6 @@ type lumaWriter struct {
 	dcTables [4][]byte // the count of codes of each length, and then their symbols
 }
 
-// Offsets in a frame's header, which ends with an id, a sampling and a table for each component.
-const frameHeight, frameWidth, frameCount, frameLuma = 1, 3, 5, 6
-
 func (w *lumaWriter) isLumaScan(s segment) bool {
 	return len(w.frame) > frameLuma && len(s.header) > 1 && s.header[0] == 1 && s.header[1] == w.frame[frameLuma]
 }

@@ -1,5 +1,16 @@
-// Package picture decodes and resizes a screenshot to the pixels that the reference, Pillow
-// followed by torchvision, gives the model.
+// Package picture decodes an image as people see it, upright and on white, and resizes it to the
+// pixels that the reference, Pillow followed by torchvision, gives the model.
+//
+// image/png, image/jpeg and x/image/webp do the decoding. Each part that is ours stays for a
+// reason that TestWhereLibrariesFallShort or a benchmark shows:
+//
+//   - resize.go: x/image/draw's bicubic is not torchvision's. The assembly is many times faster than Go.
+//   - planes.go and flatten.go: Go's colour conversion and compositing are not Pillow's.
+//   - jpeg_luma.go and jpeg_bits.go: image/jpeg cannot read a progressive file with restart markers.
+//   - decodeScreenshot and unfilter.go: they take half the time of image/png.
+//   - orientation.go: Go has no EXIF reader, and bep/imagemeta 1.1 misses that of exif-marked.webp.
+//   - The walks over chunks and segments: the libraries find a cut or an animation only after
+//     allocating every pixel, if at all.
 package picture
 
 import (
@@ -8,6 +19,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"math"
 
 	"github.com/minio/highwayhash"
 
@@ -21,6 +33,13 @@ type Limits struct {
 	// ResizePixels scales larger images down to about this area, for speed. It is the
 	// reference's max_pixels; 0 is its default of 16,777,216.
 	ResizePixels int
+}
+
+// decodingBytes is the most memory for one image. At the limit on pixels, only progressive JPEGs
+// with all their chroma and interlaced 16-bit PNGs need more.
+func (l Limits) decodingBytes() int64 {
+	const perPixel, least = 16, 1 << 30
+	return max(perPixel*min(int64(l.Pixels), math.MaxInt64/perPixel), least)
 }
 
 // Size is that of a resized image. Both sides are multiples of TokenSide.
@@ -44,18 +63,20 @@ type File struct {
 	// Size is what the picture's will be.
 	Size
 	// Name is what errors call the image.
-	Name    string
-	format  string
-	encoded encoded
+	Name      string
+	format    string
+	fileBytes int
+	encoded   encoded
 }
 
 // encoded is what a format's headers say of an image.
 type encoded struct {
-	width, height int
+	width, height int // as stored
+	orientation   orientation
 	// densest is the most pixels that the format can describe in this file's bytes.
 	densest int
 	// scratch bounds the bytes that decode allocates for each pixel, beside its result.
-	scratch int
+	scratch float64
 	decode  func() (raster, error)
 }
 
@@ -85,23 +106,39 @@ func (f *File) open(data []byte, limits Limits) (err error) {
 	if open == nil {
 		return f.refuse(messages.CodeInvalid, "%s; send PNG, JPEG or WebP", format)
 	}
-	f.format = format
+	f.format, f.fileBytes = format, len(data)
 	if f.encoded, err = open(data); err != nil {
 		return f.unreadable(err)
 	}
 	if err := f.checkSize(limits); err != nil {
 		return err
 	}
-	f.Width, f.Height = fit(f.encoded.width, f.encoded.height, limits.ResizePixels)
+	width, height := f.encoded.orientation.uprightSize(f.encoded.width, f.encoded.height)
+	f.Width, f.Height = fit(width, height, limits.ResizePixels)
+	if needed, most := f.DecodingBytes(), limits.decodingBytes(); needed > most {
+		return f.refuse(messages.CodeTooLarge, "decoding this %s of %d×%d pixels takes %d MiB, and the setting limits.pixels allows %d MiB",
+			format, width, height, needed>>20, most>>20)
+	}
 	return nil
 }
 
 // DecodingBytes bounds the memory that Decode allocates, the picture's pixels included.
 func (f *File) DecodingBytes() int64 {
-	const tablesAndRows = 4 << 20
+	const (
+		padding      = 32 // decoders fill whole blocks
+		fileCopies   = 3
+		bytesPerLine = 256 // for filters' weights, and rows in progress
+		tables       = 1 << 20
+	)
 	e := f.encoded
-	resized := f.Width * (e.height + f.Height) * channels
-	return int64(e.width*e.height*(e.scratch+channels) + resized + tablesAndRows)
+	pixelBytes := e.scratch + channels
+	if e.orientation != (orientation{}) {
+		pixelBytes += channels
+	}
+	decoded := float64((e.width+padding)*(e.height+padding)) * pixelBytes
+	_, height := e.orientation.uprightSize(e.width, e.height)
+	resized := f.Width * (height + f.Height) * channels // across, and then down
+	return int64(decoded) + int64(resized+f.fileBytes*fileCopies+(e.width+e.height)*bytesPerLine+tables)
 }
 
 // Decode reads the pixels and resizes them. Its errors are *messages.Error.
@@ -110,7 +147,7 @@ func (f *File) Decode() (*Picture, error) {
 	if err != nil {
 		return nil, f.unreadable(err)
 	}
-	resized := decoded.resize(f.Width, f.Height)
+	resized := f.encoded.orientation.upright(decoded).resize(f.Width, f.Height)
 	return &Picture{Size: f.Size, Pixels: resized.pixels, Digest: digest(resized)}, nil
 }
 
@@ -144,7 +181,7 @@ func (f *File) checkSize(limits Limits) error {
 	case e.width <= 0 || e.height <= 0:
 		return f.refuse(messages.CodeInvalid, "it declares %d×%d pixels", e.width, e.height)
 	case e.width > limits.Pixels/e.height:
-		return f.refuse(messages.CodeTooLarge, "%d×%d pixels is more than the limit of %d", e.width, e.height, limits.Pixels)
+		return f.refuse(messages.CodeTooLarge, "%d×%d pixels is more than the limit of %d, which is the setting limits.pixels", e.width, e.height, limits.Pixels)
 	case max(e.width, e.height) > maxAspectRatio*min(e.width, e.height):
 		return f.refuse(messages.CodeInvalid, "%d×%d pixels has an aspect ratio above %d", e.width, e.height, maxAspectRatio)
 	case e.width*e.height > e.densest:

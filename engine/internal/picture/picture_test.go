@@ -5,16 +5,16 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"image"
+	"image/color"
 	"image/png"
 	"math/rand/v2"
 	"path/filepath"
 	"testing"
 
 	"github.com/s1q/s1q/engine/internal/inputtest"
-	"github.com/s1q/s1q/messages"
 )
 
-var defaults = Limits{Pixels: messages.DefaultLimits().Pixels}
+var defaults = Limits{Pixels: 1 << 26}
 
 func must[T any](value T, err error) T {
 	if err != nil {
@@ -35,8 +35,23 @@ func files(t testing.TB, pattern string) []string {
 }
 
 func decodeOnly(data []byte) raster {
-	_, open := sniff(data)
-	return must(must(open(data)).decode())
+	e := must(Open([][]byte{data}, defaults))[0].encoded
+	return e.orientation.upright(must(e.decode()))
+}
+
+func decode(data []byte, limits Limits) (*Picture, error) {
+	opened, err := Open([][]byte{data}, limits)
+	if err != nil {
+		return nil, err
+	}
+	return opened[0].Decode()
+}
+
+func largestDifference(a, b []byte) (largest int) {
+	for i := range a {
+		largest = max(largest, abs(int(a[i])-int(b[i])))
+	}
+	return largest
 }
 
 func encodePNG(m image.Image) []byte {
@@ -57,12 +72,20 @@ func summarise(width, height int, pixels []byte) summary {
 }
 
 func TestLosslessFilesEqualTheReference(t *testing.T) {
+	checkPixels(t, "pictures/exact.jsonl", inputtest.Path(""))
+}
+
+func TestPngSuiteEqualsTheReference(t *testing.T) {
+	checkPixels(t, "pictures/pngsuite.jsonl", inputtest.Outside(t, ""))
+}
+
+func checkPixels(t *testing.T, expectations, folder string) {
 	type expected struct {
 		File string
 		summary
 	}
-	for _, want := range inputtest.Lines[expected](t, "pictures/exact.jsonl") {
-		p, err := Decode(read(t, want.File), defaults)
+	for _, want := range inputtest.Lines[expected](t, expectations) {
+		p, err := decode(inputtest.Read(t, filepath.Join(folder, want.File)), defaults)
 		if err != nil {
 			t.Errorf("%s: %v", want.File, err)
 		} else if got := summarise(p.Width, p.Height, p.Pixels); got != want.summary {
@@ -80,10 +103,7 @@ func TestLossyFilesAreCloseToPillow(t *testing.T) {
 			if got.width != want.width || got.height != want.height {
 				t.Fatalf("got %d×%d, want %d×%d", got.width, got.height, want.width, want.height)
 			}
-			worst := 0
-			for i := range got.pixels {
-				worst = max(worst, abs(int(got.pixels[i])-int(want.pixels[i])))
-			}
+			worst := largestDifference(got.pixels, want.pixels)
 			if t.Logf("within %d levels", worst); worst > tolerances[filepath.Ext(path)] {
 				t.Fail()
 			}
@@ -153,9 +173,9 @@ func TestTheFastPNGPathEqualsTheStandardDecoder(t *testing.T) {
 }
 
 func TestTheDigestFollowsThePixelsAndTheirShape(t *testing.T) {
-	digestOf := func(m image.Image) [32]byte { return must(Decode(encodePNG(m), defaults)).Digest }
+	digestOf := func(m image.Image) [32]byte { return must(decode(encodePNG(m), defaults)).Digest }
 	black := digestOf(image.NewGray(image.Rect(0, 0, 512, 256)))
-	if black != digestOf(image.NewNRGBA(image.Rect(0, 0, 512, 256))) {
+	if black != digestOf(image.NewPaletted(image.Rect(0, 0, 512, 256), color.Palette{color.Black})) {
 		t.Error("the same pixels in another file have another digest")
 	}
 	if black == digestOf(image.NewGray(image.Rect(0, 0, 256, 512))) {
@@ -171,7 +191,7 @@ func TestTheDigestFollowsThePixelsAndTheirShape(t *testing.T) {
 func TestResizePixelsCapsTheTokens(t *testing.T) {
 	data := read(t, "screens/builds-1920x1080.png")
 	for pixels, want := range map[int]int{0: 2040, 1 << 20: 1008} {
-		if got := must(Decode(data, Limits{Pixels: 1920 * 1080, ResizePixels: pixels})).Tokens(); got != want {
+		if got := must(decode(data, Limits{Pixels: 1920 * 1080, ResizePixels: pixels})).Tokens(); got != want {
 			t.Errorf("within %d pixels: got %d tokens, want %d", pixels, got, want)
 		}
 	}

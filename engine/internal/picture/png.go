@@ -6,10 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"hash/crc32"
-	"image"
 	"image/png"
 	"io"
-	"slices"
 
 	"github.com/klauspost/compress/flate"
 )
@@ -17,7 +15,6 @@ import (
 const (
 	pngSignature = "\x89PNG\r\n\x1a\n"
 	// Colour types.
-	pngGrey = 0
 	pngRGB  = 2
 	pngRGBA = 6
 	// bestDeflateRatio is the most that a deflate stream can grow.
@@ -29,47 +26,68 @@ type pngFile struct {
 	width, height     int
 	depth, colourType byte
 	interlaced        bool
-	// compressed is the content of the IDAT chunks.
-	compressed      [][]byte
+	// keyed says that a tRNS chunk makes some colours transparent.
+	keyed bool
+	// compressedBytes is the length of the IDAT chunks' content.
 	compressedBytes int
 }
 
 func openPNG(data []byte) (encoded, error) {
 	p := &pngFile{data: data}
+	var exif []byte
 	for rest := data[len(pngSignature):]; ; {
 		first := len(rest) == len(data)-len(pngSignature)
-		kind, content, err := nextPNGChunk(&rest)
-		switch {
-		case err != nil:
-			return encoded{}, err
+		chunk, whole := nextPNGChunk(&rest)
+		if !whole {
+			return encoded{}, errTruncated
+		}
+		switch kind := chunk.kind(); {
+		case !chunk.intact():
+			return encoded{}, fmt.Errorf("its %q chunk is damaged", []byte(chunk[4:8]))
 		case first != (kind == "IHDR"):
 			return encoded{}, errors.New("its header is missing or repeated")
 		case kind == "IHDR":
-			if err := p.readHeader(content); err != nil {
+			if err := p.readHeader(chunk.content()); err != nil {
 				return encoded{}, err
 			}
-		case kind == "acTL" && len(content) >= 4 && binary.BigEndian.Uint32(content) > 1:
+		case kind == "acTL" && len(chunk.content()) >= 4 && binary.BigEndian.Uint32(chunk.content()) > 1:
 			return encoded{}, errAnimated
-		case kind == "IDAT" && len(content) > 0:
-			p.compressed, p.compressedBytes = append(p.compressed, content), p.compressedBytes+len(content)
+		case kind == "tRNS":
+			p.keyed = true
+		case kind == "eXIf":
+			exif = chunk.content()
+		case kind == "IDAT":
+			p.compressedBytes += len(chunk.content())
 		case kind == "IEND":
-			return encoded{p.width, p.height, p.compressedBytes * bestDeflateRatio * 8 / p.bitsPerPixel(), p.scratch(), p.decode}, nil
+			return encoded{
+				width: p.width, height: p.height, orientation: readOrientation(exif),
+				densest: p.compressedBytes * bestDeflateRatio * 8 / p.bitsPerPixel(),
+				scratch: p.scratch(), decode: p.decode,
+			}, nil
 		}
 	}
 }
 
-func nextPNGChunk(rest *[]byte) (kind string, content []byte, err error) {
-	const framing = 12 // length, kind, checksum
+// pngChunk is a length, a kind, the content and a checksum. All but the content have four bytes.
+type pngChunk []byte
+
+const pngFraming = 12
+
+func (c pngChunk) kind() string    { return string(c[4:8]) }
+func (c pngChunk) content() []byte { return c[8 : len(c)-4] }
+
+func (c pngChunk) intact() bool {
+	return crc32.ChecksumIEEE(c[4:len(c)-4]) == binary.BigEndian.Uint32(c[len(c)-4:])
+}
+
+func nextPNGChunk(rest *[]byte) (chunk pngChunk, whole bool) {
 	data := *rest
-	if len(data) < framing || int64(binary.BigEndian.Uint32(data)) > int64(len(data)-framing) {
-		return "", nil, errTruncated
+	if len(data) < pngFraming || int64(binary.BigEndian.Uint32(data)) > int64(len(data)-pngFraming) {
+		return nil, false
 	}
-	end := 8 + int(binary.BigEndian.Uint32(data))
-	if crc32.ChecksumIEEE(data[4:end]) != binary.BigEndian.Uint32(data[end:]) {
-		return "", nil, fmt.Errorf("its %q chunk is damaged", data[4:8])
-	}
-	*rest = data[end+4:]
-	return string(data[4:8]), data[8:end], nil
+	end := pngFraming + int(binary.BigEndian.Uint32(data))
+	*rest = data[end:]
+	return data[:end], true
 }
 
 func (p *pngFile) readHeader(header []byte) error {
@@ -94,12 +112,12 @@ func (p *pngFile) bitsPerPixel() int {
 }
 
 func (p *pngFile) isScreenshot() bool {
-	return p.depth == 8 && !p.interlaced && (p.colourType == pngRGB || p.colourType == pngRGBA)
+	return p.depth == 8 && !p.interlaced && !p.keyed && (p.colourType == pngRGB || p.colourType == pngRGBA)
 }
 
 // scratch allows for image/png's four samples to a pixel, held twice if the file is interlaced.
-func (p *pngFile) scratch() int {
-	switch samples := 4 * max(1, int(p.depth)/8); {
+func (p *pngFile) scratch() float64 {
+	switch samples := 4 * max(1, float64(p.depth)/8); {
 	case p.isScreenshot():
 		return 0
 	case p.interlaced:
@@ -117,17 +135,24 @@ func (p *pngFile) decode() (raster, error) {
 	if err != nil {
 		return raster{}, err
 	}
-	if p.colourType == pngGrey && p.depth == 16 {
-		return clipGrey16(decoded), nil
-	}
 	return flatten(decoded)
 }
 
-// decodeScreenshot reads the two layouts that screen grabbers write, several times faster than
-// image/png. It skips zlib's checksum, since the chunks' checksums cover the same data.
+func (p *pngFile) compressed() []byte {
+	stream := make([]byte, 0, p.compressedBytes)
+	for rest := p.data[len(pngSignature):]; len(stream) < p.compressedBytes; {
+		if chunk, _ := nextPNGChunk(&rest); chunk.kind() == "IDAT" { // openPNG has seen them whole
+			stream = append(stream, chunk.content()...)
+		}
+	}
+	return stream
+}
+
+// decodeScreenshot reads the two layouts that screen grabbers write. It skips zlib's checksum,
+// since the chunks' checksums cover the same data.
 func (p *pngFile) decodeScreenshot() (raster, error) {
 	const zlibHeader, deflateMethod = 2, 8
-	stream := slices.Concat(p.compressed...)
+	stream := p.compressed()
 	if len(stream) < zlibHeader || stream[0]&0x0f != deflateMethod {
 		return raster{}, errors.New("its pixels are not a zlib stream")
 	}
@@ -148,36 +173,9 @@ func (p *pngFile) decodeScreenshot() (raster, error) {
 		if p.colourType == pngRGB {
 			copy(out.row(y), line[1:])
 		} else {
-			dropAlpha(out.row(y), line[1:])
+			fromRGBA8(out.row(y), line[1:])
 		}
 		line, above = above, line
 	}
 	return out, nil
-}
-
-// dropAlpha is rgba8.toRGB, two pixels at a time.
-func dropAlpha(row, source []byte) {
-	for len(row) >= 8 && len(source) >= 8 {
-		two := binary.LittleEndian.Uint64(source)
-		binary.LittleEndian.PutUint64(row, two&0xffffff|two>>32<<24)
-		row, source = row[6:], source[8:]
-	}
-	rgba8.toRGB(row, source)
-}
-
-// clipGrey16 follows Pillow, which clips 16-bit grey to 255 where it scales every other layout.
-func clipGrey16(decoded image.Image) raster {
-	level := func(x, y int) uint32 {
-		if m, ok := decoded.(*image.NRGBA64); ok { // A transparent level gives this type.
-			return uint32(m.NRGBA64At(x, y).R)
-		}
-		value, _, _, _ := decoded.At(x, y).RGBA()
-		return value
-	}
-	return newRaster(decoded.Bounds().Dx(), decoded.Bounds().Dy()).fill(func(row []byte, y int) {
-		for x := range len(row) / channels {
-			value := byte(min(level(x, y), 255))
-			row[x*channels], row[x*channels+1], row[x*channels+2] = value, value, value
-		}
-	})
 }

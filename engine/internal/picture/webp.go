@@ -3,21 +3,20 @@ package picture
 import (
 	"bytes"
 	"encoding/binary"
-	"errors"
 	"image"
 	"math"
 
-	"golang.org/x/image/vp8"
-	"golang.org/x/image/vp8l"
+	"golang.org/x/image/webp"
 )
 
-// openWebP finds the frame itself, rather than through x/image/webp, so that the size we check
-// is the size that is decoded, and an alpha plane is never read.
+// openWebP walks the chunks for what x/image/webp does not report. That package refuses a frame
+// that differs from the canvas, so the size that we check is the size that is decoded.
 func openWebP(data []byte) (encoded, error) {
 	chunks, _, err := riffContent(data)
 	if err != nil || len(chunks) < len("WEBP") {
 		return encoded{}, errTruncated
 	}
+	e := encoded{densest: math.MaxInt, decode: func() (raster, error) { return decodeWebP(data) }}
 	for chunks = chunks[len("WEBP"):]; len(chunks) > 0; {
 		content, rest, err := riffContent(chunks)
 		if err != nil {
@@ -26,15 +25,23 @@ func openWebP(data []byte) (encoded, error) {
 		switch string(chunks[:4]) {
 		case "ANIM", "ANMF":
 			return encoded{}, errAnimated
-		case "VP8L":
-			return openLossless(content)
+		case "EXIF":
+			e.orientation = readOrientation(content)
 		case "VP8 ":
-			return openLossy(content)
+			e.scratch += lossyScratch
+		case "VP8L", "ALPH":
+			e.scratch += losslessScratch
 		}
 		chunks = rest
 	}
-	return encoded{}, errors.New("it holds no frame")
+	config, err := webp.DecodeConfig(bytes.NewReader(data))
+	e.width, e.height = config.Width, config.Height
+	return e, err
 }
+
+// A lossy frame is 1.5 samples a pixel. A lossless one is 4, with up to half as many again while
+// its palette is applied, and small images that steer its transforms.
+const lossyScratch, losslessScratch = 2, 8
 
 func riffContent(chunk []byte) (content, rest []byte, err error) {
 	const header = 8 // kind, length
@@ -45,28 +52,23 @@ func riffContent(chunk []byte) (content, rest []byte, err error) {
 	return chunk[header:end], chunk[min(end+end%2, len(chunk)):], nil
 }
 
-func openLossless(frame []byte) (encoded, error) {
-	config, err := vp8l.DecodeConfig(bytes.NewReader(frame))
-	return encoded{config.Width, config.Height, math.MaxInt, 9, func() (raster, error) {
-		decoded, err := vp8l.Decode(bytes.NewReader(frame))
-		if err != nil {
-			return raster{}, err
-		}
+func decodeWebP(data []byte) (raster, error) {
+	decoded, err := webp.Decode(bytes.NewReader(data))
+	if err != nil {
+		return raster{}, err
+	}
+	switch m := decoded.(type) {
+	case *image.YCbCr:
+		return fromWebPPlanes(m), nil
+	case *image.NYCbCrA:
+		return fromWebPPlanes(&m.YCbCr).fill(func(row []byte, y int) {
+			for i, level := range row {
+				row[i] = onWhite(level, m.A[y*m.AStride+i/channels])
+			}
+		}), nil
+	default:
 		return flatten(decoded)
-	}}, err
-}
-
-func openLossy(frame []byte) (encoded, error) {
-	decoder := vp8.NewDecoder()
-	decoder.Init(bytes.NewReader(frame), len(frame))
-	header, err := decoder.DecodeFrameHeader()
-	return encoded{header.Width, header.Height, math.MaxInt, 2, func() (raster, error) {
-		planes, err := decoder.DecodeFrame()
-		if err != nil {
-			return raster{}, err
-		}
-		return fromWebPPlanes(planes), nil
-	}}, err
+	}
 }
 
 func fromWebPPlanes(planes *image.YCbCr) raster {
