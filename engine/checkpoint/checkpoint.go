@@ -31,7 +31,7 @@ type Checkpoint struct {
 
 // Open reads config.json and the headers of the weights, in the full or the text-only layout.
 func Open(fsys fs.FS) (*Checkpoint, error) {
-	config, err := readConfig(fsys)
+	config, err := ReadConfig(fsys)
 	if err != nil {
 		return nil, err
 	}

@@ -109,7 +109,8 @@ var (
 
 const rotaryShare = float64(device.RotarySize) / device.AttentionHeadSize
 
-func readConfig(fsys fs.FS) (Config, error) {
+// ReadConfig reads what a checkpoint says of itself, and needs none of its weights.
+func ReadConfig(fsys fs.FS) (Config, error) {
 	text, err := fs.ReadFile(fsys, configFile)
 	if err != nil {
 		return Config{}, err

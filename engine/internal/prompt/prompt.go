@@ -40,8 +40,6 @@ type Prompt struct {
 	BeforeOptions int
 	// ImageOffsets has the place of each picture's first token. The first is also the Head.
 	ImageOffsets []int
-	// ImageOffset is the first of them.
-	ImageOffset int
 }
 
 // Builder is safe for concurrent use.
@@ -101,7 +99,7 @@ func (b *Builder) Build(job *messages.Job, question *messages.Question, options 
 	w.nextTurn()
 	if job.Kind() == messages.Image {
 		w.text("user\n")
-		p.Head, p.ImageOffset = len(w.ids)+1, len(w.ids)+1
+		p.Head = len(w.ids) + 1
 		for _, count := range imageTokens {
 			w.control(visionStart, 1)
 			p.ImageOffsets = append(p.ImageOffsets, len(w.ids))

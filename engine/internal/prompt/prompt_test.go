@@ -97,16 +97,17 @@ func TestTheTestCheckpointsJobsEqualTheReference(t *testing.T) {
 	b := must(New(load(t, "tiny", tokenizer.Auto), defaults))
 	bodies := inputtest.Lines[json.RawMessage](t, "tiny/jobs.jsonl")
 	for i, expected := range inputtest.Lines[expectedJob](t, "tiny/expected.jsonl") {
-		job, imageTokens := decode(bodies[i]), 0
-		if job.Kind() == messages.Image {
-			imageTokens = must(picture.Decode(job.Image, picture.Limits{Pixels: 1 << 24})).Tokens()
+		job := decode(bodies[i])
+		var imageTokens []int
+		for _, file := range must(picture.Open(job.Images(), picture.Limits{Pixels: 1 << 24})) {
+			imageTokens = append(imageTokens, file.Tokens())
 		}
 		for q, question := range job.Questions {
 			for _, want := range expected.Questions[q].Prompts {
 				options := slices.DeleteFunc(slices.Clone(question.Options), func(option messages.Option) bool {
 					return !slices.Contains(want.Options, option.Key)
 				})
-				if got := must(b.Build(job, &question, options, imageTokens)); !slices.Equal(got.Tokens, want.TokenIDs) {
+				if got := must(b.Build(job, &question, options, imageTokens...)); !slices.Equal(got.Tokens, want.TokenIDs) {
 					t.Errorf("%s, %s:\n got %v\nwant %v", expected.Name, question.Key, got.Tokens, want.TokenIDs)
 				}
 			}
