@@ -2,7 +2,6 @@ package engine
 
 import (
 	"context"
-	"errors"
 	"runtime"
 	"sync/atomic"
 
@@ -174,28 +173,4 @@ func (d *decision) firstRounds() []*batch.Round {
 		rounds[i] = d.roundOf(b)
 	}
 	return rounds
-}
-
-// Tokens returns the token ids of the job's prompts, without running them. For the final round
-// of a large question it supposes that each group's first option wins.
-func (e *Engine) Tokens(ctx context.Context, job *messages.Job) ([][]int32, error) {
-	e.inUse.RLock()
-	defer e.inUse.RUnlock()
-	d, err := e.prepare(ctx, Request{Job: job})
-	if err != nil {
-		return nil, err
-	}
-	var tokens [][]int32
-	for _, b := range d.ballots {
-		prompts := b.round.Inputs
-		if len(b.groups) > 1 {
-			b.won = make([]int, len(b.groups))
-			err = errors.Join(err, d.buildFinal(b, b.winners()))
-			prompts = append(prompts, b.round.Inputs...)
-		}
-		for _, prompt := range prompts {
-			tokens = append(tokens, prompt.Tokens)
-		}
-	}
-	return tokens, err
 }

@@ -2,7 +2,6 @@ package cli
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -182,7 +181,7 @@ func asBulkWorkOf(model string, answer answerFunc) answerFunc {
 func writeSummary(out io.Writer, summary *eval.Summary, asJSON bool) error {
 	const longestList = 5
 	if asJSON {
-		return writeIndentedJSON(out, summary)
+		return writePrintableJSON(out, summary, "  ")
 	}
 	for i, table := range summary.Tables(longestList) {
 		if i > 0 {
@@ -194,13 +193,6 @@ func writeSummary(out io.Writer, summary *eval.Summary, asJSON bool) error {
 		}
 	}
 	return nil
-}
-
-func writeIndentedJSON(out io.Writer, value any) error {
-	encoder := json.NewEncoder(out)
-	encoder.SetEscapeHTML(false)
-	encoder.SetIndent("", "  ")
-	return encoder.Encode(value)
 }
 
 func writeReport(path string, summary *eval.Summary) error {

@@ -47,7 +47,8 @@ func (a *app) commandGroups() []commandGroup {
 		{"Operate a fleet:", []*cobra.Command{
 			a.statusCommand(), a.pauseCommand(), a.resumeCommand(), a.drainCommand(), a.deadCommand(),
 		}},
-		{"Measure:", []*cobra.Command{
+		{"Inspect and measure:", []*cobra.Command{
+			a.promptCommand(),
 			a.evalCommand(),
 			a.benchCommand(),
 			a.replayCommand(),

@@ -1,0 +1,121 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"regexp"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/s1q/s1q/engine"
+	"github.com/s1q/s1q/messages"
+)
+
+func (a *app) promptCommand() *cobra.Command {
+	var image string
+	var asJSON bool
+	command := &cobra.Command{
+		Use:   "prompt FILE...",
+		Short: "Show the prompts that the model gets for some jobs",
+		Long: `Shows each question's prompt with its length, the pictures' sizes, the adapter and any warnings.
+The engine's own code builds them. It needs the model's tokenizer, but no weights and no GPU.
+
+A FILE holds jobs, as for s1q decide. The exit status is 1 if one of them would be refused.`,
+		Example: `  s1q prompt --model demo docs/examples/job.json
+  s1q prompt --json --image shot.png questions.json`,
+		Args: needsJobFiles,
+		RunE: func(command *cobra.Command, paths []string) error { return a.runPrompt(command, paths, image, asJSON) },
+	}
+	command.Flags().StringVar(&image, "image", "", "a PNG, JPEG or WebP `file` to use as the state of every job")
+	command.Flags().BoolVar(&asJSON, "json", false, "write a line of JSON for each job, with the token ids")
+	addSettingFlags(command, "model", "adapter", "image_pixels", "control_tokens")
+	return command
+}
+
+// shownJob has a Preview or an Error.
+type shownJob struct {
+	File  string `json:"file"`
+	Line  int    `json:"line"`
+	Model string `json:"model"`
+	*engine.Preview
+	Error string `json:"error,omitempty"`
+}
+
+func (a *app) runPrompt(command *cobra.Command, paths []string, image string, asJSON bool) (outcome error) {
+	run, _, err := a.runOver(command, paths, image)
+	if err != nil {
+		return err
+	}
+	model, err := a.findModel()
+	if err != nil {
+		return err
+	}
+	options := a.engineOptions()
+	options.Checkpoint, options.Adapters, options.Name = model.checkpoint, model.adapters, model.name
+	previewer, err := engine.OpenPreviewer(options)
+	if err != nil {
+		return a.modelError(err)
+	}
+	defer previewer.Close()
+	for entry, err := range run.Entries(command.Context()) {
+		if err != nil {
+			return err
+		}
+		shown := shownJob{File: entry.File, Line: entry.Line, Model: model.name}
+		job, err := entry.Decode(run.Screenshot, run.Limits)
+		if err == nil {
+			shown.Preview, err = previewer.Preview(command.Context(), job.Job)
+		}
+		if refusal, ofTheJob := errors.AsType[*messages.Error](err); ofTheJob {
+			shown.Error, outcome = entry.Locate(refusal).Detail, errReported
+		} else if err != nil {
+			return err
+		}
+		if asJSON {
+			err = writePrintableJSON(command.OutOrStdout(), shown, "")
+		} else {
+			_, err = io.WriteString(command.OutOrStdout(), printable(shown.String()))
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return outcome
+}
+
+const pictureToken = "<|image_pad|>"
+
+var pictureTokens = regexp.MustCompile("(?:" + regexp.QuoteMeta(pictureToken) + "){2,}")
+
+func (s shownJob) String() string {
+	if s.Preview == nil {
+		return fmt.Sprintf("=== Refused: %s\n\n", s.Error)
+	}
+	var out strings.Builder
+	adapter := "no adapter"
+	if s.Adapter != "" {
+		adapter = "the " + s.Adapter + " adapter"
+	}
+	fmt.Fprintf(&out, "=== Line %d of %s: %d tokens for %s, with %s\n", s.Line, s.File, s.Tokens, s.Model, adapter)
+	for i, p := range s.Pictures {
+		fmt.Fprintf(&out, "Picture %d: %d×%d pixels, which the model sees as %d×%d, in %d tokens\n", i+1, p.Width, p.Height, p.ModelWidth, p.ModelHeight, p.Tokens)
+	}
+	for _, warning := range s.Warnings {
+		fmt.Fprintf(&out, "Warning: %s\n", warning)
+	}
+	for _, prompt := range s.Prompts {
+		part := ""
+		if prompt.Final {
+			part = ", final round, if each group's first option wins"
+		} else if prompt.Group > 0 {
+			part = fmt.Sprintf(", group %d", prompt.Group)
+		}
+		text := pictureTokens.ReplaceAllStringFunc(prompt.Text, func(run string) string {
+			return fmt.Sprintf("%s×%d", pictureToken, len(run)/len(pictureToken))
+		})
+		fmt.Fprintf(&out, "\n--- Question %q%s: %d tokens\n%s", prompt.Question, part, len(prompt.IDs), text)
+	}
+	return out.String() + "\n"
+}
