@@ -40,6 +40,11 @@ func (w *Worker) handle(ctx context.Context, j *job) {
 	result, err := w.answer(ctx, j)
 	j.answered = time.Now()
 	w.puller.computed(j)
+	if errors.Is(err, errForwarded) {
+		w.ack(j, ackDone)
+		w.puller.release(j)
+		return
+	}
 	if rejection, isAnswer := errors.AsType[*messages.Error](err); isAnswer {
 		result, err = &messages.Result{Error: rejection}, nil
 	}
@@ -84,10 +89,15 @@ func (w *Worker) answer(ctx context.Context, j *job) (*messages.Result, error) {
 	if err != nil {
 		return nil, err
 	}
-	ctx, cancel := context.WithDeadline(ctx, deadline)
-	defer cancel()
-	defer context.AfterFunc(j.wanted, cancel)()
-	return w.decide(ctx, j, decoded)
+	for {
+		if j.model, err = w.route(ctx, j, decoded); err != nil {
+			return nil, err
+		}
+		if result, err := w.decide(ctx, j, decoded, deadline); !errors.Is(err, engine.ErrModelGone) {
+			return result, err
+		}
+		w.refreshModels()
+	}
 }
 
 // readBody returns the job's body, and a function that gives back the memory set aside for it.
@@ -132,7 +142,7 @@ func (w *Worker) decode(j *job, body []byte) (*messages.Job, error) {
 	}
 	if j.key.kind == messages.Image && decoded.Kind() == messages.Text {
 		return nil, messages.Errorf(messages.CodeInvalid, "state: this is a job of the kind text; publish it to %s",
-			w.queue.At(j.key.priority).JobSubject(messages.Text, j.episode, j.id))
+			w.queue.At(j.key.priority).JobSubject(messages.Text, j.origin.Episode, j.origin.ID))
 	}
 	if asked := decoded.Priority; asked != "" && asked != j.key.priority {
 		j.warnings = append(j.warnings, fmt.Sprintf("x_priority: the job ran as %s, the priority of the subject that it was published to", j.key.priority))
@@ -141,16 +151,19 @@ func (w *Worker) decode(j *job, body []byte) (*messages.Job, error) {
 }
 
 // decide runs a redelivered job alone, so that one which breaks the device takes no other with it.
-func (w *Worker) decide(ctx context.Context, j *job, decoded *messages.Job) (*messages.Result, error) {
+func (w *Worker) decide(ctx context.Context, j *job, decoded *messages.Job, deadline time.Time) (*messages.Result, error) {
+	ctx, cancel := context.WithDeadline(ctx, deadline)
+	defer cancel()
+	defer context.AfterFunc(j.wanted, cancel)()
 	waited := max(0, time.Since(j.published()))
 	result, err := w.engine.Decide(ctx, engine.Request{
-		Job: decoded, Episode: j.episode, Priority: j.key.priority, Alone: j.deliveries > 1,
-		Sized: func(tokens int) { w.puller.sized(j, tokens) },
+		Job: decoded, Model: j.model, Episode: j.origin.Episode, Priority: j.key.priority, Alone: j.deliveries > 1,
+		Times: &j.times, Sized: func(tokens int) { w.puller.sized(j, tokens) },
 	})
 	if errors.Is(err, context.Canceled) && j.wanted.Err() != nil {
 		return nil, errWithdrawn
 	} else if err != nil {
-		if _, isAnswer := errors.AsType[*messages.Error](err); !isAnswer {
+		if _, isAnswer := errors.AsType[*messages.Error](err); !isAnswer && !errors.Is(err, engine.ErrModelGone) {
 			w.giveUp(err)
 		}
 		return nil, err
@@ -163,7 +176,7 @@ func (w *Worker) decide(ctx context.Context, j *job, decoded *messages.Job) (*me
 // finish stores the result and only then lets the broker forget the job.
 func (w *Worker) finish(ctx context.Context, j *job, result *messages.Result) error {
 	// A job whose names cannot be part of a subject can have no stored result.
-	addressable := publishable(w.queue.StoredSubject(j.episode, j.id))
+	addressable := publishable(w.queue.StoredSubject(j.origin.Episode, j.origin.ID))
 	j.dead = j.dead || !addressable
 	if j.dead {
 		if err := w.bury(ctx, j, result.Error); err != nil {

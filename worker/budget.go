@@ -13,6 +13,8 @@ import (
 //   - Large jobs alone do not close the budget, or a short job would wait for one to end. The worker
 //     then pulls reluctantly: it gets only what no standby wants.
 //   - A worker is a standby only while it holds less than a batch, of that priority and above.
+//   - In a fleet of several models, a partition's jobs are taken at once, to be sorted by model. The
+//     budget then covers only those that stay here.
 //
 // With batches of 2,048, a worker that holds three live jobs of 15,000 tokens has used its budget
 // of 6,144. They are large, so it goes on pulling reluctantly, and stops only when it also holds
@@ -56,6 +58,7 @@ const (
 // account is the use of one budget.
 type account struct {
 	class
+	sorting  bool // it is for jobs that have yet to be sorted, which count as the least
 	jobs     int  // held, computed or not
 	held     cost // of those that still need the engine
 	reserved cost // for jobs that are on their way
@@ -70,13 +73,13 @@ type budget struct {
 	accounts    []*account
 }
 
-func (b *budget) account(c class) *account {
+func (b *budget) account(c class, sorting bool) *account {
 	for _, a := range b.accounts {
-		if a.class == c {
+		if a.class == c && a.sorting == sorting {
 			return a
 		}
 	}
-	b.accounts = append(b.accounts, &account{class: c})
+	b.accounts = append(b.accounts, &account{class: c, sorting: sorting})
 	return b.accounts[len(b.accounts)-1]
 }
 
@@ -94,7 +97,7 @@ func (b *budget) appetite(a *account, largeInLane int) appetite {
 	switch {
 	case a.jobs >= mostHeld || used.tokens >= limit:
 		return full
-	case b.tokensFrom(a.priority) < b.batchTokens:
+	case a.sorting || b.tokensFrom(a.priority) < b.batchTokens:
 		return idle
 	case b.tokens(a) < limit:
 		return hungry
@@ -102,6 +105,18 @@ func (b *budget) appetite(a *account, largeInLane int) appetite {
 		return reluctant
 	}
 	return full
+}
+
+// admits reports whether a job that has just been sorted may skip its mailbox: there is room for
+// it, and no other of its size waits in one.
+func (b *budget) admits(a *account, share cost) bool {
+	for _, l := range a.lanes {
+		if l.rank == rankOwner && l.backlog > 0 && l.jobCost.large <= share.large {
+			return false
+		}
+	}
+	appetite := b.appetite(a, 0)
+	return appetite >= hungry || appetite == reluctant && share.large == 0
 }
 
 func (b *budget) tokens(a *account) int {
@@ -112,7 +127,7 @@ func (b *budget) tokens(a *account) int {
 // tokensFrom adds up a priority and the one above it.
 func (b *budget) tokensFrom(priority messages.Priority) (tokens int) {
 	for _, a := range b.accounts {
-		if a.priority == priority || a.priority == messages.Live {
+		if !a.sorting && (a.priority == priority || a.priority == messages.Live) {
 			tokens += b.tokens(a)
 		}
 	}

@@ -26,7 +26,7 @@ func (w *Worker) readMarks(ctx context.Context) error {
 }
 
 func (w *Worker) withdrawn(j *job) bool {
-	return w.marks.Cover(w.queue.At(j.key.priority).JobStream(j.key.kind), j.published(), j.episode, j.id)
+	return w.marks.Cover(j.origin.Stream, j.published(), j.origin.Episode, j.origin.ID)
 }
 
 // withdrawMarked takes from the engine what new marks cover. A job that arrives later finds them itself.

@@ -46,7 +46,10 @@ func (w *Worker) watchHealth(ctx context.Context) {
 	})
 }
 
-func (w *Worker) requestRepair() { signal(w.repairWanted) }
+func (w *Worker) requestRepair() {
+	w.mailboxes.doubt()
+	signal(w.repairWanted)
+}
 
 // repairAssets brings back a stream or a consumer that was deleted.
 func (w *Worker) repairAssets(ctx context.Context) {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 
+	"github.com/s1q/s1q/engine"
 	"github.com/s1q/s1q/messages"
 	"github.com/s1q/s1q/messages/queue"
 )
@@ -16,6 +17,7 @@ import (
 // jobKey is the same for every delivery of a job. The sequence alone would repeat in a recreated stream.
 type jobKey struct {
 	class
+	routed   bool // it is in a mailbox
 	sequence uint64
 	time     int64 // when the stream stored it, in nanoseconds since 1970
 }
@@ -23,7 +25,10 @@ type jobKey struct {
 // String is one subject token.
 func (k jobKey) String() string {
 	text := fmt.Sprintf("%s-%d-%d", k.kind, k.sequence, k.time)
-	if k.priority == messages.Bulk {
+	switch {
+	case k.routed:
+		return "routed-" + text
+	case k.priority == messages.Bulk:
 		return "bulk-" + text
 	}
 	return text
@@ -31,17 +36,18 @@ func (k jobKey) String() string {
 
 // job is one delivery, from its arrival to its ack.
 type job struct {
-	key         jobKey
-	episode, id string
-	header      nats.Header
-	data        []byte
-	objectName  string
-	deliveries  int
-	received    time.Time
-	stolen      bool
-	lane        *lane
-	cost        cost // its share of the budget
-	ackSubject  atomic.Pointer[string]
+	key        jobKey
+	origin     queue.Origin
+	header     nats.Header
+	data       []byte
+	objectName string
+	deliveries int
+	received   time.Time
+	stolen     bool
+	lane       *lane
+	account    *account
+	cost       cost // its share of the budget
+	ackSubject atomic.Pointer[string]
 
 	// wanted ends when the job is withdrawn.
 	wanted   context.Context
@@ -54,17 +60,24 @@ type job struct {
 	reply    string
 	dead     bool
 	warnings []string
+	model    string
+	times    engine.Times
 	answered time.Time
 }
 
 func newJob(l *lane, message *nats.Msg, delivery *nats.MsgMetadata) *job {
 	j := &job{
-		key:    jobKey{l.class, delivery.Sequence.Stream, delivery.Timestamp.UnixNano()},
+		key:    jobKey{l.class, l.mailbox, delivery.Sequence.Stream, delivery.Timestamp.UnixNano()},
 		header: message.Header, data: message.Data,
-		deliveries: int(delivery.NumDelivered), received: time.Now(), lane: l, stolen: l.rank != rankOwner,
+		deliveries: int(delivery.NumDelivered), received: time.Now(), lane: l, account: l.account, stolen: l.rank != rankOwner,
 	}
 	j.wanted, j.withdraw = context.WithCancel(context.Background())
-	j.episode, j.id = queue.ParseDelivered(message.Subject)
+	if l.mailbox {
+		j.origin = queue.Unforward(j.header)
+	} else {
+		j.origin = queue.Origin{Stream: delivery.Stream, Time: j.key.time}
+		j.origin.Episode, j.origin.ID = queue.ParseDelivered(message.Subject)
+	}
 	j.objectName = j.get(messages.HeaderObject)
 	j.encoding = messages.DetectEncoding(j.get(messages.HeaderContentType), j.data)
 	j.ackSubject.Store(&message.Reply)
@@ -73,7 +86,7 @@ func newJob(l *lane, message *nats.Msg, delivery *nats.MsgMetadata) *job {
 
 func (j *job) get(header string) string { return queue.Header(j.header, header) }
 
-func (j *job) published() time.Time { return time.Unix(0, j.key.time) }
+func (j *job) published() time.Time { return time.Unix(0, j.origin.Time) }
 
 // traceparent is empty if the header is too long to be one.
 func (j *job) traceparent() string {
@@ -84,7 +97,7 @@ func (j *job) traceparent() string {
 }
 
 func (j *job) checkNames() error {
-	for _, name := range [][2]string{{"episode", j.episode}, {"id", j.id}} {
+	for _, name := range [][2]string{{"episode", j.origin.Episode}, {"id", j.origin.ID}} {
 		if !messages.ValidName(name[1]) {
 			return messages.Errorf(messages.CodeInvalid, "subject: the %s %.140q must be 1 to 128 of A-Z, a-z, 0-9, _ and -", name[0], name[1])
 		}

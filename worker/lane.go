@@ -43,6 +43,7 @@ type lane struct {
 	class
 	key     laneKey
 	subject string // takes pull requests
+	mailbox bool   // the consumer is a mailbox's, not a partition's
 	account *account
 	rank    int
 	large   int // held jobs that it has brought
@@ -53,6 +54,19 @@ type lane struct {
 	empty     bool   // the partition was last seen empty
 	jobCost   cost   // that of the last job, as a guess at the next
 	restUntil time.Time
+}
+
+// drawOn moves the lane to another account, or to none.
+func (l *lane) drawOn(a *account) {
+	if l.account == a {
+		return
+	}
+	if l.account != nil {
+		l.account.lanes = slices.DeleteFunc(l.account.lanes, func(other *lane) bool { return other == l })
+	}
+	if l.account = a; a != nil {
+		a.lanes = append(a.lanes, l)
+	}
 }
 
 // wantsPull reports whether to open one more pull.

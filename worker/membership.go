@@ -13,7 +13,7 @@ import (
 )
 
 // keepMembership sends heartbeats, and takes this worker's share whenever the fleet changes.
-func (w *Worker) keepMembership(ctx context.Context, roster *queue.Roster) {
+func (w *Worker) keepMembership(ctx context.Context) {
 	ticker := time.NewTicker(queue.HeartbeatInterval)
 	defer ticker.Stop()
 	for {
@@ -22,36 +22,38 @@ func (w *Worker) keepMembership(ctx context.Context, roster *queue.Roster) {
 			return
 		case <-ticker.C:
 			w.announce()
-		case <-roster.Changed():
-			w.rebalance(roster.Workers())
+		case <-w.fleet.Changed():
+			w.rebalance()
+			signal(w.mailboxes.changed)
 		}
 	}
 }
 
 // rebalance points the pulls at this worker's partitions, and tells the others if those changed.
-func (w *Worker) rebalance(fleet []queue.Heartbeat) {
+func (w *Worker) rebalance() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.self.State != queue.Ready {
 		return
 	}
-	before := w.self
-	w.self.Partitions = w.takeShare(fleet, messages.Live)
+	before, view := w.self, w.fleet.View()
+	w.self.Partitions = w.takeShare(view, messages.Live)
 	if w.layout.Has(queue.BulkJobs) {
-		w.self.BulkPartitions = w.takeShare(fleet, messages.Bulk)
+		w.self.BulkPartitions = w.takeShare(view, messages.Bulk)
 	}
 	if !reflect.DeepEqual(before, w.self) {
+		w.fleet.SetSelf(w.self)
 		w.announceLocked()
 		w.log.Debug().Interface("partitions", w.self.Partitions).Interface("bulk_partitions", w.self.BulkPartitions).Msg("ownership changed")
 	}
 }
 
 // takeShare ranks the lanes of one priority, and returns the partitions that this worker owns.
-func (w *Worker) takeShare(fleet []queue.Heartbeat, priority messages.Priority) map[messages.Kind][]int {
+func (w *Worker) takeShare(view *queue.View, priority messages.Priority) map[messages.Kind][]int {
 	owned := map[messages.Kind][]int{}
-	for _, kind := range w.engine.Kinds() {
+	for _, kind := range w.self.Models[0].Kinds {
 		c := class{priority, kind}
-		members, self := membersOf(fleet, w.self, c)
+		members, self := membersOf(view.Workers, w.self, c)
 		byPartition := ranks(members, self, w.layout.PartitionsAt(priority))
 		owned[kind] = []int{}
 		for partition, rank := range byPartition {
@@ -61,7 +63,7 @@ func (w *Worker) takeShare(fleet []queue.Heartbeat, priority messages.Priority) 
 				byPartition[partition] = rankNone
 			}
 		}
-		w.puller.setRanks(c, byPartition)
+		w.puller.setRanks(c, byPartition, view.Routes && view.Several(kind))
 	}
 	return owned
 }
@@ -91,6 +93,9 @@ func (w *Worker) enter(state queue.State) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.self.State = state
+	if w.fleet != nil {
+		w.fleet.SetSelf(w.self)
+	}
 	if state != queue.Ready {
 		w.self.Partitions, w.self.BulkPartitions = nil, nil
 		w.announceLocked()

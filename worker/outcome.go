@@ -7,6 +7,7 @@ import (
 
 	"github.com/rs/zerolog"
 
+	"github.com/s1q/s1q/engine"
 	"github.com/s1q/s1q/messages"
 )
 
@@ -14,6 +15,7 @@ import (
 type Outcome struct {
 	Kind        messages.Kind
 	Priority    messages.Priority
+	Model       string           // empty if the job was refused before it reached one
 	Result      *messages.Result // its Error is set if the job failed; do not change it
 	Traceparent string
 	Stolen      bool // it came from another worker's partition
@@ -21,6 +23,7 @@ type Outcome struct {
 
 	Published                   time.Time // by the broker's clock
 	Delivered, Answered, Stored time.Time
+	Engine                      engine.Times
 }
 
 // Latency runs from the stored job to the stored result, by two clocks.
@@ -28,8 +31,8 @@ func (o Outcome) Latency() time.Duration { return max(0, o.Stored.Sub(o.Publishe
 
 func (w *Worker) record(j *job, result *messages.Result) {
 	outcome := Outcome{
-		Kind: j.key.kind, Priority: j.key.priority, Result: result, Traceparent: j.traceparent(), Stolen: j.stolen, Dead: j.dead,
-		Published: j.published(), Delivered: j.received, Answered: j.answered, Stored: time.Now(),
+		Kind: j.key.kind, Priority: j.key.priority, Model: j.model, Result: result, Traceparent: j.traceparent(), Stolen: j.stolen, Dead: j.dead,
+		Published: j.published(), Delivered: j.received, Answered: j.answered, Stored: time.Now(), Engine: j.times,
 	}
 	w.meter.add(outcome)
 	if w.options.Observe != nil {
@@ -54,7 +57,7 @@ func (j *job) describe(event *zerolog.Event) *zerolog.Event {
 		event = event.Str("traceparent", trace)
 	}
 	return event.Str("kind", string(j.key.kind)).Str("priority", string(j.key.priority)).
-		Str("episode", j.episode).Str("id", j.id).Int("deliveries", j.deliveries)
+		Str("episode", j.origin.Episode).Str("id", j.origin.ID).Int("deliveries", j.deliveries)
 }
 
 // Totals count from a worker's start.

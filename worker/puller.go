@@ -38,7 +38,6 @@ type puller struct {
 
 	mu         sync.Mutex
 	budget     budget
-	lanes      []*lane
 	laneOf     map[laneKey]*lane
 	lastPull   uint64
 	held       map[jobKey]*job
@@ -64,23 +63,40 @@ func (p *puller) listen() (err error) {
 	return p.subscription.SetPendingLimits(-1, -1) // the pulls are the limit
 }
 
-// setRanks gives the worker's rank on each partition of a class.
-func (p *puller) setRanks(c class, ranks []int) {
+// setRanks gives the worker's rank on each partition of a class, and says whether their jobs need sorting.
+func (p *puller) setRanks(c class, ranks []int, sorting bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for partition, rank := range ranks {
-		p.lane(c, laneKey{p.queue.At(c.priority).JobStream(c.kind), queue.Consumer(partition)}).rank = rank
+		p.lane(laneKey{p.queue.At(c.priority).JobStream(c.kind), queue.Consumer(partition)}, p.budget.account(c, sorting)).rank = rank
 	}
 	p.refill()
 }
 
-// lane finds a consumer's lane, or makes it.
-func (p *puller) lane(c class, key laneKey) *lane {
+// setMailboxes gives the worker's rank on each mailbox that it pulls from, and closes the others' lanes.
+func (p *puller) setMailboxes(ranks map[queue.Mailbox]int) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, l := range p.laneOf {
+		if l.mailbox {
+			l.rank = rankNone
+		}
+	}
+	for box, rank := range ranks {
+		l := p.lane(laneKey{p.queue.RoutedStream(), box.Consumer()}, p.budget.account(class{box.Priority, box.Kind}, false))
+		l.mailbox, l.rank = true, rank
+	}
+	p.refill()
+}
+
+// lane finds a consumer's lane, or makes it, and has it draw on an account.
+func (p *puller) lane(key laneKey, a *account) *lane {
 	l := p.laneOf[key]
 	if l == nil {
-		l = &lane{class: c, key: key, subject: p.queue.PullSubject(key.stream, key.consumer), account: p.budget.account(c)}
-		l.account.lanes, p.lanes, p.laneOf[key] = append(l.account.lanes, l), append(p.lanes, l), l
+		l = &lane{class: a.class, key: key, subject: p.queue.PullSubject(key.stream, key.consumer)}
+		p.laneOf[key] = l
 	}
+	l.drawOn(a)
 	return l
 }
 
@@ -150,7 +166,10 @@ func (p *puller) receiveJob(message *nats.Msg, delivery *nats.MsgMetadata) {
 		return
 	}
 	j := newJob(l, message, delivery)
-	estimate := p.budget.costOf(p.estimator.estimate(j))
+	estimate := p.budget.costOf(0)
+	if !l.account.sorting {
+		estimate = p.budget.costOf(p.estimator.estimate(j))
+	}
 	l.delivered(j.received, estimate, int(delivery.NumPending))
 	// After an outage the broker may deliver again what is still running here.
 	if running := p.held[j.key]; running != nil {
@@ -183,7 +202,28 @@ func (p *puller) receiveNotice(message *nats.Msg) {
 // charge replaces a job's share of the budget.
 func (p *puller) charge(j *job, share cost) {
 	change := share.minus(j.cost)
-	j.cost, j.lane.large, j.lane.account.held = share, j.lane.large+change.large, j.lane.account.held.plus(change)
+	j.cost, j.lane.large, j.account.held = share, j.lane.large+change.large, j.account.held.plus(change)
+}
+
+// keep moves a job that was being sorted into its class's budget. Unless it must, it does so only
+// if the budget admits it.
+func (p *puller) keep(j *job, must bool) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if !j.account.sorting {
+		return true
+	}
+	a, share := p.budget.account(j.key.class, false), p.budget.costOf(p.estimator.estimate(j))
+	if !must && !p.budget.admits(a, share) {
+		return false
+	}
+	p.charge(j, cost{})
+	j.account.jobs--
+	j.account = a
+	j.account.jobs++
+	p.charge(j, share)
+	p.refill()
+	return true
 }
 
 // sized replaces the estimate of a job's tokens.
@@ -209,7 +249,7 @@ func (p *puller) release(j *job) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	delete(p.held, j.key)
-	j.lane.account.jobs--
+	j.account.jobs--
 }
 
 func (p *puller) heldJobs() []*job {
@@ -228,14 +268,17 @@ func (p *puller) watch(ctx context.Context) {
 		p.mu.Lock()
 		defer p.mu.Unlock()
 		now, reconnects, open := time.Now(), p.conn.Stats().Reconnects, 0
-		for _, l := range p.lanes {
+		for _, l := range p.laneOf {
 			if reconnects != p.reconnects {
 				l.open = nil
 			}
 			if l.age(now) {
 				p.repair()
 			}
-			open += len(l.open)
+			if open += len(l.open); l.mailbox && l.rank == rankNone && len(l.open) == 0 {
+				l.drawOn(nil)
+				delete(p.laneOf, l.key)
+			}
 		}
 		p.reconnects = reconnects
 		p.refill()

@@ -21,8 +21,8 @@ const (
 // resultMessage completes and encodes a result. One that is too large becomes an error.
 func (w *Worker) resultMessage(j *job, result *messages.Result) *nats.Msg {
 	meta := &result.Meta
-	meta.Episode, meta.ID, meta.Worker, meta.RequestSHA256, meta.Deliveries = j.episode, j.id, w.options.Name, j.digest, j.deliveries
-	message := nats.NewMsg(w.queue.StoredSubject(j.episode, j.id))
+	meta.Episode, meta.ID, meta.Worker, meta.RequestSHA256, meta.Deliveries = j.origin.Episode, j.origin.ID, w.options.Name, j.digest, j.deliveries
+	message := nats.NewMsg(w.queue.StoredSubject(j.origin.Episode, j.origin.ID))
 	message.Data = result.Encode(j.encoding)
 	if limit := min(w.options.Limits.ResultBytes, int(w.queue.Conn.MaxPayload())-resultHeaderRoom); len(message.Data) > limit {
 		*result = messages.Result{Meta: *meta, Error: messages.Errorf(messages.CodeTooLarge,
@@ -30,7 +30,7 @@ func (w *Worker) resultMessage(j *job, result *messages.Result) *nats.Msg {
 		message.Data = result.Encode(j.encoding)
 	}
 	message.Header.Set(messages.HeaderContentType, j.encoding.ContentType())
-	message.Header.Set(queue.HeaderJobTime, strconv.FormatInt(j.key.time, 10))
+	message.Header.Set(queue.HeaderJobTime, strconv.FormatInt(j.origin.Time, 10))
 	if id := j.get(jetstream.MsgIDHeader); id != "" && len(id) <= 1024 {
 		message.Header.Set(queue.HeaderJobMsgID, id)
 	}
@@ -53,7 +53,7 @@ func (w *Worker) store(ctx context.Context, j *job, message *nats.Msg) error {
 		if errors.Is(err, jetstream.ErrNoStreamResponse) {
 			w.requestRepair()
 		}
-		if !isConflict(err) {
+		if !queue.IsConflict(err) {
 			return err
 		}
 		stored, storedErr := w.queue.LastMessage(ctx, w.queue.ResultStream(), message.Subject)
@@ -64,21 +64,15 @@ func (w *Worker) store(ctx context.Context, j *job, message *nats.Msg) error {
 			return err // another result is still on its way into the stream
 		}
 		storedTime, _ := strconv.ParseInt(stored.Header.Get(queue.HeaderJobTime), 10, 64) // without one it counts as oldest
-		if storedTime == j.key.time {
+		if storedTime == j.origin.Time {
 			message.Data = stored.Data
 			message.Header.Set(messages.HeaderContentType, stored.Header.Get(messages.HeaderContentType))
 		}
-		if storedTime >= j.key.time {
+		if storedTime >= j.origin.Time {
 			return nil
 		}
 		replaces = stored.Sequence
 	}
-}
-
-func isConflict(err error) bool {
-	refusal, refused := errors.AsType[*jetstream.APIError](err)
-	return refused && (refusal.ErrorCode == jetstream.JSErrCodeStreamWrongLastSequence ||
-		refusal.ErrorCode == jetstream.JSErrCodeStreamWrongLastSequenceConstant)
 }
 
 // sendReply does nothing the second time.

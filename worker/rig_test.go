@@ -54,7 +54,7 @@ type running struct {
 	requests []engine.Request
 }
 
-func (r *rig) startWorker(options worker.Options) *running {
+func (r *rig) startWorker(options worker.Options, models ...string) *running {
 	r.t.Helper()
 	q, w := harness.Connect(r.t, r.url), &running{}
 	w.conn, w.engine = q.Conn, &standin.Engine{OnDecide: func(request engine.Request) {
@@ -62,6 +62,9 @@ func (r *rig) startWorker(options worker.Options) *running {
 		defer w.mu.Unlock()
 		w.requests = append(w.requests, request)
 	}}
+	if len(models) > 0 {
+		w.engine.Serve(models...)
+	}
 	w.Worker = worker.New(q, w.engine, options)
 	ended := make(chan error, 1)
 	go func() { ended <- w.Run(context.Background()) }()

@@ -2,7 +2,6 @@ package worker
 
 import (
 	"fmt"
-	"strings"
 	"time"
 
 	"github.com/nats-io/nats.go/micro"
@@ -39,16 +38,11 @@ func (w *Worker) Status() Status {
 	return status
 }
 
-// weightsOf names an engine's weights without the suffix that results add for the adapter.
-func weightsOf(e Engine) string {
-	return strings.TrimSuffix(strings.TrimSuffix(e.ModelName(e.Kinds()[0]), ":text"), ":multimodal")
-}
-
-// serveOperators answers roll calls, requests to drain, and NATS's service API.
-func (w *Worker) serveOperators() (stop func(), err error) {
+// serveFleet answers roll calls, knocks, requests to drain, and NATS's service API.
+func (w *Worker) serveFleet() (stop func(), err error) {
 	service, err := micro.AddService(w.queue.Conn, micro.Config{
 		Name: w.queue.Service(), Version: serviceVersion, Description: "s1q worker",
-		Metadata:     map[string]string{"name": w.options.Name, "model": weightsOf(w.engine), "version": w.options.Version},
+		Metadata:     map[string]string{"name": w.options.Name, "model": w.self.Model, "version": w.options.Version},
 		StatsHandler: func(*micro.Endpoint) any { return w.Status() },
 	})
 	if err != nil {
@@ -65,9 +59,14 @@ func (w *Worker) serveOperators() (stop func(), err error) {
 	if err != nil {
 		return nil, fmt.Errorf("listening for roll calls: %w", err)
 	}
+	knocks, err := w.queue.OnKnock(w.mailboxes.hearKnock)
+	if err != nil {
+		return nil, fmt.Errorf("listening for forwarded jobs: %w", err)
+	}
 	return func() {
 		// These fail only on a closed connection, which has done the same.
 		_ = rollCalls.Unsubscribe()
+		_ = knocks.Unsubscribe()
 		_ = service.Stop()
 	}, nil
 }

@@ -55,7 +55,7 @@ func (w *Worker) beginTry(ctx context.Context, j *job) (end func(), err error) {
 
 func (w *Worker) bury(ctx context.Context, j *job, reason *messages.Error) error {
 	letter := queue.DeadLetter{
-		Kind: j.key.kind, Priority: j.key.priority, Episode: j.episode, ID: j.id, Header: j.header, Data: j.data,
+		Kind: j.key.kind, Priority: j.key.priority, Episode: j.origin.Episode, ID: j.origin.ID, Header: j.header, Data: j.data,
 		Reason: reason.Detail, Deliveries: j.deliveries, Worker: w.options.Name,
 	}
 	err := retry(ctx, storeTimeout, func(ctx context.Context) error {

@@ -1,8 +1,8 @@
 // Package worker takes jobs from the queue, has an engine decide them, stores the results and
 // acknowledges the jobs. It is not a public API.
 //
-// A job passes through puller.go, answer.go and results.go. Workers share the partitions out
-// among themselves from their heartbeats alone (membership.go); a wrong view of the fleet costs
+// A job passes through puller.go, answer.go, route.go and results.go. Workers share the partitions
+// out among themselves from their heartbeats alone (membership.go); a wrong view of the fleet costs
 // cache hits, never jobs.
 package worker
 
@@ -11,7 +11,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nuid"
@@ -26,8 +28,7 @@ import (
 // Engine is what a worker needs of an *engine.Engine.
 type Engine interface {
 	Decide(context.Context, engine.Request) (*messages.Result, error)
-	Kinds() []messages.Kind
-	ModelName(messages.Kind) string
+	Models() []engine.Model
 	BatchTokens() int
 	Stats() engine.Stats
 	Stalled() time.Duration
@@ -36,9 +37,9 @@ type Engine interface {
 
 // Options configure a worker. Any of them may be left out.
 type Options struct {
-	Name    string   // in results and in the fleet's status
-	Version string   // of the binary
-	Aliases []string // of the model, for gateways to list
+	Name    string            // in results and in the fleet's status
+	Version string            // of the binary
+	Traits  map[string]string // the settings that decide an answer, for operators to compare
 
 	Queue         queue.Settings
 	Limits        messages.Limits
@@ -75,12 +76,16 @@ type Worker struct {
 	options Options
 	log     zerolog.Logger
 
-	layout   queue.Layout
-	puller   *puller
-	marks    *queue.Marks
-	bodies   map[messages.Priority]*semaphore.Weighted // the bytes of large ones in memory
-	suspects *semaphore.Weighted
-	meter    meter
+	id        string
+	layout    queue.Layout
+	fleet     *queue.Fleet
+	models    atomic.Pointer[ownModels]
+	mailboxes *mailboxes
+	puller    *puller
+	marks     *queue.Marks
+	bodies    map[messages.Priority]*semaphore.Weighted // the bytes of large ones in memory
+	suspects  *semaphore.Weighted
+	meter     meter
 
 	// work ends when the worker gives up what it holds. Its cause says why.
 	work         context.Context
@@ -102,8 +107,15 @@ func New(q *queue.Queue, e Engine, options Options) *Worker {
 		queue: q, engine: e, options: options, log: options.Log.With().Str("worker", options.Name).Logger(),
 		bodies: map[messages.Priority]*semaphore.Weighted{}, suspects: semaphore.NewWeighted(1),
 		started: make(chan struct{}), drainWanted: make(chan struct{}, 1), repairWanted: make(chan struct{}, 1),
-		self: queue.Heartbeat{ID: nuid.Next(), Name: options.Name, State: queue.Starting, Model: weightsOf(e), Aliases: options.Aliases},
+		id: nuid.Next(), mailboxes: newMailboxes(),
 	}
+	models := e.Models()
+	w.models.Store(newOwnModels(models))
+	w.self = queue.Heartbeat{
+		ID: w.id, Name: options.Name, State: queue.Starting, Model: models[0].Name, Aliases: models[0].Aliases, Models: models,
+		Traits: map[string]string{"precision": models[0].Precision, "device": e.Stats().Device.Name},
+	}
+	maps.Copy(w.self.Traits, options.Traits)
 	w.meter.since = time.Now()
 	w.work, w.giveUp = context.WithCancelCause(context.Background())
 	w.puller = newPuller(q, e.BatchTokens(), func(j *job) { go w.handle(w.work, j) }, w.requestRepair)
@@ -123,7 +135,7 @@ func (w *Worker) Run(ctx context.Context) error {
 	var loops sync.WaitGroup
 	defer loops.Wait()
 	defer w.giveUp(nil)
-	roster, leave, err := w.join(ctx)
+	leave, err := w.join(ctx)
 	if err != nil {
 		w.enter(queue.Stopped)
 		if ctx.Err() != nil {
@@ -132,7 +144,8 @@ func (w *Worker) Run(ctx context.Context) error {
 		return err
 	}
 	defer leave()
-	loops.Go(func() { w.keepMembership(w.work, roster) })
+	loops.Go(func() { w.keepMembership(w.work) })
+	loops.Go(func() { w.keepModels(w.work) })
 	loops.Go(func() { w.puller.watch(w.work) })
 	loops.Go(func() { w.reportProgress(w.work) })
 	loops.Go(func() { w.watchHealth(w.work) })
@@ -140,8 +153,11 @@ func (w *Worker) Run(ctx context.Context) error {
 	if w.layout.Has(queue.Cancels) {
 		loops.Go(func() { w.marks.Follow(w.work, w.requestRepair) })
 	}
+	if w.layout.Has(queue.Routing) {
+		loops.Go(func() { w.keepMailboxes(w.work) })
+	}
 	close(w.started)
-	w.log.Info().Str("model", weightsOf(w.engine)).Int("fleet", len(roster.Workers())).Msg("ready for jobs")
+	w.log.Info().Str("model", w.Status().Model).Int("fleet", len(w.fleet.View().Workers)).Msg("ready for jobs")
 
 	select {
 	case <-ctx.Done():
@@ -154,31 +170,35 @@ func (w *Worker) Run(ctx context.Context) error {
 }
 
 // join sets up all that the worker needs at the broker, and takes its share of the partitions.
-func (w *Worker) join(ctx context.Context) (roster *queue.Roster, leave func(), err error) {
-	if roster, err = w.queue.Watch(w.work); err != nil {
-		return nil, nil, err
+func (w *Worker) join(ctx context.Context) (leave func(), err error) {
+	if w.fleet, err = w.queue.WatchFleet(w.work); err != nil {
+		return nil, err
 	}
 	// Without the others' answers it would claim too much for a moment, which does no harm.
 	var rollCall sync.WaitGroup
 	rollCall.Go(func() { _ = w.queue.AwaitRollCall(ctx) })
 	if w.layout, err = w.queue.Ensure(ctx, w.options.Queue); err != nil {
-		return nil, nil, err
+		return nil, err
 	}
 	if err := errors.Join(w.readMarks(ctx), w.puller.listen()); err != nil {
-		return nil, nil, err
+		return nil, err
+	}
+	rollCall.Wait()
+	if err := w.registerModels(ctx); err != nil {
+		return nil, err
+	}
+	if w.awaitOlderModels(ctx); ctx.Err() != nil {
+		return nil, ctx.Err()
 	}
 	for part, reason := range w.layout.Lacks {
 		w.log.Warn().Err(reason).Msgf("running without %s; to have it, give the broker this release's permissions or more room, and restart the worker", part)
 	}
-	if rollCall.Wait(); ctx.Err() != nil {
-		return nil, nil, ctx.Err()
-	}
-	if leave, err = w.serveOperators(); err != nil {
-		return nil, nil, err
+	if leave, err = w.serveFleet(); err != nil {
+		return nil, err
 	}
 	w.enter(queue.Ready)
-	w.rebalance(roster.Workers())
-	return roster, leave, nil
+	w.rebalance()
+	return leave, nil
 }
 
 func (w *Worker) drain() {

@@ -59,6 +59,7 @@ type Client struct {
 	waiting sync.Map // message id → chan *nats.Msg
 
 	bulk, cancels *optional
+	extents       extents
 
 	open  context.Context
 	close context.CancelFunc
@@ -74,7 +75,7 @@ func New(conn *nats.Conn, options Options) (*Client, error) {
 	options.RetryFor = cmp.Or(options.RetryFor, 15*time.Second)
 	log := cmp.Or(options.Log, slog.Default())
 	c := &Client{
-		queue: q, options: options, inbox: conn.NewInbox() + ".",
+		queue: q, options: options, inbox: conn.NewInbox() + ".", extents: extents{byStream: map[string]look{}},
 		bulk: &optional{queue: q, log: log, stream: q.At(messages.Bulk).JobStream(messages.Text),
 			consequence: "the fleet's bulk queue is missing or forbidden, so bulk jobs are sent as live ones"},
 		cancels: &optional{queue: q, log: log, stream: q.CancelStream(),

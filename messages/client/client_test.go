@@ -194,6 +194,24 @@ func TestResultSentWhileDisconnectedIsRecovered(t *testing.T) {
 	}
 }
 
+func TestAJobThatVanishesIsSentAgainAndOneThatWaitsIsNot(t *testing.T) {
+	f := newFleet(t, queue.Settings{})
+	c := f.client(client.Options{})
+	lost, waiting := begin(t.Context(), c, standin.Job("s")), begin(t.Context(), c, screenshot(30))
+	f.awaitCount("S1Q_TEXT", 1)
+	f.awaitCount("S1Q_IMAGE", 1)
+	harness.Check(f.JetStream.DeleteStream(t.Context(), "S1Q_TEXT"))
+	harness.Must(f.Repair(t.Context(), queue.Layout{Settings: queue.Settings{Partitions: 2, Replicas: 1}}))
+	f.awaitCount("S1Q_TEXT", 1)
+	f.work(&standin.Engine{})
+	if err := errors.Join(lost(), waiting()); err != nil {
+		t.Error(err)
+	}
+	if sent := harness.Must(f.JetStream.Stream(t.Context(), "S1Q_IMAGE")).CachedInfo().State.LastSeq; sent != 1 {
+		t.Errorf("the job that only waited was sent %d times", sent)
+	}
+}
+
 func TestLostAcknowledgementDoesNotRepeatTheJob(t *testing.T) {
 	f := newFleet(t, queue.Settings{})
 	var line line

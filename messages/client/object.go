@@ -51,7 +51,7 @@ func (o *object) write(ctx context.Context, data []byte) error {
 		Digest:     "SHA-256=" + base64.URLEncoding.EncodeToString(sum[:]),
 	}
 	for chunk := range slices.Chunk(data, chunkSize) {
-		if err := store(ctx, o.queue, &nats.Msg{Subject: o.chunkSubject(), Data: chunk}); err != nil {
+		if _, err := store(ctx, o.queue, &nats.Msg{Subject: o.chunkSubject(), Data: chunk}); err != nil {
 			return err
 		}
 		info.Chunks++
@@ -61,7 +61,8 @@ func (o *object) write(ctx context.Context, data []byte) error {
 		return err
 	}
 	subject := "$O." + info.Bucket + ".M." + base64.URLEncoding.EncodeToString([]byte(info.Name))
-	return store(ctx, o.queue, &nats.Msg{Subject: subject, Data: description})
+	_, err = store(ctx, o.queue, &nats.Msg{Subject: subject, Data: description})
+	return err
 }
 
 // discard replaces the chunks of a body that no job names with one empty message.

@@ -59,8 +59,8 @@ func (c *Client) publishTo(ctx context.Context, q *queue.Queue, job *call) error
 		message.Header.Set(messages.HeaderObject, body.name)
 	}
 	mayBeStored := false
-	err := c.retry(ctx, func() error {
-		err := store(ctx, q, message)
+	err := c.retry(ctx, func() (err error) {
+		job.stored, err = store(ctx, q, message)
 		_, refused := errors.AsType[*jetstream.APIError](err)
 		mayBeStored = mayBeStored || !refused && !errors.Is(err, jetstream.ErrNoStreamResponse) && !errors.Is(err, nats.ErrPermissionViolation)
 		return err
@@ -72,22 +72,20 @@ func (c *Client) publishTo(ctx context.Context, q *queue.Queue, job *call) error
 }
 
 // store makes one attempt to put a message in its stream.
-func store(ctx context.Context, q *queue.Queue, message *nats.Msg) error {
+func store(ctx context.Context, q *queue.Queue, message *nats.Msg) (*jetstream.PubAck, error) {
 	ctx, cancel := context.WithTimeout(ctx, acknowledgementWait(len(message.Data)))
 	defer cancel()
-	_, err := q.JetStream.PublishMsg(ctx, message, jetstream.WithRetryAttempts(0))
+	stored, err := q.JetStream.PublishMsg(ctx, message, jetstream.WithRetryAttempts(0))
 	if !errors.Is(err, context.DeadlineExceeded) {
-		return err
+		return stored, err
 	}
 	// The last complaint may be of another job of the same kind, which this one's came before.
 	tokens := strings.SplitAfterN(message.Subject, ".", 4)
-	return cmp.Or(q.Refusal(strings.Join(tokens[:3], "")), err)
+	return nil, cmp.Or(q.Refusal(strings.Join(tokens[:3], "")), err)
 }
 
 // retry repeats an attempt, with backoff, for as long as its failure may pass.
 func (c *Client) retry(ctx context.Context, attempt func() error) error {
-	pace := backoff.NewExponentialBackOff(backoff.WithInitialInterval(20*time.Millisecond),
-		backoff.WithMaxInterval(time.Second), backoff.WithMaxElapsedTime(c.options.RetryFor))
 	return backoff.Retry(func() error {
 		if err := ctx.Err(); err != nil {
 			return backoff.Permanent(err)
@@ -97,7 +95,12 @@ func (c *Client) retry(ctx context.Context, attempt func() error) error {
 			return c.classify(nats.ErrConnectionReconnecting)
 		}
 		return c.classify(attempt())
-	}, backoff.WithContext(pace, ctx))
+	}, backoff.WithContext(c.pace(), ctx))
+}
+
+func (c *Client) pace() backoff.BackOff {
+	return backoff.NewExponentialBackOff(backoff.WithInitialInterval(20*time.Millisecond),
+		backoff.WithMaxInterval(time.Second), backoff.WithMaxElapsedTime(c.options.RetryFor))
 }
 
 // classify turns a failed attempt into the caller's error, marked permanent if retrying cannot help.

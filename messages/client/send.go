@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/cenkalti/backoff/v4"
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
@@ -45,12 +46,33 @@ func (c *Client) Send(ctx context.Context, request Request) (*Response, error) {
 		return nil, ErrClosed
 	}
 	job := &call{Request: request}
-	response, err := c.exchange(ctx, job)
+	response, err := c.insist(ctx, job)
 	// A deadline needs no mark, since it went with the job.
 	if err != nil && job.mayBeStored && !fetchable && errors.Is(ctx.Err(), context.Canceled) && c.cancels.usable() {
 		_ = c.queue.CancelJob(job.Episode, job.ID) // at worst, it is computed for nobody
 	}
 	return response, err
+}
+
+// insist sends the job again if it vanishes, or if a worker finds its model's queue full.
+func (c *Client) insist(ctx context.Context, job *call) (*Response, error) {
+	for pace := c.pace(); ; {
+		response, err := c.exchange(ctx, job)
+		if errors.Is(err, errVanished) {
+			continue
+		}
+		if err != nil || response.Result.Error == nil || response.Result.Error.Code != messages.CodeOverloaded || c.options.FailWhenFull {
+			return response, err
+		}
+		pause := pace.NextBackOff()
+		if pause == backoff.Stop {
+			return response, nil
+		}
+		select {
+		case <-ctx.Done():
+		case <-time.After(pause):
+		}
+	}
 }
 
 // exchange publishes the job and waits for its result.
@@ -59,7 +81,7 @@ func (c *Client) exchange(ctx context.Context, job *call) (*Response, error) {
 	defer cancel()
 	defer context.AfterFunc(c.open, cancel)()
 
-	job.messageID, job.reply = rand.Text(), make(chan *nats.Msg, 1)
+	job.messageID, job.reply, job.left = rand.Text(), make(chan *nats.Msg, 1), nil
 	c.waiting.Store(job.messageID, job.reply)
 	defer c.waiting.Delete(job.messageID)
 	if err := c.publish(ctx, job); err != nil {
@@ -113,6 +135,8 @@ type call struct {
 	messageID   string // the same for every attempt, so that the broker keeps one
 	reply       chan *nats.Msg
 	mayBeStored bool
+	stored      *jetstream.PubAck
+	left        *time.Time // when it was first seen to have left its job stream
 }
 
 func (c *Client) message(ctx context.Context, q *queue.Queue, job *call) *nats.Msg {
@@ -162,26 +186,30 @@ func (c *Client) await(ctx context.Context, job *call) (*Response, error) {
 			if c.queue.Conn.IsClosed() {
 				return nil, ErrClosed
 			}
-			if response := c.stored(ctx, job); response != nil {
+			// A result is stored before its job leaves the queue, so the queue is looked at first.
+			left := pause == longestLook && c.hasLeft(job)
+			if response, err := c.stored(ctx, job); response != nil {
 				return response, nil
+			} else if err == nil && left {
+				return nil, errVanished
 			}
 		}
 	}
 }
 
-// stored returns the job's stored result, or nil if there is none to be had now. That of an earlier
+// stored returns the job's stored result, or nil if there is none. That of an earlier
 // use of the id does not count, even for the same bytes: other weights may have given it.
-func (c *Client) stored(ctx context.Context, job *call) *Response {
+func (c *Client) stored(ctx context.Context, job *call) (*Response, error) {
 	if !c.queue.Conn.IsConnected() {
-		return nil
+		return nil, nats.ErrDisconnected
 	}
 	ctx, cancel := context.WithTimeout(ctx, lookTimeout)
 	defer cancel()
 	found, err := c.queue.StoredResult(ctx, job.Episode, job.ID)
 	if err != nil || found.Header.Get(queue.HeaderJobMsgID) != job.messageID {
-		return nil
+		return nil, err
 	}
-	return job.accept(found.Data)
+	return job.accept(found.Data), nil
 }
 
 // accept returns the response in body, or nil if it is not one.

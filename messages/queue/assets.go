@@ -39,7 +39,7 @@ func (l Layout) Has(part Part) bool { return l.Lacks[part] == nil }
 // at most.
 func (q *Queue) Ensure(ctx context.Context, given Settings) (Layout, error) {
 	layout := Layout{Lacks: map[Part]error{}}
-	err := q.persist(ctx, func(ctx context.Context) error {
+	err := q.Persist(ctx, func(ctx context.Context) error {
 		settings, found, err := q.plan(ctx, given, DefaultSettings())
 		if layout.Settings = settings; err != nil {
 			return err
@@ -50,7 +50,7 @@ func (q *Queue) Ensure(ctx context.Context, given Settings) (Layout, error) {
 		return Layout{}, err
 	}
 	for _, b := range q.blueprints(layout.Settings)[1:] {
-		err := q.persist(ctx, func(ctx context.Context) error { return q.reconcile(ctx, b, layout.Settings, given) })
+		err := q.Persist(ctx, func(ctx context.Context) error { return q.reconcile(ctx, b, layout.Settings, given) })
 		if err != nil && !errors.Is(err, nats.ErrPermissionViolation) && !overLimit(err) {
 			return Layout{}, err
 		} else if err != nil {
@@ -60,8 +60,8 @@ func (q *Queue) Ensure(ctx context.Context, given Settings) (Layout, error) {
 	return layout, nil
 }
 
-// persist repeats requests for as long as their failure may pass.
-func (q *Queue) persist(ctx context.Context, requests func(context.Context) error) error {
+// Persist repeats requests for as long as their failure may pass.
+func (q *Queue) Persist(ctx context.Context, requests func(context.Context) error) error {
 	pace := backoff.NewExponentialBackOff(backoff.WithInitialInterval(100*time.Millisecond),
 		backoff.WithMaxInterval(time.Second), backoff.WithMaxElapsedTime(30*time.Second))
 	return q.UntilRefused(ctx, func(ctx context.Context) error {

@@ -78,7 +78,7 @@ func (q *Queue) NewMarks(changed func()) *Marks {
 }
 
 // Sync returns once every mark that the broker has is known.
-func (m *Marks) Sync(ctx context.Context) error { return m.queue.persist(ctx, m.sync) }
+func (m *Marks) Sync(ctx context.Context) error { return m.queue.Persist(ctx, m.sync) }
 
 // Follow learns of new marks until ctx ends. It calls missing whenever their stream is gone.
 func (m *Marks) Follow(ctx context.Context, missing func()) { m.follow(ctx, missing) }

@@ -73,3 +73,10 @@ func (s Settings) check() error {
 	}
 	return nil
 }
+
+// IsConflict reports whether a publish was refused because its subject's last message was not the expected one.
+func IsConflict(err error) bool {
+	refusal, refused := errors.AsType[*jetstream.APIError](err)
+	return refused && (refusal.ErrorCode == jetstream.JSErrCodeStreamWrongLastSequence ||
+		refusal.ErrorCode == jetstream.JSErrCodeStreamWrongLastSequenceConstant)
+}

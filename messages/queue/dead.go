@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"iter"
+	"maps"
 	"strings"
 	"time"
 
@@ -104,13 +105,8 @@ func (q *Queue) Retry(ctx context.Context, letter *DeadLetter) error {
 	if !messages.ValidName(letter.Episode) || !messages.ValidName(letter.ID) {
 		return errors.New("its episode or id is not valid, so it could only fail again")
 	}
-	job := nats.NewMsg(q.At(letter.Priority).JobSubject(letter.Kind, letter.Episode, letter.ID))
-	job.Data = letter.Data
-	for name, values := range letter.Header {
-		if !strings.HasPrefix(strings.ToLower(name), "nats-") && !strings.EqualFold(name, messages.HeaderDeadline) {
-			job.Header[name] = values
-		}
-	}
+	job := &nats.Msg{Subject: q.At(letter.Priority).JobSubject(letter.Kind, letter.Episode, letter.ID), Header: withoutBrokerHeaders(letter.Header), Data: letter.Data}
+	maps.DeleteFunc(job.Header, func(name string, _ []string) bool { return strings.EqualFold(name, messages.HeaderDeadline) })
 	if _, err := q.JetStream.PublishMsg(ctx, job); err != nil {
 		return fmt.Errorf("publishing the job: %w", err)
 	}

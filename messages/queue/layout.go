@@ -63,6 +63,7 @@ const (
 	Core     Part = "the queue"
 	BulkJobs Part = "the bulk queue"
 	Cancels  Part = "the record of cancelled jobs"
+	Routing  Part = "routing by model"
 )
 
 // blueprint is what a part consists of.
@@ -87,6 +88,7 @@ func (q *Queue) blueprints(s Settings) []blueprint {
 		{Core, append(live.jobStreams(s), q.outcomeStreams(s)...), live},
 		{BulkJobs, bulk.jobStreams(s), bulk},
 		{Cancels, []jetstream.StreamConfig{q.cancelStream()}, nil},
+		{Routing, []jetstream.StreamConfig{q.mirroredStream(q.ModelStream(), modelWord), q.routedStream()}, nil},
 	}
 	for _, b := range blueprints {
 		for i := range b.streams {

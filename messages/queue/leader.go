@@ -61,10 +61,13 @@ func (q *Queue) names(ctx context.Context, api string) (map[string]bool, error) 
 }
 
 type leaderReply struct {
-	Streams   []string            `json:"streams"`
-	Consumers []string            `json:"consumers"`
-	Total     int                 `json:"total"`
-	Error     *jetstream.APIError `json:"error"`
+	Streams   []string              `json:"streams"`
+	Consumers []string              `json:"consumers"`
+	Total     int                   `json:"total"`
+	Time      time.Time             `json:"ts"`
+	Paused    bool                  `json:"paused"`
+	State     jetstream.StreamState `json:"state"`
+	Error     *jetstream.APIError   `json:"error"`
 	Message   struct {
 		Subject  string    `json:"subject"`
 		Sequence uint64    `json:"seq"`
@@ -90,9 +93,11 @@ func (q *Queue) StoredResult(ctx context.Context, episode, id string) (*nats.Msg
 func (q *Queue) ask(ctx context.Context, api string, request any) (reply leaderReply, err error) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	data, err := json.Marshal(request)
-	if err != nil {
-		return reply, err
+	var data []byte
+	if request != nil {
+		if data, err = json.Marshal(request); err != nil {
+			return reply, err
+		}
 	}
 	message, err := q.Conn.RequestWithContext(ctx, q.api(api), data)
 	if err != nil {

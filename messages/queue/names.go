@@ -83,11 +83,18 @@ func (n Namespace) TriesStream() string { return n.asset("tries") }
 // CancelStream names the stream that remembers which jobs were withdrawn.
 func (n Namespace) CancelStream() string { return n.asset("cancels") }
 
+// ModelStream names the stream that remembers the fleet's models, and its default.
+func (n Namespace) ModelStream() string { return n.asset("models") }
+
+// RoutedStream names the stream of mailboxes.
+func (n Namespace) RoutedStream() string { return n.asset("routed") }
+
 // Service names the workers in NATS's service API.
 func (n Namespace) Service() string { return string(n) }
 
 func (n Namespace) deadStream() string       { return n.asset("dead") }
 func (n Namespace) heartbeatSubject() string { return n.subject("fleet", "heartbeat") }
+func (n Namespace) knockSubject() string     { return n.subject("fleet", "mailbox") }
 func (n Namespace) rollCallSubject() string  { return n.subject("fleet", "call") }
 
 func (n Namespace) subject(tokens ...string) string {

@@ -53,6 +53,12 @@ func (q *Queue) PausedUntil(ctx context.Context, kind messages.Kind) (time.Time,
 	return pausedUntil(consumers), err
 }
 
+// Paused is a quick PausedUntil, which asks one consumer.
+func (q *Queue) Paused(ctx context.Context, kind messages.Kind) (bool, error) {
+	reply, err := q.ask(ctx, "CONSUMER.INFO."+q.JobStream(kind)+"."+Consumer(0), nil)
+	return reply.Paused, err
+}
+
 func pausedUntil(consumers map[string]*jetstream.ConsumerInfo) (until time.Time) {
 	for _, consumer := range consumers {
 		if end := consumer.Config.PauseUntil; consumer.Paused && end != nil && end.After(until) {

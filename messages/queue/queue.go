@@ -97,11 +97,14 @@ func (q *Queue) Depth(ctx context.Context, kind messages.Kind) (Depth, error) {
 	if err != nil {
 		return Depth{}, err
 	}
-	state := stream.CachedInfo().State
-	if state.Msgs == 0 {
-		return Depth{}, nil
+	depth, err := q.routedDepth(ctx, kind)
+	if state := stream.CachedInfo().State; state.Msgs > 0 {
+		if depth.Jobs == 0 || state.FirstTime.Before(depth.Oldest) {
+			depth.Oldest = state.FirstTime
+		}
+		depth.Jobs, depth.Bytes = depth.Jobs+state.Msgs, depth.Bytes+state.Bytes
 	}
-	return Depth{Jobs: state.Msgs, Bytes: state.Bytes, Oldest: state.FirstTime}, nil
+	return depth, err
 }
 
 // stream looks a stream up, with errors that say what to do.

@@ -5,13 +5,16 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
 
 	"github.com/s1q/s1q/messages"
+	"github.com/s1q/s1q/messages/catalog"
 )
 
 // State is where a worker is in its life.
@@ -36,6 +39,20 @@ type Heartbeat struct {
 	Partitions map[messages.Kind][]int `json:"partitions"`
 	// BulkPartitions is the same for the bulk queue, which a worker of the first release leaves alone.
 	BulkPartitions map[messages.Kind][]int `json:"bulk_partitions,omitempty"`
+	// Models starts with Model. A worker of the first release lists none.
+	Models []catalog.Model `json:"models,omitempty"`
+	// Routes says that the worker forwards other models' jobs, and takes those forwarded to it.
+	Routes bool `json:"routes,omitempty"`
+	// Traits are the settings that decide an answer, besides the weights.
+	Traits map[string]string `json:"traits,omitempty"`
+}
+
+// AllModels is Models, for a worker of any release.
+func (h Heartbeat) AllModels() []catalog.Model {
+	if h.Models != nil || h.Model == "" {
+		return h.Models
+	}
+	return []catalog.Model{{Name: h.Model, Aliases: h.Aliases, Kinds: slices.Sorted(maps.Keys(h.Partitions))}}
 }
 
 // PartitionsAt returns Partitions or BulkPartitions.
@@ -84,6 +101,7 @@ type Roster struct {
 	mu      sync.Mutex
 	workers map[string]*rosterEntry
 	changed chan struct{}
+	changes atomic.Uint64
 }
 
 type rosterEntry struct {
@@ -159,7 +177,7 @@ func (r *Roster) hear(message *nats.Msg) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if known := r.workers[entry.ID]; known == nil || known.raw != entry.raw {
-		signal(r.changed)
+		r.notify()
 	}
 	r.workers[entry.ID] = entry
 	if entry.State == Stopped {
@@ -188,7 +206,12 @@ func (r *Roster) forgetSilent() {
 	for id, entry := range r.workers {
 		if entry.age++; entry.age >= forgottenAge {
 			delete(r.workers, id)
-			signal(r.changed)
+			r.notify()
 		}
 	}
+}
+
+func (r *Roster) notify() {
+	r.changes.Add(1)
+	signal(r.changed)
 }

@@ -7,9 +7,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -37,6 +35,8 @@ type fleetStatus struct {
 	BulkQueues  []queueStatus   `json:"bulk_queues"`
 	DeadLetters uint64          `json:"dead_letters"`
 	Warnings    []string        `json:"warnings"`
+
+	models []modelStatus
 }
 
 type queueStatus struct {
@@ -111,6 +111,9 @@ func gatherStatus(ctx context.Context, q *queue.Queue) (status fleetStatus, err 
 	if status.BulkQueues, err = gatherQueues(ctx, q.At(messages.Bulk)); err != nil && !errors.Is(err, jetstream.ErrStreamNotFound) {
 		return status, err
 	}
+	if status.models, err = gatherModels(ctx, q); err != nil {
+		return status, err
+	}
 	status.DeadLetters, err = q.DeadCount(ctx)
 	status.Warnings = status.warnings()
 	return status, err
@@ -169,16 +172,15 @@ func gatherWorkers(ctx context.Context, q *queue.Queue) ([]worker.Status, error)
 }
 
 func (s fleetStatus) warnings() []string {
-	warnings, byModel := []string{}, map[string][]string{}
+	var heartbeats []queue.Heartbeat
 	for _, w := range s.Workers {
-		byModel[w.Model] = append(byModel[w.Model], w.Name)
+		heartbeats = append(heartbeats, w.Heartbeat)
 	}
-	if len(byModel) > 1 {
-		var groups []string
-		for _, model := range slices.Sorted(maps.Keys(byModel)) {
-			groups = append(groups, model+" on "+strings.Join(byModel[model], ", "))
+	warnings := append([]string{}, queue.Differences(heartbeats)...)
+	for _, model := range s.models {
+		if model.Waiting > 0 && len(model.Workers) == 0 {
+			warnings = append(warnings, fmt.Sprintf("%d jobs are waiting for %s, which has no worker; see s1q models", model.Waiting, model.Name))
 		}
-		warnings = append(warnings, "the workers serve different weights, so an answer depends on who gives it: "+strings.Join(groups, "; "))
 	}
 	for _, q := range slices.Concat(s.Queues, s.BulkQueues) {
 		if q.Jobs > 0 && !slices.ContainsFunc(s.Workers, func(w worker.Status) bool { return w.ServesAt(q.Priority, q.Kind) }) {

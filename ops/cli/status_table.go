@@ -43,6 +43,10 @@ func workerRow(w worker.Status) []string {
 			partitions = append(partitions, fmt.Sprintf("%d %s", len(w.Partitions[kind]), kind))
 		}
 	}
+	model := w.Model
+	if len(w.Models) > 1 {
+		model += fmt.Sprintf(" and %d more", len(w.Models)-1)
+	}
 	live := w.Live
 	if w.Bulk.JobsPerSecond == 0 {
 		live = w.Recent // the same, and all that a worker of the first release tells
@@ -60,6 +64,6 @@ func workerRow(w worker.Status) []string {
 		fmt.Sprintf("%.1f", w.Bulk.JobsPerSecond),
 		shown(w.CacheBudgetBytes > 0, "%.0f/%d", float64(w.CacheBytes)/(1<<20), w.CacheBudgetBytes>>20),
 		shown(w.InputTokens > 0, "%.0f%%", 100*float64(w.CachedTokens)/float64(w.InputTokens)),
-		strconv.FormatInt(w.Stolen, 10), w.Model,
+		strconv.FormatInt(w.Stolen, 10), model,
 	}
 }

@@ -66,12 +66,15 @@ func streams(ctx context.Context, q *queue.Queue, given queue.Settings) Finding 
 
 func workers(ctx context.Context, q *queue.Queue) Finding {
 	heard, err := q.Workers(ctx)
-	ready := len(slices.DeleteFunc(heard, func(w queue.Heartbeat) bool { return w.State != queue.Ready }))
+	heard = slices.DeleteFunc(heard, func(w queue.Heartbeat) bool { return w.State != queue.Ready })
+	ready, differences := len(heard), queue.Differences(heard)
 	switch {
 	case err != nil:
 		return Finding{Check: "workers", Status: Failed, Detail: err.Error()}
 	case ready == 0:
 		return Finding{Check: "workers", Status: Warning, Detail: "none is ready", Fix: "start one with s1q worker"}
+	case len(differences) > 0:
+		return Finding{Check: "workers", Status: Warning, Detail: strings.Join(differences, "; "), Fix: "give the workers of one model the same settings"}
 	}
 	return ok("workers", "%d ready", ready)
 }

@@ -6,6 +6,7 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -35,6 +36,7 @@ type Engine struct {
 	// OnDecide, if set, sees each job as it starts.
 	OnDecide func(engine.Request)
 
+	models    atomic.Pointer[[]engine.Model]
 	once      sync.Once
 	seats     chan struct{}
 	released  chan struct{}
@@ -75,7 +77,10 @@ func (e *Engine) Decide(ctx context.Context, request engine.Request) (*messages.
 		time.Sleep(e.Pass)
 		<-e.seats
 	}
-	result := &messages.Result{Model: e.ModelName(request.Job.Kind()), Usage: messages.Usage{InputTokens: JobTokens}}
+	if !slices.ContainsFunc(e.Models(), func(model engine.Model) bool { return model.Name == request.Model }) {
+		return nil, engine.ErrModelGone
+	}
+	result := &messages.Result{Model: request.Model + ":text", Usage: messages.Usage{InputTokens: JobTokens}}
 	for _, question := range request.Job.Questions {
 		probabilities := make([]float64, len(question.Options))
 		probabilities[0] = 1
@@ -119,10 +124,26 @@ func (e *Engine) obey(ctx context.Context, state string) error {
 	return ctx.Err()
 }
 
-func (e *Engine) Kinds() []messages.Kind         { return []messages.Kind{messages.Text, messages.Image} }
-func (e *Engine) ModelName(messages.Kind) string { return "stand-in:text" }
-func (e *Engine) BatchTokens() int               { return BatchJobs * JobTokens }
-func (e *Engine) Stats() engine.Stats            { return engine.Stats{} }
+// Serve names the engine's models, in place of "stand-in". All but the first are extras.
+func (e *Engine) Serve(names ...string) *Engine {
+	models := make([]engine.Model, len(names))
+	for i, name := range names {
+		models[i] = engine.Model{Name: name, Kinds: []messages.Kind{messages.Text, messages.Image}, Extra: i > 0}
+	}
+	models[0].Aliases = []string{"cua-s1-4b-0.2", "jev-latest"}
+	e.models.Store(&models)
+	return e
+}
+
+func (e *Engine) Models() []engine.Model {
+	if e.models.Load() == nil {
+		e.Serve("stand-in")
+	}
+	return *e.models.Load()
+}
+
+func (e *Engine) BatchTokens() int    { return BatchJobs * JobTokens }
+func (e *Engine) Stats() engine.Stats { return engine.Stats{} }
 
 func (e *Engine) Stalled() time.Duration {
 	if since := e.hungSince.Load(); since != nil {

@@ -1,0 +1,51 @@
+package queue
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+)
+
+// Differences says, a sentence each, why the same job could get another result from another worker.
+func Differences(workers []Heartbeat) (sentences []string) {
+	byModel, routes := map[string][]Heartbeat{}, true
+	for _, w := range workers {
+		routes = routes && (w.Routes || w.State != Ready)
+		for _, model := range w.AllModels() {
+			byModel[model.Name] = append(byModel[model.Name], w)
+		}
+	}
+	if groups := group(workers, func(w Heartbeat) string { return w.Model }); !routes && len(groups) > 1 {
+		sentences = append(sentences, "the workers serve different weights and cannot all route jobs, so an answer depends on who gives it: "+strings.Join(groups, "; "))
+	}
+	said := map[string]bool{} // the adapters of the same workers all differ alike
+	for _, model := range slices.Sorted(maps.Keys(byModel)) {
+		traits := map[string]string{}
+		for _, w := range byModel[model] {
+			maps.Copy(traits, w.Traits)
+		}
+		for _, trait := range slices.Sorted(maps.Keys(traits)) {
+			groups := group(byModel[model], func(w Heartbeat) string { return w.Traits[trait] })
+			if difference := trait + ": " + strings.Join(groups, "; "); len(groups) > 1 && !said[difference] {
+				said[difference] = true
+				sentences = append(sentences, fmt.Sprintf("the workers of %s differ in %s", model, difference))
+			}
+		}
+	}
+	return sentences
+}
+
+// group gives "VALUE on WORKER, WORKER" for each value. It leaves out workers that tell none.
+func group(workers []Heartbeat, valueOf func(Heartbeat) string) (groups []string) {
+	names := map[string][]string{}
+	for _, w := range workers {
+		if value := valueOf(w); value != "" {
+			names[value] = append(names[value], w.Name)
+		}
+	}
+	for _, value := range slices.Sorted(maps.Keys(names)) {
+		groups = append(groups, value+" on "+strings.Join(names[value], ", "))
+	}
+	return groups
+}
