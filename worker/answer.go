@@ -25,8 +25,7 @@ const (
 )
 
 const (
-	bodyTimeout  = 10 * time.Second
-	storeTimeout = 30 * time.Second
+	bodyTimeout = 10 * time.Second
 	// An ack that empties a stream makes the broker replace a file, and the sender's next job would
 	// wait for that. A little later, that job is in the stream already.
 	ackDelay = 2 * time.Millisecond
@@ -189,8 +188,11 @@ func (w *Worker) finish(ctx context.Context, j *job, result *messages.Result) er
 		runtime.Gosched() // lets the reply leave alone: in one write with the result, it waits for the disk
 	}
 	if addressable {
-		if err := retry(ctx, storeTimeout, func(ctx context.Context) error { return w.store(ctx, j, message) }); err != nil {
-			return fmt.Errorf("storing the result: %w", err)
+		err := w.insist(ctx, j, "results", func(ctx context.Context) error { return w.store(ctx, j, message) })
+		if rejection, isAnswer := errors.AsType[*messages.Error](err); isAnswer {
+			return w.finish(ctx, j, &messages.Result{Error: rejection})
+		} else if err != nil {
+			return err
 		}
 	}
 	w.record(j, result)

@@ -51,7 +51,7 @@ func (w *Worker) rebalance() {
 // takeShare ranks the lanes of one priority, and returns the partitions that this worker owns.
 func (w *Worker) takeShare(view *queue.View, priority messages.Priority) map[messages.Kind][]int {
 	owned := map[messages.Kind][]int{}
-	for _, kind := range w.self.Models[0].Kinds {
+	for _, kind := range w.engine.Kinds() {
 		c := class{priority, kind}
 		members, self := membersOf(view.Workers, w.self, c)
 		byPartition := ranks(members, self, w.layout.PartitionsAt(priority))

@@ -39,13 +39,13 @@ func (w *Worker) record(j *job, result *messages.Result) {
 		w.options.Observe(outcome)
 	}
 	// An error's detail is left out, because it may quote the job.
-	if result.Error != nil {
-		j.describe(w.log.Info()).Str("code", string(result.Error.Code)).Msg("refused a job")
-		return
-	}
 	level := zerolog.DebugLevel
-	if j.traceparent() != "" {
+	if j.traceparent() != "" || result.Error != nil && result.Error.Code != messages.CodeCancelled {
 		level = zerolog.InfoLevel
+	}
+	if result.Error != nil {
+		j.describe(w.log.WithLevel(level)).Str("code", string(result.Error.Code)).Msg("refused a job")
+		return
 	}
 	j.describe(w.log.WithLevel(level)).Int("tokens", result.Usage.InputTokens).Int("cached_tokens", result.Meta.CachedTokens).
 		Dur("latency_ms", outcome.Latency()).Bool("stolen", j.stolen).Msg("answered a job")

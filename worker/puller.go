@@ -42,6 +42,7 @@ type puller struct {
 	lastPull   uint64
 	held       map[jobKey]*job
 	reconnects uint64
+	halted     bool // for now
 	stopped    bool
 	emptied    chan struct{} // has a value once it is stopped, with no pull open and no job held
 }
@@ -102,7 +103,7 @@ func (p *puller) lane(key laneKey, a *account) *lane {
 
 // refill opens pulls until no lane wants one or the budgets are spoken for.
 func (p *puller) refill() {
-	if p.stopped || !p.conn.IsConnected() {
+	if p.stopped || p.halted || !p.conn.IsConnected() {
 		return
 	}
 	for _, a := range p.budget.accounts {
@@ -286,6 +287,13 @@ func (p *puller) watch(ctx context.Context) {
 			signal(p.emptied)
 		}
 	})
+}
+
+// halt opens no pull until it is called with false.
+func (p *puller) halt(halted bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.halted = halted
 }
 
 // stop opens no more pulls. Those that are open run out: cancelling one would strand a job that

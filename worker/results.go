@@ -2,7 +2,6 @@ package worker
 
 import (
 	"context"
-	"errors"
 	"strconv"
 	"time"
 
@@ -16,6 +15,14 @@ import (
 const (
 	publishTimeout   = 2 * time.Second
 	resultHeaderRoom = 2 << 10
+	// An error result is smaller than this, headers and all.
+	smallResult = 4 << 10
+)
+
+// JetStream's error codes.
+const (
+	messageTooLarge jetstream.ErrorCode = 10054
+	streamFull      jetstream.ErrorCode = 10077
 )
 
 // resultMessage completes and encodes a result. One that is too large becomes an error.
@@ -44,14 +51,12 @@ func (w *Worker) resultMessage(j *job, result *messages.Result) *nats.Msg {
 // redelivered job never overwrites what came after it. For the same job, message becomes the stored
 // result. A new id, the usual case, costs one round trip.
 func (w *Worker) store(ctx context.Context, j *job, message *nats.Msg) error {
-	ctx, cancel := context.WithTimeout(ctx, publishTimeout)
-	defer cancel()
 	defer message.Header.Del(jetstream.ExpectedLastSubjSeqHeader)
 	for replaces := uint64(0); ; {
 		message.Header.Set(jetstream.ExpectedLastSubjSeqHeader, strconv.FormatUint(replaces, 10))
 		_, err := w.queue.JetStream.PublishMsg(ctx, message)
-		if errors.Is(err, jetstream.ErrNoStreamResponse) {
-			w.requestRepair()
+		if queue.Refused(err, messageTooLarge) && len(message.Data) > smallResult {
+			return messages.Errorf(messages.CodeTooLarge, "questions: the result has %d bytes, more than the stream %s takes", len(message.Data), w.queue.ResultStream())
 		}
 		if !queue.IsConflict(err) {
 			return err

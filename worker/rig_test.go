@@ -56,7 +56,7 @@ type running struct {
 
 func (r *rig) startWorker(options worker.Options, models ...string) *running {
 	r.t.Helper()
-	q, w := harness.Connect(r.t, r.url), &running{}
+	q, w := must(queue.OpenIn(harness.Connect(r.t, r.url).Conn, r.Domain, "")), &running{}
 	w.conn, w.engine = q.Conn, &standin.Engine{OnDecide: func(request engine.Request) {
 		w.mu.Lock()
 		defer w.mu.Unlock()

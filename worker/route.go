@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/cespare/xxhash/v2"
+	"github.com/nats-io/nats.go"
 
 	"github.com/s1q/s1q/messages"
 	"github.com/s1q/s1q/messages/queue"
@@ -14,6 +15,8 @@ import (
 
 // errForwarded ends the handling of a job that is now in a mailbox.
 var errForwarded = errors.New("the job was forwarded")
+
+var errModelFull = messages.Errorf(messages.CodeOverloaded, "the queue is full for this model; send the job again later")
 
 // route returns the model with which to answer a job here, or forwards the job to a mailbox.
 //
@@ -71,14 +74,20 @@ func (w *Worker) home(serving []*queue.Heartbeat, box queue.Mailbox, episode str
 
 func (w *Worker) forward(ctx context.Context, j *job, box queue.Mailbox) error {
 	if !j.key.routed && w.mailboxes.full(box, w.layout.Settings) {
-		return messages.Errorf(messages.CodeOverloaded, "the queue is full for this model; send the job again later")
+		return errModelFull
 	}
-	err := retry(ctx, storeTimeout, func(ctx context.Context) error {
-		return w.queue.Forward(ctx, box, j.key.String(), j.origin, j.header, j.data)
+	err := w.insist(ctx, j, "forwarded jobs", func(ctx context.Context) error {
+		err := w.queue.Forward(ctx, box, j.key.String(), j.origin, j.header, j.data)
+		switch {
+		case errors.Is(err, nats.ErrMaxPayload):
+			return messages.Errorf(messages.CodeTooLarge, "body: too near the broker's max_payload to be forwarded to its model; send it through the object store")
+		case queue.Refused(err, streamFull):
+			return errModelFull
+		}
+		return err
 	})
 	if err != nil {
-		w.requestRepair()
-		return fmt.Errorf("forwarding the job: %w", err)
+		return err
 	}
 	if w.mailboxes.needsKnock(box) {
 		_ = w.queue.Knock(box) // without it, the job is found a second later

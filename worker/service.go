@@ -38,7 +38,7 @@ func (w *Worker) Status() Status {
 	return status
 }
 
-// serveFleet answers roll calls, knocks, requests to drain, and NATS's service API.
+// serveFleet answers roll calls, knocks, complaints, requests to drain, and NATS's service API.
 func (w *Worker) serveFleet() (stop func(), err error) {
 	service, err := micro.AddService(w.queue.Conn, micro.Config{
 		Name: w.queue.Service(), Version: serviceVersion, Description: "s1q worker",
@@ -63,10 +63,15 @@ func (w *Worker) serveFleet() (stop func(), err error) {
 	if err != nil {
 		return nil, fmt.Errorf("listening for forwarded jobs: %w", err)
 	}
+	complaints, err := w.queue.OnComplaint(w.writes.hearComplaint)
+	if err != nil {
+		return nil, fmt.Errorf("listening for senders' complaints: %w", err)
+	}
 	return func() {
 		// These fail only on a closed connection, which has done the same.
 		_ = rollCalls.Unsubscribe()
 		_ = knocks.Unsubscribe()
+		_ = complaints.Unsubscribe()
 		_ = service.Stop()
 	}, nil
 }

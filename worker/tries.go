@@ -2,7 +2,6 @@ package worker
 
 import (
 	"context"
-	"fmt"
 	"strconv"
 
 	"github.com/s1q/s1q/messages"
@@ -18,17 +17,15 @@ const (
 )
 
 // beginTry waits for the job's turn and counts the try. If none is left, it marks the job dead.
+// Its end takes the count back unless the device has failed or hangs: only the job's own fault spends a try.
 func (w *Worker) beginTry(ctx context.Context, j *job) (end func(), err error) {
 	if err := w.suspects.Acquire(ctx, 1); err != nil {
 		return nil, err
 	}
-	end = func() { w.suspects.Release(1) }
 	subject, tries := w.queue.TriesSubject(j.key.String()), uncountedTries
-	err = retry(ctx, storeTimeout, func(ctx context.Context) error {
+	err = w.insist(ctx, j, "tries", func(ctx context.Context) error {
 		counted, err := w.queue.LastMessage(ctx, w.queue.TriesStream(), subject)
-		if err != nil {
-			w.requestRepair()
-		} else if counted != nil {
+		if counted != nil {
 			tries, _ = strconv.Atoi(string(counted.Data)) // an unreadable count starts again
 		}
 		return err
@@ -41,16 +38,21 @@ func (w *Worker) beginTry(ctx context.Context, j *job) (end func(), err error) {
 		err = messages.Errorf(messages.CodeFailed, "no worker could finish the job in %d tries, so it is now a dead letter", tries)
 	}
 	if err == nil {
-		err = retry(ctx, storeTimeout, func(ctx context.Context) error {
+		err = w.insist(ctx, j, "tries", func(ctx context.Context) error {
 			_, err := w.queue.JetStream.Publish(ctx, subject, []byte(strconv.Itoa(tries+1)))
 			return err
 		})
 	}
 	if err != nil {
-		end()
+		w.suspects.Release(1)
 		return nil, err
 	}
-	return end, nil
+	return func() {
+		if w.engine.Err() == nil && !w.stalled.Load() {
+			_ = w.queue.Conn.Publish(subject, []byte(strconv.Itoa(tries))) // at worst the try stays spent
+		}
+		w.suspects.Release(1)
+	}, nil
 }
 
 func (w *Worker) bury(ctx context.Context, j *job, reason *messages.Error) error {
@@ -58,15 +60,8 @@ func (w *Worker) bury(ctx context.Context, j *job, reason *messages.Error) error
 		Kind: j.key.kind, Priority: j.key.priority, Episode: j.origin.Episode, ID: j.origin.ID, Header: j.header, Data: j.data,
 		Reason: reason.Detail, Deliveries: j.deliveries, Worker: w.options.Name,
 	}
-	err := retry(ctx, storeTimeout, func(ctx context.Context) error {
-		err := w.queue.Bury(ctx, j.key.String(), letter)
-		if err != nil {
-			w.requestRepair()
-		}
+	if err := w.insist(ctx, j, "dead letters", func(ctx context.Context) error { return w.queue.Bury(ctx, j.key.String(), letter) }); err != nil {
 		return err
-	})
-	if err != nil {
-		return fmt.Errorf("storing the dead letter: %w", err)
 	}
 	j.describe(w.log.Error()).Msg("moved a job to the dead letters")
 	return nil

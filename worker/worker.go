@@ -28,6 +28,7 @@ import (
 // Engine is what a worker needs of an *engine.Engine.
 type Engine interface {
 	Decide(context.Context, engine.Request) (*messages.Result, error)
+	Kinds() []messages.Kind
 	Models() []engine.Model
 	BatchTokens() int
 	Stats() engine.Stats
@@ -40,6 +41,7 @@ type Options struct {
 	Name    string            // in results and in the fleet's status
 	Version string            // of the binary
 	Traits  map[string]string // the settings that decide an answer, for operators to compare
+	Aliases []string          // unused: the engine's models have their own
 
 	Queue         queue.Settings
 	Limits        messages.Limits
@@ -81,6 +83,8 @@ type Worker struct {
 	fleet     *queue.Fleet
 	models    atomic.Pointer[ownModels]
 	mailboxes *mailboxes
+	writes    *writes
+	stalled   atomic.Bool
 	puller    *puller
 	marks     *queue.Marks
 	bodies    map[messages.Priority]*semaphore.Weighted // the bytes of large ones in memory
@@ -107,7 +111,7 @@ func New(q *queue.Queue, e Engine, options Options) *Worker {
 		queue: q, engine: e, options: options, log: options.Log.With().Str("worker", options.Name).Logger(),
 		bodies: map[messages.Priority]*semaphore.Weighted{}, suspects: semaphore.NewWeighted(1),
 		started: make(chan struct{}), drainWanted: make(chan struct{}, 1), repairWanted: make(chan struct{}, 1),
-		id: nuid.Next(), mailboxes: newMailboxes(),
+		id: nuid.Next(), mailboxes: newMailboxes(), writes: newWrites(),
 	}
 	models := e.Models()
 	w.models.Store(newOwnModels(models))
@@ -149,7 +153,9 @@ func (w *Worker) Run(ctx context.Context) error {
 	loops.Go(func() { w.puller.watch(w.work) })
 	loops.Go(func() { w.reportProgress(w.work) })
 	loops.Go(func() { w.watchHealth(w.work) })
+	loops.Go(func() { w.probeBroker(w.work) })
 	loops.Go(func() { w.repairAssets(w.work) })
+	loops.Go(func() { w.reclaimBodies(w.work) })
 	if w.layout.Has(queue.Cancels) {
 		loops.Go(func() { w.marks.Follow(w.work, w.requestRepair) })
 	}
@@ -237,13 +243,6 @@ func (w *Worker) stop() error {
 
 // Started is closed once the worker takes jobs. If Run fails before that, it never is.
 func (w *Worker) Started() <-chan struct{} { return w.started }
-
-// Ready reports whether the worker can take a job now.
-func (w *Worker) Ready() bool {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	return w.self.State == queue.Ready && w.work.Err() == nil && w.queue.Conn.IsConnected()
-}
 
 // Drain asks Run to finish the jobs that it holds and return.
 func (w *Worker) Drain() { signal(w.drainWanted) }

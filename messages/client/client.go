@@ -35,6 +35,8 @@ var (
 type Options struct {
 	// Namespace is the fleet's namespace. Empty means "s1q".
 	Namespace string
+	// Domain is the JetStream domain that has the queue, for a connection to a leaf node.
+	Domain string
 	// Encoding is what Decide sends. MessagePack is quicker for screenshots.
 	Encoding messages.Encoding
 	// RetryFor is how long to keep offering a job to a queue that is full or out
@@ -60,6 +62,7 @@ type Client struct {
 
 	bulk, cancels *optional
 	extents       extents
+	complaints    sync.Map // stream → when it was last complained of
 
 	open  context.Context
 	close context.CancelFunc
@@ -68,7 +71,7 @@ type Client struct {
 // New returns a client that uses conn, which stays the caller's to close.
 // Connect with nats.MaxReconnects(-1) to ride out outages of any length.
 func New(conn *nats.Conn, options Options) (*Client, error) {
-	q, err := queue.Open(conn, options.Namespace)
+	q, err := queue.OpenIn(conn, options.Domain, options.Namespace)
 	if err != nil {
 		return nil, err
 	}

@@ -7,6 +7,7 @@ import (
 	"encoding/base64"
 	"encoding/json"
 	"slices"
+	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
@@ -23,23 +24,24 @@ const chunkBytes = 512 << 10
 
 // object is a stored body.
 type object struct {
-	queue *queue.Queue
-	name  string // also the last token of its chunks' subject
+	queue    *queue.Queue
+	name     string // also the last token of its chunks' subject
+	uploaded time.Time
 }
 
 func (o *object) chunkSubject() string { return "$O." + o.queue.BodyStore() + ".C." + o.name }
 
 // upload stores a large body, all of it or none. The worker removes it.
-func upload(ctx context.Context, q *queue.Queue, data []byte) (*object, error) {
-	body := &object{q, rand.Text()}
-	err := body.write(ctx, data)
-	if err != nil {
+func (c *Client) upload(ctx context.Context, q *queue.Queue, data []byte) (*object, error) {
+	body := &object{q, rand.Text(), time.Now()}
+	if err := c.write(ctx, body, data); err != nil {
 		body.discard()
+		return nil, err
 	}
-	return body, err
+	return body, nil
 }
 
-func (o *object) write(ctx context.Context, data []byte) error {
+func (c *Client) write(ctx context.Context, o *object, data []byte) error {
 	sum := sha256.Sum256(data)
 	// A chunk reaches the worker in base64, and must still fit in a message.
 	chunkSize := min(chunkBytes, max(int(o.queue.Conn.MaxPayload())/2, 1024))
@@ -51,7 +53,7 @@ func (o *object) write(ctx context.Context, data []byte) error {
 		Digest:     "SHA-256=" + base64.URLEncoding.EncodeToString(sum[:]),
 	}
 	for chunk := range slices.Chunk(data, chunkSize) {
-		if _, err := store(ctx, o.queue, &nats.Msg{Subject: o.chunkSubject(), Data: chunk}); err != nil {
+		if _, err := c.store(ctx, o.queue.BodyStream(), &nats.Msg{Subject: o.chunkSubject(), Data: chunk}); err != nil {
 			return err
 		}
 		info.Chunks++
@@ -61,12 +63,12 @@ func (o *object) write(ctx context.Context, data []byte) error {
 		return err
 	}
 	subject := "$O." + info.Bucket + ".M." + base64.URLEncoding.EncodeToString([]byte(info.Name))
-	_, err = store(ctx, o.queue, &nats.Msg{Subject: subject, Data: description})
+	_, err = c.store(ctx, o.queue.BodyStream(), &nats.Msg{Subject: subject, Data: description})
 	return err
 }
 
 // discard replaces the chunks of a body that no job names with one empty message.
 func (o *object) discard() {
 	rollUp := &nats.Msg{Subject: o.chunkSubject(), Header: nats.Header{jetstream.MsgRollup: {jetstream.MsgRollupSubject}}}
-	_ = o.queue.Conn.PublishMsg(rollUp) // at worst, the body stays until it expires
+	_ = o.queue.Conn.PublishMsg(rollUp) // at worst, the body stays until a worker reclaims it
 }

@@ -1,7 +1,6 @@
 package client
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -46,21 +45,20 @@ func (c *Client) publish(ctx context.Context, job *call) error {
 
 func (c *Client) publishTo(ctx context.Context, q *queue.Queue, job *call) error {
 	message := c.message(ctx, q, job)
+	// Half of a small max_payload leaves room for headers, and for a worker's.
+	large := len(job.Body) > min(messages.MaxInlineBytes, max(int(q.Conn.MaxPayload())/2, 1024))
 	var body *object
-	if len(job.Body) > messages.MaxInlineBytes {
-		err := c.retry(ctx, func() (err error) {
-			body, err = upload(ctx, q, job.Body)
-			return err
-		})
-		if err != nil {
-			return err
-		}
-		message.Data = nil
-		message.Header.Set(messages.HeaderObject, body.name)
-	}
 	mayBeStored := false
 	err := c.retry(ctx, func() (err error) {
-		job.stored, err = store(ctx, q, message)
+		// Workers reclaim a body that no job has named for long, as behind a full queue.
+		if large && (body == nil || !mayBeStored && time.Since(body.uploaded) > queue.BodyGrace/2) {
+			if body, err = c.upload(ctx, q, job.Body); err != nil {
+				return err
+			}
+			message.Data = nil
+			message.Header.Set(messages.HeaderObject, body.name)
+		}
+		job.stored, err = c.store(ctx, q.JobStream(job.Kind), message)
 		_, refused := errors.AsType[*jetstream.APIError](err)
 		mayBeStored = mayBeStored || !refused && !errors.Is(err, jetstream.ErrNoStreamResponse) && !errors.Is(err, nats.ErrPermissionViolation)
 		return err
@@ -72,16 +70,31 @@ func (c *Client) publishTo(ctx context.Context, q *queue.Queue, job *call) error
 }
 
 // store makes one attempt to put a message in its stream.
-func store(ctx context.Context, q *queue.Queue, message *nats.Msg) (*jetstream.PubAck, error) {
-	ctx, cancel := context.WithTimeout(ctx, acknowledgementWait(len(message.Data)))
+func (c *Client) store(ctx context.Context, stream string, message *nats.Msg) (*jetstream.PubAck, error) {
+	wait := acknowledgementWait(len(message.Data))
+	attempt, cancel := context.WithTimeout(ctx, wait)
 	defer cancel()
-	stored, err := q.JetStream.PublishMsg(ctx, message, jetstream.WithRetryAttempts(0))
+	stored, err := c.queue.JetStream.PublishMsg(attempt, message, jetstream.WithRetryAttempts(0))
 	if !errors.Is(err, context.DeadlineExceeded) {
 		return stored, err
 	}
-	// The last complaint may be of another job of the same kind, which this one's came before.
+	// The broker's last refusal may be of a later job of the same kind.
 	tokens := strings.SplitAfterN(message.Subject, ".", 4)
-	return nil, cmp.Or(q.Refusal(strings.Join(tokens[:3], "")), err)
+	if refusal := c.queue.Refusal(strings.Join(tokens[:3], "")); refusal != nil {
+		return nil, refusal
+	}
+	if ctx.Err() == nil {
+		c.complain(stream, wait)
+	}
+	return nil, err
+}
+
+// complain tells the workers of a silent stream, so that they and the gateways turn unready.
+func (c *Client) complain(stream string, waited time.Duration) {
+	if last, _ := c.complaints.Load(stream); c.queue.Conn.IsConnected() && (last == nil || time.Since(last.(time.Time)) > time.Second) {
+		c.complaints.Store(stream, time.Now())
+		_ = c.queue.Complain(queue.Complaint{Stream: stream, Waited: waited}) // it is only a hint
+	}
 }
 
 // retry repeats an attempt, with backoff, for as long as its failure may pass.

@@ -39,22 +39,32 @@ func (l Layout) Has(part Part) bool { return l.Lacks[part] == nil }
 // at most.
 func (q *Queue) Ensure(ctx context.Context, given Settings) (Layout, error) {
 	layout := Layout{Lacks: map[Part]error{}}
-	err := q.Persist(ctx, func(ctx context.Context) error {
-		settings, found, err := q.plan(ctx, given, DefaultSettings())
-		if layout.Settings = settings; err != nil {
-			return err
-		}
-		return q.build(ctx, q.blueprints(settings)[0], found, settings, given)
+	var found assets
+	err := q.Persist(ctx, func(ctx context.Context) (err error) {
+		layout.Settings, found, err = q.plan(ctx, given, DefaultSettings())
+		return err
 	})
+	if err == nil && len(found.streams) == 0 {
+		err = q.checkConsumers(ctx, layout.Settings)
+	}
 	if err != nil {
 		return Layout{}, err
 	}
-	for _, b := range q.blueprints(layout.Settings)[1:] {
-		err := q.Persist(ctx, func(ctx context.Context) error { return q.reconcile(ctx, b, layout.Settings, given) })
-		if err != nil && !errors.Is(err, nats.ErrPermissionViolation) && !overLimit(err) {
-			return Layout{}, err
-		} else if err != nil {
-			layout.Lacks[b.part] = err
+	for i, b := range q.blueprints(layout.Settings) {
+		reconcile := func(ctx context.Context) error {
+			return q.reconcile(ctx, q.blueprints(layout.Settings)[i], layout.Settings, given)
+		}
+		err := q.Persist(ctx, reconcile)
+		if Refused(err, limitRequired) {
+			layout.Settings = layout.bounded()
+			err = q.Persist(ctx, reconcile)
+		}
+		switch {
+		case err == nil:
+		case b.part != Core && (overLimit(err) || errors.Is(err, nats.ErrPermissionViolation)):
+			layout.Lacks[b.part] = q.advise(ctx, err, layout.Settings)
+		default:
+			return Layout{}, q.advise(ctx, err, layout.Settings)
 		}
 	}
 	return layout, nil
@@ -173,12 +183,17 @@ func (q *Queue) reconcile(ctx context.Context, b blueprint, settings, given Sett
 	if err = cmp.Or(err, found.checkPartitions(b, settings)); err != nil {
 		return err
 	}
-	return q.build(ctx, b, found, settings, given)
-}
-
-func (q *Queue) build(ctx context.Context, b blueprint, found assets, settings, given Settings) error {
-	// A client takes a part's first stream for the whole of it, so that one comes last.
-	for _, want := range slices.Backward(b.streams) {
+	// Changes come first, since they may make room. A client takes a part's first stream for the
+	// whole of it, so that one is made last.
+	var changes, additions []jetstream.StreamConfig
+	for _, want := range b.streams {
+		if _, exists := found.streams[want.Name]; exists {
+			changes = append(changes, want)
+		} else {
+			additions = slices.Insert(additions, 0, want)
+		}
+	}
+	for _, want := range append(changes, additions...) {
 		if err := q.ensureStream(ctx, want, found, given); err != nil {
 			return fmt.Errorf("setting up the stream %s: %w", want.Name, err)
 		}
@@ -227,7 +242,8 @@ func listConsumers(ctx context.Context, stream jetstream.Stream) (map[string]*je
 
 // settings reads back what the assets were made with. What no asset shows is zero.
 func (a assets) settings(live *Queue) Settings {
-	s := Settings{ResultTTL: a.streams[live.ResultStream()].MaxAge}
+	results := a.streams[live.ResultStream()]
+	s := Settings{ResultTTL: results.MaxAge, ResultBytes: max(results.MaxBytes, 0)}
 	for _, kind := range Kinds {
 		jobs := a.streams[live.JobStream(kind)]
 		partitions, _ := strconv.Atoi(jobs.Metadata[partitionsKey]) // zero without the stream
@@ -254,7 +270,7 @@ func (q *Queue) ensureStream(ctx context.Context, want jetstream.StreamConfig, f
 	changed := false
 	change(&changed, &have.Replicas, want.Replicas, given.Replicas != 0)
 	change(&changed, &have.MaxMsgs, want.MaxMsgs, given.MaxJobs != 0)
-	change(&changed, &have.MaxBytes, want.MaxBytes, given.MaxBytes != 0)
+	change(&changed, &have.MaxBytes, want.MaxBytes, want.Discard == jetstream.DiscardNew && given.MaxBytes != 0 || given.ResultBytes != 0 && want.Discard == jetstream.DiscardOld)
 	change(&changed, &have.MaxAge, want.MaxAge, given.ResultTTL != 0)
 	if !changed {
 		return nil
@@ -275,7 +291,7 @@ func change[T comparable](changed *bool, field *T, want T, given bool) {
 	}
 }
 
-// checkRoom refuses limits below what a stream holds: the broker would meet them by deleting jobs.
+// checkRoom refuses limits below what a stream holds: the broker would meet them by deleting jobs or results.
 func checkRoom(ctx context.Context, js jetstream.JetStream, limits jetstream.StreamConfig) error {
 	stream, err := js.Stream(ctx, limits.Name)
 	if err != nil {
@@ -283,7 +299,7 @@ func checkRoom(ctx context.Context, js jetstream.JetStream, limits jetstream.Str
 	}
 	state := stream.CachedInfo().State
 	if limits.MaxMsgs > 0 && state.Msgs > uint64(limits.MaxMsgs) || limits.MaxBytes > 0 && state.Bytes > uint64(limits.MaxBytes) {
-		return incompatible("it holds %d messages of %d bytes, more than queue.max_jobs and queue.max_bytes allow; lower them once it has emptied",
+		return incompatible("it holds %d messages of %d bytes, more than queue.max_jobs, queue.max_bytes or queue.result_bytes allow; lower them once it has emptied",
 			state.Msgs, state.Bytes)
 	}
 	return nil

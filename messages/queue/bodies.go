@@ -36,7 +36,7 @@ func (q *Queue) FindBody(ctx context.Context, name string) (*Body, error) {
 	}
 	body := &Body{queue: q}
 	var err error
-	body.description, err = q.LastMessage(ctx, q.bodyStream(), "$O."+q.BodyStore()+".M."+base64.URLEncoding.EncodeToString([]byte(name)))
+	body.description, err = q.LastMessage(ctx, q.BodyStream(), "$O."+q.BodyStore()+".M."+base64.URLEncoding.EncodeToString([]byte(name)))
 	if err != nil {
 		return nil, err
 	}
@@ -82,7 +82,7 @@ func (b *Body) Read(ctx context.Context, limit int) ([]byte, error) {
 func (b *Body) nextChunk(ctx context.Context, from uint64) (*nats.RawStreamMsg, error) {
 	direct, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	stream, request := b.queue.bodyStream(), fmt.Appendf(nil, `{"next_by_subj":%q,"seq":%d}`, b.chunkSubject(), from)
+	stream, request := b.queue.BodyStream(), fmt.Appendf(nil, `{"next_by_subj":%q,"seq":%d}`, b.chunkSubject(), from)
 	if chunk, err := b.queue.Conn.RequestWithContext(direct, b.queue.api("DIRECT.GET."+stream), request); err == nil {
 		if sequence, err := strconv.ParseUint(chunk.Header.Get(jetstream.SequenceHeader), 10, 64); err == nil && sequence >= from {
 			return &nats.RawStreamMsg{Sequence: sequence, Data: chunk.Data}, nil
@@ -93,7 +93,7 @@ func (b *Body) nextChunk(ctx context.Context, from uint64) (*nats.RawStreamMsg, 
 
 // Remove deletes this object and leaves no marker. A later object of the same name stays.
 func (b *Body) Remove(ctx context.Context) error {
-	stream := b.queue.bodyStream()
+	stream := b.queue.BodyStream()
 	err := errors.Join(
 		b.queue.purge(ctx, stream, jetstream.StreamPurgeRequest{Subject: b.chunkSubject()}),
 		b.queue.purge(ctx, stream, jetstream.StreamPurgeRequest{Subject: b.description.Subject, Sequence: b.description.Sequence + 1}),

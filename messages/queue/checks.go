@@ -1,7 +1,6 @@
 package queue
 
 import (
-	"errors"
 	"fmt"
 	"slices"
 	"strconv"
@@ -49,21 +48,6 @@ func (a assets) checkPartitions(b blueprint, s Settings) error {
 	return nil
 }
 
-// JetStream's codes for the limits of an account or a server.
-const (
-	accountFull      jetstream.ErrorCode = 10002
-	tooManyConsumers jetstream.ErrorCode = 10026
-	tooManyStreams   jetstream.ErrorCode = 10027
-	storageFull      jetstream.ErrorCode = 10047
-	streamTooLarge   jetstream.ErrorCode = 10122
-)
-
-// overLimit reports whether the broker has no room for an asset.
-func overLimit(err error) bool {
-	refusal, refused := errors.AsType[*jetstream.APIError](err)
-	return refused && slices.Contains([]jetstream.ErrorCode{accountFull, tooManyConsumers, tooManyStreams, storageFull, streamTooLarge}, refusal.ErrorCode)
-}
-
 func (s Settings) check() error {
 	if s.Partitions < 1 || s.Partitions > maxPartitions {
 		return incompatible("queue.partitions is %d, and must be from 1 to %d", s.Partitions, maxPartitions)
@@ -76,7 +60,5 @@ func (s Settings) check() error {
 
 // IsConflict reports whether a publish was refused because its subject's last message was not the expected one.
 func IsConflict(err error) bool {
-	refusal, refused := errors.AsType[*jetstream.APIError](err)
-	return refused && (refusal.ErrorCode == jetstream.JSErrCodeStreamWrongLastSequence ||
-		refusal.ErrorCode == jetstream.JSErrCodeStreamWrongLastSequenceConstant)
+	return Refused(err, jetstream.JSErrCodeStreamWrongLastSequence, jetstream.JSErrCodeStreamWrongLastSequenceConstant)
 }

@@ -16,7 +16,7 @@ func Differences(workers []Heartbeat) (sentences []string) {
 			byModel[model.Name] = append(byModel[model.Name], w)
 		}
 	}
-	if groups := group(workers, func(w Heartbeat) string { return w.Model }); !routes && len(groups) > 1 {
+	if groups := group(workers, func(w Heartbeat) string { return w.Model }, valueOnWorkers); !routes && len(groups) > 1 {
 		sentences = append(sentences, "the workers serve different weights and cannot all route jobs, so an answer depends on who gives it: "+strings.Join(groups, "; "))
 	}
 	said := map[string]bool{} // the adapters of the same workers all differ alike
@@ -26,7 +26,7 @@ func Differences(workers []Heartbeat) (sentences []string) {
 			maps.Copy(traits, w.Traits)
 		}
 		for _, trait := range slices.Sorted(maps.Keys(traits)) {
-			groups := group(byModel[model], func(w Heartbeat) string { return w.Traits[trait] })
+			groups := group(byModel[model], func(w Heartbeat) string { return w.Traits[trait] }, valueOnWorkers)
 			if difference := trait + ": " + strings.Join(groups, "; "); len(groups) > 1 && !said[difference] {
 				said[difference] = true
 				sentences = append(sentences, fmt.Sprintf("the workers of %s differ in %s", model, difference))
@@ -36,8 +36,10 @@ func Differences(workers []Heartbeat) (sentences []string) {
 	return sentences
 }
 
-// group gives "VALUE on WORKER, WORKER" for each value. It leaves out workers that tell none.
-func group(workers []Heartbeat, valueOf func(Heartbeat) string) (groups []string) {
+const valueOnWorkers = "%s on %s"
+
+// group formats each value with the workers that have it. It leaves out workers that tell none.
+func group(workers []Heartbeat, valueOf func(Heartbeat) string, format string) (groups []string) {
 	names := map[string][]string{}
 	for _, w := range workers {
 		if value := valueOf(w); value != "" {
@@ -45,7 +47,7 @@ func group(workers []Heartbeat, valueOf func(Heartbeat) string) (groups []string
 		}
 	}
 	for _, value := range slices.Sorted(maps.Keys(names)) {
-		groups = append(groups, value+" on "+strings.Join(names[value], ", "))
+		groups = append(groups, fmt.Sprintf(format, value, strings.Join(names[value], ", ")))
 	}
 	return groups
 }

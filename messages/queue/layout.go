@@ -20,6 +20,8 @@ type Settings struct {
 	MaxBytes   int64         // of each job stream, and of each body store
 	AckWait    time.Duration // how long a silent worker keeps a job
 	ResultTTL  time.Duration
+	// ResultBytes bounds the results, and the dead letters. With it every stream has a limit.
+	ResultBytes int64
 }
 
 // DefaultSettings returns the settings of assets for which none were given.
@@ -33,12 +35,13 @@ func DefaultSettings() Settings {
 // or fills the zero fields of s from other.
 func (s Settings) or(other Settings) Settings {
 	return Settings{
-		Partitions: cmp.Or(s.Partitions, other.Partitions),
-		Replicas:   cmp.Or(s.Replicas, other.Replicas),
-		MaxJobs:    cmp.Or(s.MaxJobs, other.MaxJobs),
-		MaxBytes:   cmp.Or(s.MaxBytes, other.MaxBytes),
-		AckWait:    cmp.Or(s.AckWait, other.AckWait),
-		ResultTTL:  cmp.Or(s.ResultTTL, other.ResultTTL),
+		Partitions:  cmp.Or(s.Partitions, other.Partitions),
+		Replicas:    cmp.Or(s.Replicas, other.Replicas),
+		MaxJobs:     cmp.Or(s.MaxJobs, other.MaxJobs),
+		MaxBytes:    cmp.Or(s.MaxBytes, other.MaxBytes),
+		AckWait:     cmp.Or(s.AckWait, other.AckWait),
+		ResultTTL:   cmp.Or(s.ResultTTL, other.ResultTTL),
+		ResultBytes: cmp.Or(s.ResultBytes, other.ResultBytes),
 	}
 }
 
@@ -49,6 +52,8 @@ const (
 	formatVersion = 1
 	maxPartitions = 1024
 	headerRoom    = 16 << 10
+	// smallStreamBytes is ample for tries, marks and models.
+	smallStreamBytes = 32 << 20
 
 	formatKey     = "s1q.format"
 	partitionsKey = "s1q.partitions"
@@ -86,9 +91,9 @@ func (q *Queue) blueprints(s Settings) []blueprint {
 	live, bulk := q.At(messages.Live), q.At(messages.Bulk)
 	blueprints := []blueprint{
 		{Core, append(live.jobStreams(s), q.outcomeStreams(s)...), live},
-		{BulkJobs, bulk.jobStreams(s), bulk},
 		{Cancels, []jetstream.StreamConfig{q.cancelStream()}, nil},
-		{Routing, []jetstream.StreamConfig{q.mirroredStream(q.ModelStream(), modelWord), q.routedStream()}, nil},
+		{BulkJobs, bulk.jobStreams(s), bulk},
+		{Routing, []jetstream.StreamConfig{q.mirroredStream(q.ModelStream(), modelWord), q.routedStream(s)}, nil},
 	}
 	for _, b := range blueprints {
 		for i := range b.streams {
@@ -101,6 +106,9 @@ func (q *Queue) blueprints(s Settings) []blueprint {
 // stamp gives a stream what all of a namespace's have.
 func (s Settings) stamp(stream *jetstream.StreamConfig) {
 	stream.Replicas = s.Replicas
+	if s.ResultBytes > 0 {
+		stream.MaxBytes = cmp.Or(stream.MaxBytes, min(smallStreamBytes, s.ResultBytes))
+	}
 	stream.Metadata = map[string]string{formatKey: strconv.Itoa(formatVersion), partitionsKey: strconv.Itoa(s.Partitions)}
 }
 
@@ -135,7 +143,7 @@ func (q *Queue) jobStreams(s Settings) (streams []jetstream.StreamConfig) {
 	}
 	// This is the layout of an object store, as every NATS client library reads it.
 	return append(streams, jetstream.StreamConfig{
-		Name:        q.bodyStream(),
+		Name:        q.BodyStream(),
 		Subjects:    []string{"$O." + q.BodyStore() + ".C.>", "$O." + q.BodyStore() + ".M.>"},
 		MaxAge:      Retention,
 		MaxBytes:    s.MaxBytes,
@@ -152,11 +160,13 @@ func (n Namespace) outcomeStreams(s Settings) []jetstream.StreamConfig {
 		Subjects:          []string{n.subject("stored", ">")},
 		MaxMsgsPerSubject: 1,
 		MaxAge:            s.ResultTTL,
+		MaxBytes:          s.ResultBytes, // the oldest make room, so a full store refuses nothing
 		AllowDirect:       true,
 		RePublish:         &jetstream.RePublish{Source: n.subject("stored", ">"), Destination: n.subject("result", ">")},
 	}, {
 		Name:              n.deadStream(),
 		Subjects:          []string{n.subject("dead", "*")},
+		MaxBytes:          s.ResultBytes,
 		MaxMsgsPerSubject: 1,
 		MaxAge:            Retention,
 	}, {

@@ -78,7 +78,12 @@ type leaderReply struct {
 }
 
 // api is the subject of one of JetStream's requests.
-func (q *Queue) api(request string) string { return jetstream.DefaultAPIPrefix + request }
+func (q *Queue) api(request string) string {
+	if q.Domain != "" {
+		return "$JS." + q.Domain + ".API." + request
+	}
+	return jetstream.DefaultAPIPrefix + request
+}
 
 // PullSubject takes the pull requests of a consumer.
 func (q *Queue) PullSubject(stream, consumer string) string {

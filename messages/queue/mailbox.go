@@ -38,13 +38,17 @@ const (
 	unusedMailbox = 5 * time.Minute
 )
 
-// routedStream has no limit of its own, which one model's backlog could use up. Workers keep each
-// model within the job streams' limits.
-func (n Namespace) routedStream() jetstream.StreamConfig {
-	return jetstream.StreamConfig{
+// routedStream has a limit only if every stream must. Workers keep each model within the job
+// streams' limits, whereas one model's backlog could use up a limit that all share.
+func (n Namespace) routedStream(s Settings) jetstream.StreamConfig {
+	stream := jetstream.StreamConfig{
 		Name: n.RoutedStream(), Subjects: []string{n.subject("routed", ">")},
 		Retention: jetstream.WorkQueuePolicy, Discard: jetstream.DiscardNew,
 	}
+	if s.ResultBytes > 0 {
+		stream.MaxBytes = 2 * s.MaxBytes
+	}
+	return stream
 }
 
 func (n Namespace) mailboxSubject(box Mailbox) string {

@@ -52,7 +52,8 @@ func (q *Queue) JobStream(kind messages.Kind) string { return q.jobAsset(string(
 // BodyStore names the object store of bodies that are too large for a message.
 func (q *Queue) BodyStore() string { return q.jobAsset("bodies") }
 
-func (q *Queue) bodyStream() string { return "OBJ_" + q.BodyStore() }
+// BodyStream names the stream behind BodyStore.
+func (q *Queue) BodyStream() string { return "OBJ_" + q.BodyStore() }
 
 // jobAsset has the priority last, or the name could be one of a namespace such as s1q_bulk.
 func (q *Queue) jobAsset(name string) string {

@@ -9,6 +9,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -34,13 +35,20 @@ type Queue struct {
 	Namespace
 	// Priority chooses the job streams and the body store that the methods mean. See At.
 	Priority  messages.Priority
+	Domain    string // of JetStream; empty for that of the broker itself
 	Conn      *nats.Conn
 	JetStream jetstream.JetStream
 }
 
 // Open returns the live queue of a namespace, or of DefaultNamespace if that is empty. It sends nothing.
-func Open(conn *nats.Conn, namespace string) (*Queue, error) {
-	q := &Queue{Namespace: Namespace(namespace), Priority: messages.Live, Conn: conn}
+func Open(conn *nats.Conn, namespace string) (*Queue, error) { return OpenIn(conn, "", namespace) }
+
+// OpenIn is Open for a JetStream domain, such as a hub's as seen from a leaf node.
+func OpenIn(conn *nats.Conn, domain, namespace string) (*Queue, error) {
+	if strings.ContainsAny(domain, ".*> \t\r\n") {
+		return nil, fmt.Errorf("the JetStream domain %q must be one word, without dots or wildcards", domain)
+	}
+	q := &Queue{Namespace: Namespace(namespace), Domain: domain, Priority: messages.Live, Conn: conn}
 	if namespace == "" {
 		q.Namespace = DefaultNamespace
 	}
@@ -48,7 +56,7 @@ func Open(conn *nats.Conn, namespace string) (*Queue, error) {
 		return nil, err
 	}
 	var err error
-	if q.JetStream, err = jetstream.New(conn); err != nil {
+	if q.JetStream, err = jetstream.NewWithAPIPrefix(conn, q.api("")); err != nil {
 		return nil, err
 	}
 	return q, nil
@@ -115,6 +123,9 @@ func (q *Queue) stream(ctx context.Context, name string) (jetstream.Stream, erro
 		return nil, noStreamError(name)
 	case errors.Is(err, nats.ErrNoResponders), errors.Is(err, jetstream.ErrJetStreamNotEnabled),
 		errors.Is(err, jetstream.ErrJetStreamNotEnabledForAccount):
+		if q.Domain != "" {
+			return nil, fmt.Errorf("nothing answers in the JetStream domain %q; check nats_domain, and the leaf node's link (%w)", q.Domain, err)
+		}
 		return nil, fmt.Errorf("%w (%w)", errNoJetStream, err)
 	case err != nil:
 		return nil, fmt.Errorf("looking up the stream %s: %w", name, err)

@@ -43,6 +43,8 @@ type Heartbeat struct {
 	Models []catalog.Model `json:"models,omitempty"`
 	// Routes says that the worker forwards other models' jobs, and takes those forwarded to it.
 	Routes bool `json:"routes,omitempty"`
+	// Fault says why a ready worker cannot answer for now. It keeps its partitions and its models.
+	Fault string `json:"fault,omitempty"`
 	// Traits are the settings that decide an answer, besides the weights.
 	Traits map[string]string `json:"traits,omitempty"`
 }
@@ -93,7 +95,11 @@ func (q *Queue) Announce(heartbeat Heartbeat) error {
 
 // OnRollCall calls answer whenever a new Roster wants to hear from the workers at once.
 func (q *Queue) OnRollCall(answer func()) (*nats.Subscription, error) {
-	return q.Conn.Subscribe(q.rollCallSubject(), func(*nats.Msg) { answer() })
+	return q.Conn.Subscribe(q.rollCallSubject(), func(message *nats.Msg) {
+		if len(message.Data) == 0 {
+			answer()
+		}
+	})
 }
 
 // Roster follows the workers' heartbeats. It is a hint: a worker that died stays on it for three seconds.

@@ -3,6 +3,7 @@ package cli
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"strings"
@@ -38,10 +39,14 @@ func newNode() *node {
 	return n
 }
 
-func (n *node) ready() bool {
-	w := n.worker.Load()
-	return w != nil && w.Ready()
+func (n *node) unready() error {
+	if w := n.worker.Load(); w != nil {
+		return w.Unready()
+	}
+	return errors.New("the worker is loading its model, or waiting for its broker")
 }
+
+func (n *node) ready() bool { return n.unready() == nil }
 
 // start returns once the node takes jobs. From then on ctx no longer matters: call drain or abort.
 func (n *node) start(ctx context.Context, a *app, choice brokerChoice) error {
@@ -52,7 +57,7 @@ func (n *node) start(ctx context.Context, a *app, choice brokerChoice) error {
 	options.Observe = n.metrics.ObserveJob
 	w := worker.New(n.queue, n.engine, options)
 	n.worker.Store(w)
-	unwatch := n.metrics.Watch(n.engine, n.queue)
+	unwatch := n.metrics.Watch(w, n.engine, n.queue)
 	runCtx, giveUp := context.WithCancel(context.WithoutCancel(ctx))
 	defer context.AfterFunc(ctx, giveUp)()
 	go func() {

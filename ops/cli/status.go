@@ -176,7 +176,7 @@ func (s fleetStatus) warnings() []string {
 	for _, w := range s.Workers {
 		heartbeats = append(heartbeats, w.Heartbeat)
 	}
-	warnings := append([]string{}, queue.Differences(heartbeats)...)
+	warnings := append(append([]string{}, queue.Faults(heartbeats)...), queue.Differences(heartbeats)...)
 	for _, model := range s.models {
 		if model.Waiting > 0 && len(model.Workers) == 0 {
 			warnings = append(warnings, fmt.Sprintf("%d jobs are waiting for %s, which has no worker; see s1q models", model.Waiting, model.Name))

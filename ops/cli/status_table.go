@@ -43,7 +43,10 @@ func workerRow(w worker.Status) []string {
 			partitions = append(partitions, fmt.Sprintf("%d %s", len(w.Partitions[kind]), kind))
 		}
 	}
-	model := w.Model
+	state, model := string(w.State), w.Model
+	if w.Fault != "" && w.State == queue.Ready {
+		state = "unready"
+	}
 	if len(w.Models) > 1 {
 		model += fmt.Sprintf(" and %d more", len(w.Models)-1)
 	}
@@ -58,7 +61,7 @@ func workerRow(w worker.Status) []string {
 		return fmt.Sprintf(format, args...)
 	}
 	return []string{
-		w.Name, string(w.State), shown(len(partitions) > 0, "%s", strings.Join(partitions, ", ")), strconv.Itoa(w.Held),
+		w.Name, state, shown(len(partitions) > 0, "%s", strings.Join(partitions, ", ")), strconv.Itoa(w.Held),
 		fmt.Sprintf("%.1f", live.JobsPerSecond),
 		shown(live.JobsPerSecond > 0, "%.1f", live.LatencyP50MS), shown(live.JobsPerSecond > 0, "%.1f", live.LatencyP99MS),
 		fmt.Sprintf("%.1f", w.Bulk.JobsPerSecond),

@@ -86,8 +86,8 @@ func (n *node) probes() http.Handler {
 		_, _ = io.WriteString(w, "live\n")
 	})
 	routes.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {
-		if !n.ready() {
-			http.Error(w, "not ready: loading, draining, or without its broker", http.StatusServiceUnavailable)
+		if err := n.unready(); err != nil {
+			http.Error(w, "not ready: "+err.Error(), http.StatusServiceUnavailable)
 			return
 		}
 		_, _ = io.WriteString(w, "ready\n")

@@ -10,6 +10,8 @@ import (
 	"net"
 	"strconv"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -32,9 +34,13 @@ type Options struct {
 
 // Broker is a running nats-server.
 type Broker struct {
-	server *server.Server
-	lock   io.Closer
-	store  string
+	options Options
+	server  atomic.Pointer[server.Server]
+	lock    io.Closer
+	store   string
+
+	failed       chan struct{} // has a value after a write error
+	stopWatching func()
 }
 
 // Each stream has limits of its own. The server's default, a share of the free disk, would refuse
@@ -47,46 +53,68 @@ func Start(ctx context.Context, options Options) (*Broker, error) {
 	if err != nil {
 		return nil, err
 	}
-	natsServer, err := server.NewServer(config)
-	if err != nil {
-		return nil, fmt.Errorf("configuring the broker: %w", err)
-	}
-	lock, err := lockStore(config.StoreDir)
-	if err != nil {
+	b := &Broker{options: options, store: config.StoreDir, failed: make(chan struct{}, 1)}
+	if b.lock, err = lockStore(config.StoreDir); err != nil {
 		return nil, err
 	}
-	b := &Broker{server: natsServer, lock: lock, store: config.StoreDir}
-	log := newLogger(options.Log)
-	natsServer.SetLogger(log, false, false)
-	natsServer.Start()
-	for !natsServer.ReadyForConnections(10 * time.Millisecond) {
-		if err := cmp.Or(log.fatal(), ctx.Err()); err != nil {
-			b.Close()
-			if options.ConfigFile == "" && strings.Contains(err.Error(), syscall.EADDRINUSE.Error()) { // the server gives only text
-				err = fmt.Errorf("%w; choose another address with --listen, or use the broker that is there with --nats", err)
-			}
-			return nil, fmt.Errorf("starting the broker: %w", err)
+	if err := b.launch(ctx, config); err != nil {
+		_ = b.lock.Close()                                                                         // nothing was written to it
+		if options.ConfigFile == "" && strings.Contains(err.Error(), syscall.EADDRINUSE.Error()) { // the server gives only text
+			err = fmt.Errorf("%w; choose another address with --listen, or use the broker that is there with --nats", err)
 		}
+		return nil, err
 	}
-	if address, ok := natsServer.Addr().(*net.TCPAddr); ok && !address.IP.IsLoopback() && !demandsIdentity(config) {
+	address, isTCP := b.server.Load().Addr().(*net.TCPAddr)
+	if isTCP && !address.IP.IsLoopback() && !demandsIdentity(config) {
 		options.Log.Warn().Stringer("address", address).Msg("the broker listens beyond loopback and lets anyone in; set S1Q_NATS_TOKEN or broker.config")
+	}
+	watching, stop := context.WithCancel(context.WithoutCancel(ctx))
+	var watcher sync.WaitGroup
+	watcher.Go(func() { b.restartAfterFaults(watching, config.Port) })
+	b.stopWatching = func() {
+		stop()
+		watcher.Wait()
 	}
 	return b, nil
 }
 
+// launch starts a server, and fills in the port that it took.
+func (b *Broker) launch(ctx context.Context, config *server.Options) error {
+	natsServer, err := server.NewServer(config)
+	if err != nil {
+		return fmt.Errorf("configuring the broker: %w", err)
+	}
+	log := newLogger(b.options.Log, b.failed)
+	natsServer.SetLogger(log, false, false)
+	natsServer.Start()
+	for !natsServer.ReadyForConnections(10 * time.Millisecond) {
+		if err := cmp.Or(log.fatal(), ctx.Err()); err != nil {
+			shutDown(natsServer)
+			return fmt.Errorf("starting the broker: %w", err)
+		}
+	}
+	b.server.Store(natsServer)
+	return nil
+}
+
+func shutDown(natsServer *server.Server) {
+	natsServer.Shutdown()
+	natsServer.WaitForShutdown()
+}
+
 // URL is where clients reach the broker.
-func (b *Broker) URL() string { return b.server.ClientURL() }
+func (b *Broker) URL() string { return b.server.Load().ClientURL() }
 
 // Store is the data folder in use, which ConfigFile may have chosen.
 func (b *Broker) Store() string { return b.store }
 
 // InProcessConn connects without the network, for nats.InProcessServer.
-func (b *Broker) InProcessConn() (net.Conn, error) { return b.server.InProcessConn() }
+func (b *Broker) InProcessConn() (net.Conn, error) { return b.server.Load().InProcessConn() }
 
 // Close stops the broker and returns once its data is on disk.
 func (b *Broker) Close() {
-	b.server.Shutdown()
-	b.server.WaitForShutdown()
+	b.stopWatching()
+	shutDown(b.server.Load())
 	_ = b.lock.Close() // nothing was written to it
 }
 

@@ -73,6 +73,8 @@ func workers(ctx context.Context, q *queue.Queue) Finding {
 		return Finding{Check: "workers", Status: Failed, Detail: err.Error()}
 	case ready == 0:
 		return Finding{Check: "workers", Status: Warning, Detail: "none is ready", Fix: "start one with s1q worker"}
+	case len(queue.Faults(heard)) > 0:
+		return Finding{Check: "workers", Status: Failed, Detail: strings.Join(queue.Faults(heard), "; ")}
 	case len(differences) > 0:
 		return Finding{Check: "workers", Status: Warning, Detail: strings.Join(differences, "; "), Fix: "give the workers of one model the same settings"}
 	}

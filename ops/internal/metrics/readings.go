@@ -10,6 +10,7 @@ import (
 	"github.com/s1q/s1q/engine"
 	"github.com/s1q/s1q/messages"
 	"github.com/s1q/s1q/messages/queue"
+	"github.com/s1q/s1q/worker"
 )
 
 // A scrape must still end in time when the broker does not answer.
@@ -17,8 +18,8 @@ const brokerTimeout = 2 * time.Second
 
 // Watch adds the figures that are read at each scrape. The function that it returns takes them
 // away again, and must be called before the engine is closed.
-func (m *Metrics) Watch(e *engine.Engine, q *queue.Queue) (stop func()) {
-	r := &readings{engine: e, queue: q}
+func (m *Metrics) Watch(w *worker.Worker, e *engine.Engine, q *queue.Queue) (stop func()) {
+	r := &readings{worker: w, engine: e, queue: q}
 	m.registry.MustRegister(r)
 	return func() {
 		r.mu.Lock()
@@ -31,6 +32,7 @@ type readings struct {
 	mu     sync.Mutex
 	engine *engine.Engine // nil once stopped
 	queue  *queue.Queue
+	worker *worker.Worker
 }
 
 // Describe says nothing, since the queue's series come and go with the broker.
@@ -42,6 +44,7 @@ func (r *readings) Collect(out chan<- prometheus.Metric) {
 		scrape(out).engine(r.engine.Stats())
 	}
 	r.mu.Unlock()
+	scrape(out).add(prometheus.GaugeValue, "s1q_broker_sick", "1 while the broker fails to store jobs or results.", oneIf(r.worker.BrokerSick()), nil)
 	if r.queue.Conn.IsConnected() {
 		scrape(out).queue(r.queue)
 	}
@@ -55,6 +58,10 @@ func (s scrape) engine(stats engine.Stats) {
 	s.add(counter, "s1q_skipped_tokens_total", "Prompt tokens that came from the cache or from another prompt.", float64(stats.CachedTokens), nil)
 	s.add(counter, "s1q_cache_evictions_total", "Entries dropped from the prefix cache.", float64(stats.Evictions), nil)
 	s.add(counter, "s1q_graph_replays_total", "CUDA Graphs replayed.", float64(stats.Memory.GraphReplays), nil)
+	for _, priority := range queue.Priorities {
+		s.add(counter, "s1q_served_tokens_total", "As s1q_computed_tokens_total, by priority.",
+			float64(stats.ByPriority[priority].ComputedTokens), prometheus.Labels{"priority": string(priority)})
+	}
 	s.add(gauge, "s1q_engine_jobs", "Jobs waiting for the device, or on it.", float64(stats.Jobs), nil)
 	s.add(gauge, "s1q_cache_used_bytes", "What the prefix cache holds.", float64(stats.CacheUsedBytes), nil)
 	s.add(gauge, "s1q_cache_budget_bytes", "What the prefix cache may hold.", float64(stats.CacheBytes), nil)

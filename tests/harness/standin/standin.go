@@ -128,7 +128,7 @@ func (e *Engine) obey(ctx context.Context, state string) error {
 func (e *Engine) Serve(names ...string) *Engine {
 	models := make([]engine.Model, len(names))
 	for i, name := range names {
-		models[i] = engine.Model{Name: name, Kinds: []messages.Kind{messages.Text, messages.Image}, Extra: i > 0}
+		models[i] = engine.Model{Name: name, Kinds: e.Kinds(), Extra: i > 0}
 	}
 	models[0].Aliases = []string{"cua-s1-4b-0.2", "jev-latest"}
 	e.models.Store(&models)
@@ -142,8 +142,9 @@ func (e *Engine) Models() []engine.Model {
 	return *e.models.Load()
 }
 
-func (e *Engine) BatchTokens() int    { return BatchJobs * JobTokens }
-func (e *Engine) Stats() engine.Stats { return engine.Stats{} }
+func (e *Engine) Kinds() []messages.Kind { return []messages.Kind{messages.Text, messages.Image} }
+func (e *Engine) BatchTokens() int       { return BatchJobs * JobTokens }
+func (e *Engine) Stats() engine.Stats    { return engine.Stats{} }
 
 func (e *Engine) Stalled() time.Duration {
 	if since := e.hungSince.Load(); since != nil {
