@@ -45,7 +45,7 @@ func (a *app) commandGroups() []commandGroup {
 			a.submitCommand(), a.cancelCommand(),
 		}},
 		{"Operate a fleet:", []*cobra.Command{
-			a.statusCommand(), a.pauseCommand(), a.resumeCommand(), a.drainCommand(), a.deadCommand(),
+			a.statusCommand(), a.modelsCommand(), a.pauseCommand(), a.resumeCommand(), a.drainCommand(), a.deadCommand(),
 		}},
 		{"Inspect and measure:", []*cobra.Command{
 			a.promptCommand(),

@@ -14,14 +14,29 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.instance }} runs but takes no jobs. It may have lost the broker."
+          summary: "{{ $labels.instance }} runs but takes no jobs. Its /readyz says why."
+
+      - alert: S1qBrokerSick
+        expr: max by (job) (max_over_time(s1q_broker_sick[1m])) == 1
+        labels: {severity: critical}
+        annotations:
+          summary: The broker fails to store jobs or results. Run s1q status, check the broker's disk, and then restart the broker.
 
       - alert: S1qJobsWaiting
         expr: max by (job, kind) (s1q_queue_oldest_job_seconds) > 30
         for: 2m
         labels: {severity: warning}
         annotations:
-          summary: "A job of kind {{ $labels.kind }} has waited over 30 s. The queue is paused, or short of workers."
+          summary: "A live job of kind {{ $labels.kind }} has waited over 30 s. The queue is paused, or short of workers, or its model has none."
+
+      - alert: S1qBulkStalled
+        expr: |
+          max by (job) (s1q_bulk_queue_jobs) > 0
+            unless sum by (job) (rate(s1q_served_jobs_total{priority="bulk"}[10m])) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Bulk jobs wait, and none has been answered for 25 minutes. They are paused, or no worker takes them.
 
       - alert: S1qJobsFailing
         expr: sum by (job) (increase(s1q_jobs_total{outcome="failed"}[10m])) > 0
