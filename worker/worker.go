@@ -41,7 +41,6 @@ type Options struct {
 	Name    string            // in results and in the fleet's status
 	Version string            // of the binary
 	Traits  map[string]string // the settings that decide an answer, for operators to compare
-	Aliases []string          // unused: the engine's models have their own
 
 	Queue         queue.Settings
 	Limits        messages.Limits

@@ -95,7 +95,7 @@ func (g *Gateway) forward(r *http.Request, body []byte, encoding messages.Encodi
 	if err != nil {
 		return nil, err
 	}
-	workers, err := g.liveWorkers(job.Kind())
+	workers, err := g.workersFor(job)
 	if err != nil {
 		return nil, err
 	}

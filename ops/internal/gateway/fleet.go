@@ -1,29 +1,52 @@
 package gateway
 
 import (
+	"cmp"
 	"net/http"
 	"slices"
+	"time"
 
 	"github.com/s1q/s1q/messages"
 	"github.com/s1q/s1q/messages/queue"
 )
 
 // liveWorkers returns the workers that take any of these kinds, or why there are none.
-func (g *Gateway) liveWorkers(kinds ...messages.Kind) ([]queue.Heartbeat, error) {
+func (g *Gateway) liveWorkers(view *queue.View, kinds ...messages.Kind) ([]queue.Heartbeat, error) {
 	if !g.queue.Conn.IsConnected() {
 		return nil, overloaded("the gateway has lost its broker")
 	}
-	workers := slices.DeleteFunc(g.roster.Workers(), func(worker queue.Heartbeat) bool {
-		return !slices.ContainsFunc(kinds, worker.Serves)
-	})
+	var workers []queue.Heartbeat
+	fault := ""
+	for _, worker := range view.Workers {
+		switch {
+		case !slices.ContainsFunc(kinds, worker.Serves):
+		case worker.Fault != "":
+			fault = worker.Fault
+		default:
+			workers = append(workers, worker)
+		}
+	}
 	switch {
 	case len(workers) > 0:
 		return workers, nil
+	case fault != "":
+		return nil, overloaded("no worker is ready: %s", fault)
 	case len(kinds) == 1:
 		return nil, overloaded("no live worker takes %s jobs", kinds[0])
 	default:
 		return nil, overloaded("there is no live worker")
 	}
+}
+
+// workersFor is liveWorkers for a job, whose model must have one too. A name that is not known here
+// is left to the workers, who may know it a moment sooner.
+func (g *Gateway) workersFor(job *messages.Job) ([]queue.Heartbeat, error) {
+	view := g.fleet.View()
+	workers, err := g.liveWorkers(view, job.Kind())
+	if model, unknown := view.Resolve(job.Model, job.Kind()); err == nil && unknown == nil && view.Routes && !model.Live {
+		return nil, overloaded("the model %s has no live worker for %s jobs", model.Name, job.Kind())
+	}
+	return workers, err
 }
 
 // health must not grow a field called modality: one client refuses a server that has it.
@@ -38,37 +61,42 @@ func reportAlive(w http.ResponseWriter, _ *http.Request) {
 }
 
 func (g *Gateway) reportHealth(w http.ResponseWriter, _ *http.Request) {
-	workers, err := g.liveWorkers(queue.Kinds...)
-	if err != nil {
+	view := g.fleet.View()
+	if _, err := g.liveWorkers(view, queue.Kinds...); err != nil {
 		writeJSON(w, http.StatusServiceUnavailable, health{Status: "unavailable", Detail: err.Error()})
 		return
 	}
-	writeJSON(w, http.StatusOK, health{Status: "ready", Model: workers[0].Model})
+	standard, _ := view.Catalog("").Resolve("") // a live worker has a model
+	writeJSON(w, http.StatusOK, health{Status: "ready", Model: standard.Name})
 }
 
 type modelCard struct {
 	Name        string `json:"name"`
 	Description string `json:"description"`
-	ReleaseDate string `json:"release_date"` // empty: a checkpoint does not record one
+	ReleaseDate string `json:"release_date"` // when the fleet first had it, since a checkpoint records none
 }
 
-// listModels lists every name that a job's model field may give.
+// listModels lists the live models, each with the aliases that lead to it.
 func (g *Gateway) listModels(w http.ResponseWriter, _ *http.Request) {
-	workers, err := g.liveWorkers(queue.Kinds...)
-	if err != nil {
+	view := g.fleet.View()
+	if _, err := g.liveWorkers(view, queue.Kinds...); err != nil {
 		g.fail(w, messages.JSON, err)
 		return
 	}
 	var cards []modelCard
-	add := func(name, description string) {
-		if !slices.ContainsFunc(cards, func(card modelCard) bool { return card.Name == name }) {
-			cards = append(cards, modelCard{Name: name, Description: description})
-		}
-	}
-	for _, worker := range workers {
-		add(worker.Model, "A decision model served by s1q")
-		for _, alias := range worker.Aliases {
-			add(alias, "Another name for "+worker.Model)
+	listed := map[string]bool{}
+	for _, model := range view.Models {
+		for _, name := range append([]string{model.Name}, model.Aliases...) {
+			meant, _ := view.Catalog("").Resolve(name) // it is the catalog's own
+			if !meant.Live || listed[name] {
+				continue
+			}
+			since := view.Models[slices.IndexFunc(view.Models, func(known queue.KnownModel) bool { return known.Name == meant.Name })].Since
+			card := modelCard{name, "Another name for " + meant.Name, cmp.Or(since, time.Now()).UTC().Format(time.DateOnly)}
+			if name == meant.Name {
+				card.Description = "A decision model served by s1q"
+			}
+			cards, listed[name] = append(cards, card), true
 		}
 	}
 	writeJSON(w, http.StatusOK, map[string][]modelCard{"models": cards})

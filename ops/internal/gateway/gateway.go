@@ -32,7 +32,7 @@ type Gateway struct {
 	options  Options
 	queue    *queue.Queue
 	client   *client.Client
-	roster   *queue.Roster
+	fleet    *queue.Fleet
 	keys     keyring
 	lanes    lanes
 	requests *semaphore.Weighted
@@ -42,7 +42,7 @@ type Gateway struct {
 
 // New returns a gateway onto q. Close releases it.
 func New(q *queue.Queue, options Options) (*Gateway, error) {
-	jobs, err := client.New(q.Conn, client.Options{Namespace: string(q.Namespace), FailWhenFull: true})
+	jobs, err := client.New(q.Conn, client.Options{Namespace: string(q.Namespace), Domain: q.Domain, FailWhenFull: true})
 	if err != nil {
 		return nil, err
 	}
@@ -54,7 +54,7 @@ func New(q *queue.Queue, options Options) (*Gateway, error) {
 		bytes:    semaphore.NewWeighted(max(bodyBudget, largestBody(options.Limits))),
 	}
 	// Without the roll call, the first requests would be refused for want of workers.
-	if g.roster, err = q.Watch(ctx); err == nil {
+	if g.fleet, err = q.WatchFleet(ctx); err == nil {
 		err = q.AwaitRollCall(ctx)
 	}
 	if err != nil {

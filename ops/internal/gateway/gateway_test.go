@@ -44,7 +44,7 @@ func newSite(t *testing.T, change func(*Options, *queue.Settings)) *site {
 	s := &site{t: t, started: make(chan string, 100), stopped: make(chan error, 1)}
 	s.engine = &standin.Engine{OnDecide: func(request engine.Request) { s.started <- request.Job.State.Text() }}
 	q := harness.Connect(t, harness.StartServer(t))
-	s.worker = worker.New(q, textOnly{s.engine}, worker.Options{Queue: settings, Aliases: []string{"jev-latest"}})
+	s.worker = worker.New(q, textOnly{s.engine}, worker.Options{Queue: settings})
 	go func() { _ = s.worker.Run(context.Background()) }()
 	t.Cleanup(s.worker.Abort)
 	listener, err := Listen("127.0.0.1:0", false)
@@ -139,7 +139,7 @@ func TestAnswers(t *testing.T) {
 func TestRoutes(t *testing.T) {
 	s := newSite(t, nil)
 	s.call("GET", "/health", nil).want(200, `{"status":"ready","model":"stand-in"}`)
-	s.call("GET", "/v1/models", nil).want(200, `{"name":"jev-latest","description":"Another name for stand-in","release_date":""}]}`)
+	s.call("GET", "/v1/models", nil).want(200, `{"name":"jev-latest","description":"Another name for stand-in","release_date":"20`)
 	s.call("GET", "/v1/systemone", nil).want(405, "takes only POST")
 	s.call("POST", "/systemone", nil).want(404, "/v1/systemone")
 
