@@ -133,7 +133,7 @@ func Defaults() *Settings {
 		Worker:        Worker{ReplyPrefixes: []string{"_INBOX.", "s1q.reply."}, DrainTimeout: 30 * time.Second, MaxJobAge: 24 * time.Hour},
 		Gateway:       Gateway{MaxRequests: 1024, Timeout: time.Minute},
 		Limits: Limits{
-			TextBody: 4 << 20, ImageBody: 24 << 20, Pixels: 1 << 24, Questions: 64,
+			TextBody: 4 << 20, ImageBody: 24 << 20, Pixels: 1 << 26, Questions: 64,
 			PromptTokens: 32768, JobTokens: 262144, Nesting: 64, Result: 960 << 10,
 		},
 	}

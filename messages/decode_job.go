@@ -1,35 +1,45 @@
 package messages
 
 import (
-	"bytes"
-	"encoding/base64"
-	"errors"
 	"fmt"
 	"strings"
 )
 
 // DecodeJob reads and validates a job's body. It applies every limit but those
-// on pixels and tokens, which need the model. Job.Image may be a part of body.
+// on pixels and tokens, which need the model. The job's pictures may be parts of body.
+//
+// Pictures come in many shapes, and all end as the job's Image and MoreImages.
+// Their placeholders in its texts become the words that the model reads.
 //
 // The error is an *Error. When it lists the faults of a well-formed job, the
-// job is returned too, good only for its Episode and ID.
+// job is returned too, good only for its Episode, ID and Warnings.
 func DecodeJob(body []byte, encoding Encoding, limits Limits) (*Job, error) {
+	return DecodeJobWithParts(body, encoding, limits, nil)
+}
+
+// DecodeJobWithParts is DecodeJob for a multipart request. The parts are the
+// files that the job's assets name, and each must be named.
+func DecodeJobWithParts(body []byte, encoding Encoding, limits Limits, parts map[string][]byte) (*Job, error) {
 	if limit := max(limits.TextBytes, limits.ImageBytes); len(body) > limit {
-		return nil, Errorf(CodeTooLarge, "body: %d bytes is over the limit of %d", len(body), limit)
+		return nil, Errorf(CodeTooLarge, "body: %d bytes is over the limit of %d (limits.image_body)", len(body), limit)
 	}
-	d := jobDecoder{decoder: newDecoder(body, encoding, limits)}
+	d := jobDecoder{decoder: newDecoder(body, encoding, limits), parts: parts}
 	job := d.job()
 	if err := d.finish(); err != nil {
 		return nil, err
 	}
-	if limit := limits.BodyBytes(job.Kind()); len(body) > limit && len(d.problems) == 0 {
-		return nil, Errorf(CodeTooLarge, "body: %d bytes is over the limit of %d for %s jobs", len(body), limit, job.Kind())
-	}
 	if len(d.problems) > 0 {
+		job.Warnings = d.allWarnings()
 		return job, &Error{Code: CodeInvalid, Detail: strings.Join(d.problems, "; ")}
 	}
+	if kind := job.Kind(); len(body) > limits.BodyBytes(kind) {
+		return nil, Errorf(CodeTooLarge, "body: %d bytes is over the limit of %d for %s jobs (limits.%[3]s_body)", len(body), limits.BodyBytes(kind), kind)
+	}
+	d.resolvePlaceholders(job)
+	d.warnOfPicturesAsText(job)
+	job.Warnings = d.allWarnings()
 	if size := largestResult(job); size > limits.ResultBytes {
-		return job, Errorf(CodeTooLarge, "questions: the result repeats their keys and levels, and could take %d bytes, over the limit of %d", size, limits.ResultBytes)
+		return job, Errorf(CodeTooLarge, "questions: the result repeats their keys and levels, and could take %d bytes, over the limit of %d (limits.result)", size, limits.ResultBytes)
 	}
 	return job, nil
 }
@@ -39,10 +49,24 @@ func DecodeJob(body []byte, encoding Encoding, limits Limits) (*Job, error) {
 type jobDecoder struct {
 	*decoder
 	problems []string
+
+	pictures   []picture
+	attached   int // how many stand beside the state
+	markPrefix string
+	parts      map[string][]byte
+	usedParts  []string
+
+	stateFields    int
+	lackingPicture string // the problem if a state's only field, named for a picture, has none
 }
 
 func (d *jobDecoder) reject(format string, args ...any) {
 	d.problems = append(d.problems, fmt.Sprintf(format, args...))
+}
+
+var jobFields = []string{
+	"state", "questions", "model", "image", "images", "media", "assets",
+	"x_app", "x_task_family", "x_episode", "x_id", "x_priority", "x_expected",
 }
 
 func (d *jobDecoder) job() *Job {
@@ -59,10 +83,14 @@ func (d *jobDecoder) job() *Job {
 			job.Model = d.optionalString(key, t)
 		case "state":
 			hasState = true
-			d.state(job, t)
+			job.State = d.state(t)
 		case "questions":
 			hasQuestions = true
 			job.Questions = d.questions(t)
+		case "image", "images", "media":
+			d.pictureList(key, t)
+		case "assets":
+			d.assets(t)
 		case "x_app":
 			job.App = d.optionalString(key, t)
 		case "x_task_family":
@@ -75,12 +103,24 @@ func (d *jobDecoder) job() *Job {
 			if text := d.optionalString(key, t); job.Priority.UnmarshalText([]byte(text)) != nil {
 				d.reject(`x_priority: must be "live" or "bulk", not %s`, quote(text))
 			}
-		default:
+		case "x_expected": // the right answers, which only s1q eval reads
 			d.skip(t)
+		default:
+			d.unknown("", key, t, jobFields)
 		}
 	})
-	if !hasState {
+	if d.fault != nil {
+		return job
+	}
+	d.showPictures(job)
+	switch {
+	case job.Kind() == Image, d.attached > 0:
+	case !hasState:
 		d.reject("state: missing")
+	case job.State.IsNull():
+		d.reject("state: must be a string, an object or an array, not null")
+	case d.stateFields == 1 && d.lackingPicture != "":
+		d.reject("%s", d.lackingPicture)
 	}
 	if !hasQuestions {
 		d.reject("questions: missing")
@@ -110,90 +150,6 @@ func (d *jobDecoder) name(field string, t token) string {
 	return name
 }
 
-func (d *jobDecoder) state(job *Job, t token) {
-	if t.shape == shapeObject {
-		d.objectState(job, t)
-		return
-	}
-	job.State = d.value(t)
-	switch {
-	case t.shape != shapeString && t.shape != shapeArray:
-		d.reject("state: must be a string, an object or an array, not %s", t.shape)
-	case job.State.text == "", t.shape == shapeArray && job.State.text == "[]":
-		d.reject("state: must not be empty")
-	}
-}
-
-// objectState tells a screenshot from structured text, which may well have a
-// field called "image" among others.
-func (d *jobDecoder) objectState(job *Job, object token) {
-	var fields int
-	var hasImageField, isScreenshot bool
-	text := []byte{'{'}
-	d.fields(object, func(key string) {
-		fields++
-		start := d.scanner.offset()
-		t := d.next()
-		hasImageField = hasImageField || key == "image"
-		if key == "image" && (t.shape == shapeBinary || t.shape == shapeString && isDataURL(t.data)) {
-			isScreenshot = true
-			d.imageBytes = d.scanner.offset() - start
-			job.Image = d.image(t)
-			return
-		}
-		text = d.spellField(text, key, t)
-	})
-	switch {
-	case fields == 0:
-		d.reject("state: must not be empty")
-	case isScreenshot && fields > 1:
-		d.reject(`state: a screenshot is {"image": …} alone; the model would not see the other fields`)
-	case isScreenshot:
-	case hasImageField && fields == 1:
-		d.reject("state.image: must be a data URL such as data:image/png;base64,… or, in MessagePack, the file's bytes")
-	default:
-		job.State = Value{shape: shapeObject, text: string(closeWith(text, '}'))}
-	}
-}
-
-func (d *jobDecoder) image(t token) []byte {
-	image := t.data
-	if t.shape == shapeString {
-		var err error
-		if image, err = decodeDataURL(t.data); err != nil {
-			d.reject("state.image: %v", err)
-			return nil
-		}
-	}
-	if len(image) == 0 {
-		d.reject("state.image: must not be empty")
-	}
-	return image
-}
-
-func isDataURL(text []byte) bool {
-	const scheme = "data:"
-	return len(text) >= len(scheme) && bytes.EqualFold(text[:len(scheme)], []byte(scheme))
-}
-
-// decodeDataURL ignores the media type, as the bytes tell their own format.
-func decodeDataURL(url []byte) ([]byte, error) {
-	const marker = ";base64"
-	header, payload, found := bytes.Cut(url, []byte(","))
-	if !found || len(header) < len(marker) || !bytes.EqualFold(header[len(header)-len(marker):], []byte(marker)) {
-		return nil, errors.New(`the data URL must have ";base64," before its data`)
-	}
-	// The decoder passes over line breaks by itself.
-	payload = bytes.Trim(payload, " \t\r\n")
-	payload = bytes.TrimRight(payload, "=\r\n")
-	image := make([]byte, base64.RawStdEncoding.DecodedLen(len(payload)))
-	size, err := base64.RawStdEncoding.Decode(image, payload)
-	if err != nil {
-		return nil, fmt.Errorf("the data URL holds %w", err)
-	}
-	return image[:size], nil
-}
-
 // largestResult bounds the size of the job's result from above, so that a job
 // whose answers could not be delivered is refused before it is computed.
 func largestResult(job *Job) int {
@@ -204,6 +160,9 @@ func largestResult(job *Job) int {
 		return len(scratch)
 	}
 	size := envelopeBytes
+	for _, warning := range job.Warnings {
+		size += quotedSize(warning) + 1
+	}
 	for _, question := range job.Questions {
 		longestKey := 0
 		for _, option := range question.Options {

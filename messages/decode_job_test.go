@@ -59,14 +59,15 @@ func mustValue(t testing.TB, text string) messages.Value {
 
 func TestDecodeJobReadsEveryField(t *testing.T) {
 	got := mustDecode(t, "\uFEFF"+`{"unknown":[{"a":1}],"model":"m","x_app":"Mail","x_task_family":"forms",
-		"x_episode":"e-1","x_id":7,"state":{"z":1,"image":"logo.png"},"questions":{
+		"x_episode":"e-1","x_id":7,"state":{"z":1,"image":"nginx:latest"},"questions":{
 		"12":{"x_elements":{"3":{"role":"textbox","action":"fill","entity":"name"},"12":null},
 		      "criteria":{"12":null,"3":"Name","3:2":{"b":1,"a":[]}},"instructions":["go"],"type":"choice"},
 		"3":{"type":"noul","instructions":null,"criteria":{"false":"Never","true":null}},
 		"1":{"type":"score","instructions":"","criteria":["low","high"]}}}`+"\r\n")
 	want := &messages.Job{
 		Model: "m", App: "Mail", TaskFamily: "forms", Episode: "e-1", ID: "7",
-		State: mustValue(t, `{"z":1,"image":"logo.png"}`),
+		State:    mustValue(t, `{"z":1,"image":"nginx:latest"}`),
+		Warnings: []string{"unknown: unknown field, ignored"},
 		Questions: []messages.Question{
 			{Key: "12", Type: messages.TypeChoice, Instructions: mustValue(t, `["go"]`), Options: []messages.Option{
 				{Key: "12"},
@@ -95,9 +96,13 @@ func TestStateIsSpelledAsPythonDoes(t *testing.T) {
 		withState(`{ "12" : true, "3":{}, "":[ [ ],null,false, ", " ] }`):            `{"12": true, "3": {}, "": [[], null, false, ", "]}`,
 		withState(`["<&>\u2028\u007f\/\u00e9\ud83d\ude00\ufffd"]`):                   "[\"<&>\u2028\x7f/é😀\uFFFD\"]",
 		withState(`["\"\\\b\f\n\r\t\u0000\u001F"]`):                                  `["\"\\\b\f\n\r\t\u0000\u001f"]`,
-		withState(`"a\n\"b\"\u0000"`):                                                "a\n\"b\"\x00",
-		packedState("\x83\x0c\xc3\x03\xca\x3d\xcc\xcc\xcd\xff\xc0"):                  `{"12": true, "3": 0.10000000149011612, "-1": null}`,
-		packedState("\x92\xcf\xff\xff\xff\xff\xff\xff\xff\xff\xd1\x80\x00"):          `[18446744073709551615, -32768]`,
+		withState(`["\ud83d","\ude00\ud83d!","\ud83d\u0041","\ud83d\ud83d\ude00"]`):  "[\"\uFFFD\", \"\uFFFD\uFFFD!\", \"\uFFFDA\", \"\uFFFD😀\"]",
+		packedState("\xaa\xed\xa0\xbd\xed\xa0\xbd\xed\xb8\x80!"):                     "\uFFFD😀!",
+		withState(`""`):               "",
+		withState(`{ }`):              "{}",
+		withState(`"a\n\"b\"\u0000"`): "a\n\"b\"\x00",
+		packedState("\x83\x0c\xc3\x03\xca\x3d\xcc\xcc\xcd\xff\xc0"):         `{"12": true, "3": 0.10000000149011612, "-1": null}`,
+		packedState("\x92\xcf\xff\xff\xff\xff\xff\xff\xff\xff\xd1\x80\x00"): `[18446744073709551615, -32768]`,
 	} {
 		if got := mustDecode(t, body).State.Text(); got != want {
 			t.Errorf("%q\ngot  %s\nwant %s", body, got, want)
@@ -122,6 +127,21 @@ func TestScreenshotForms(t *testing.T) {
 		if job := mustDecode(t, body); string(job.Image) != file || job.Kind() != messages.Image || !job.State.IsNull() {
 			t.Errorf("%s: got %+v", name, job)
 		}
+	}
+}
+
+func TestEmptyLabelsAndLevels(t *testing.T) {
+	job := mustDecode(t, `{"state":"","questions":{"c":{"type":"choice","criteria":{"Billing":""}},
+		"n":{"type":"noul","criteria":{"true":""}},"s":{"type":"score","criteria":["low",null]},"one":{"type":"score","criteria":["only"]}}}`)
+	choice, noul, score, one := job.Questions[0], job.Questions[1], job.Questions[2], job.Questions[3]
+	if choice.Options[0].Text() != "Billing" || noul.Options[0].Text() != "Yes" {
+		t.Errorf("labels: %+v, %+v", choice, noul)
+	}
+	if legend := score.Answer([]float64{0.5, 0.5}, "").Legend; legend[1] != messages.String("1") {
+		t.Errorf("legend: %+v", legend)
+	}
+	if answer := one.Answer([]float64{1}, ""); answer.Score != 0 || answer.Confidence != 1 {
+		t.Errorf("one level: %+v", answer)
 	}
 }
 
@@ -153,8 +173,7 @@ func TestMalformedJobs(t *testing.T) {
 		{withState(`"\x"`), "escape letter"},
 		{withState(`"\u+123"`), "hexadecimal"},
 		{withState("\"\xff\""), "state: a string is not valid UTF-8"},
-		{withState(`"\ud83d"`), "surrogate"},
-		{withState(`"\ude00\ud83d"`), "surrogate"},
+		{withState(`"\ud83d\u12"`), "hexadecimal"},
 		{withState(`{"a":[NaN]}`), "state.a: a number is NaN or infinite"},
 		{withState(`[-Infinity]`), "NaN or infinite"},
 		{withState(`[1e999]`), "NaN or infinite"},
@@ -180,16 +199,12 @@ func TestInvalidJobs(t *testing.T) {
 		{`{}`, "state: missing; questions: missing"},
 		{`{"model":4,"state":"s",` + oneQuestion + `}`, "model: must be a string, not a number"},
 		{`{"x_episode":"a.b","state":"s",` + oneQuestion + `}`, `x_episode: "a.b" is not`},
-		{withState(`""`), "state: must not be empty"},
-		{withState(`{}`), "state: must not be empty"},
-		{withState(`[]`), "state: must not be empty"},
 		{withState(`null`), "not null"},
 		{withState(`3`), "not a number"},
 		{withState(`{"image":"https://example.com/a.png"}`), "state.image: must be a data URL"},
 		{withState(`{"image":"data:image/png,abc"}`), ";base64,"},
 		{withState(`{"image":"data:image/png;base64,a!bc"}`), "illegal base64"},
 		{withState(`{"image":"data:image/png;base64,"}`), "state.image: must not be empty"},
-		{withState(`{"image":"data:image/png;base64,abcd","title":"t"}`), "would not see the other fields"},
 		{packedState("\x91\xc4\x01x"), "binary data is only allowed"},
 		{`{"state":"s","questions":{}}`, "at least one question"},
 		{`{"state":"s","questions":[{}]}`, "questions: must be an object"},
@@ -201,7 +216,8 @@ func TestInvalidJobs(t *testing.T) {
 		{withQuestion(`{"type":"choice","criteria":{}}`), "not 0"},
 		{withQuestion(`{"type":"choice","criteria":{` + numbered(256, `"%d":null`) + `}}`), "not 256"},
 		{withQuestion(`{"type":"choice","criteria":{"a b":1}}`), `questions.q.criteria."a b": must be a string`},
-		{withQuestion(`{"type":"score","criteria":["only"]}`), "2 to 10 levels, not 1"},
+		{withQuestion(`{"type":"score","criteria":[]}`), "1 to 10 levels, not 0"},
+		{withQuestion(`{"type":"box","instructions":"The Save button"}`), `does not answer "box" questions`},
 		{withQuestion(`{"type":"score","criteria":[` + numbered(11, `"%d"`) + `]}`), "not 11"},
 		{withQuestion(`{"type":"noul","criteria":{"yes":"y"}}`), `not "yes"`},
 		{withQuestion(`{"type":"noul","criteria":"y"}`), "not a string"},
@@ -230,7 +246,8 @@ func TestJobsPastALimit(t *testing.T) {
 	screenshot := func(size int) string { return `{"image":"data:;base64,` + text(size) + `"}` }
 	checkRejections(t, messages.CodeTooLarge, []rejection{
 		{withState(`"` + text(4<<20) + `"`), "limit of 4194304 bytes"},
-		{withState(screenshot(24 << 20)), "limit of 25165824"},
+		{withState(screenshot(24 << 20)), "limit of 25165824 (limits.image_body)"},
+		{withState(`{"page":{"logo":"data:image/png;base64,` + text(4<<20) + `"}}`), "(limits.text_body)"},
 		{`{"padding":"` + text(4<<20) + `",` + withState(screenshot(4))[1:], "limit of 4194304 bytes"},
 		{`{"state":"s","questions":{` + numbered(65, `"%d":{"type":"noul"}`) + `}}`, "limit of 64 questions"},
 		{withQuestion(`{"type":"choice","criteria":{"` + text(500<<10) + `":"a"}}`), "over the limit of 983040"},

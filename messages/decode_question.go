@@ -15,7 +15,7 @@ func (d *jobDecoder) questions(t token) []Question {
 	var questions []Question
 	d.fields(t, func(key string) {
 		if len(questions) >= d.limits.Questions {
-			d.fail(CodeTooLarge, "over the limit of %d questions in a job", d.limits.Questions)
+			d.fail(CodeTooLarge, "over the limit of %d questions in a job (limits.questions)", d.limits.Questions)
 			return
 		}
 		q := questionDecoder{decoder: d.decoder, question: Question{Key: key}}
@@ -67,7 +67,7 @@ func (q *questionDecoder) read(t token) {
 		case "x_elements":
 			q.readElements(t)
 		default:
-			q.skip(t)
+			q.unknown("questions."+fieldName(q.question.Key)+".", key, t, []string{"type", "instructions", "criteria", "x_elements"})
 		}
 	})
 	q.checkType()
@@ -100,11 +100,13 @@ func (q *questionDecoder) readOption(key string) {
 func (q *questionDecoder) checkType() {
 	switch q.question.Type {
 	case TypeChoice:
-		q.checkCriteria(shapeObject, 1, maxOptions, "options")
+		q.checkCriteria(shapeObject, maxOptions, "options")
 	case TypeScore:
-		q.checkCriteria(shapeArray, minLevels, maxLevels, "levels")
+		q.checkCriteria(shapeArray, maxLevels, "levels")
 	case TypeNoul:
 		q.expandNoul()
+	case "box":
+		q.reject(`.type: s1q does not answer "box" questions, as its models choose and do not locate; ask a "choice" among candidate regions`)
 	case "":
 		q.reject(`.type: missing; it must be "choice", "noul" or "score"`)
 	default:
@@ -112,12 +114,12 @@ func (q *questionDecoder) checkType() {
 	}
 }
 
-func (q *questionDecoder) checkCriteria(want shape, fewest, most int, noun string) {
+func (q *questionDecoder) checkCriteria(want shape, most int, noun string) {
 	switch {
 	case q.criteria != want:
-		q.reject(".criteria: a %s needs %s of %d to %d %s, not %s", q.question.Type, want, fewest, most, noun, q.criteria)
-	case q.count < fewest || q.count > most:
-		q.reject(".criteria: a %s needs %d to %d %s, not %d", q.question.Type, fewest, most, noun, q.count)
+		q.reject(".criteria: a %s needs %s of 1 to %d %s, not %s", q.question.Type, want, most, noun, q.criteria)
+	case q.count < 1 || q.count > most:
+		q.reject(".criteria: a %s needs 1 to %d %s, not %d", q.question.Type, most, noun, q.count)
 	}
 }
 
@@ -130,7 +132,7 @@ func (q *questionDecoder) expandNoul() {
 		switch i := optionIndex(options, given.Key); {
 		case i < 0:
 			q.reject(`.criteria: a noul takes only "true" and "false", not %s`, quote(given.Key))
-		case !given.Label.IsNull():
+		case given.Label.text != "":
 			options[i].Label = given.Label
 		}
 	}
@@ -177,7 +179,7 @@ func (q *questionDecoder) readElement(option string, t token) *Element {
 		case "entity":
 			element.Entity = q.value(t).text
 		default:
-			q.skip(t)
+			q.unknown("questions."+fieldName(q.question.Key)+".x_elements."+fieldName(option)+".", key, t, []string{"role", "action", "entity"})
 			return
 		}
 		if t.shape != shapeString && t.shape != shapeNull {

@@ -12,9 +12,11 @@ import (
 type token struct {
 	shape shape
 	// data is a string's or a binary's bytes, or the JSON spelling of any other
-	// scalar. It may be overwritten by the next token, unless it is binary.
-	data []byte
-	size int // members of a container, where the encoding announces them
+	// scalar. The next token may overwrite a number, a boolean or a transient string.
+	data      []byte
+	transient bool
+	size      int // members of a container, where the encoding announces them
+	width     int // bytes of the body
 }
 
 // scanner reads the tokens of one encoding.
@@ -39,6 +41,8 @@ type decoder struct {
 	path       []string // the keys that lead to the current value
 	keys       []string // the first keys of every open object
 	fault      *Error
+	rewrite    func(text string) string // if set, spell passes each string value through it
+	warnings
 }
 
 // unlimited is for input that is not a job. Its nesting only protects the stack.
@@ -53,9 +57,13 @@ func newDecoder(body []byte, encoding Encoding, limits Limits) *decoder {
 
 // fail records a fault at the current path, unless there already is one.
 func (d *decoder) fail(code Code, format string, args ...any) {
-	if d.fault != nil {
-		return
+	if d.fault == nil {
+		d.fault = &Error{Code: code, Detail: d.field() + ": " + fmt.Sprintf(format, args...)}
 	}
+}
+
+// field spells the current path.
+func (d *decoder) field() string {
 	const shownSteps = 6
 	steps := make([]string, 0, shownSteps)
 	for _, key := range d.path[:min(len(d.path), shownSteps)] {
@@ -64,7 +72,7 @@ func (d *decoder) fail(code Code, format string, args ...any) {
 	if len(steps) == 0 {
 		steps = append(steps, "body")
 	}
-	d.fault = &Error{Code: code, Detail: strings.Join(steps, ".") + ": " + fmt.Sprintf(format, args...)}
+	return strings.Join(steps, ".")
 }
 
 // accept reports whether a step of the scanner succeeded.
@@ -77,7 +85,7 @@ func (d *decoder) accept(err error) bool {
 
 func (d *decoder) withinTextLimit() bool {
 	if d.scanner.offset()-d.imageBytes > d.limits.TextBytes {
-		d.fail(CodeTooLarge, "the job's text is over the limit of %d bytes", d.limits.TextBytes)
+		d.fail(CodeTooLarge, "the job's text is over the limit of %d bytes (limits.text_body)", d.limits.TextBytes)
 	}
 	return d.fault == nil
 }
@@ -95,17 +103,19 @@ func (d *decoder) next() token {
 	if d.fault != nil {
 		return token{}
 	}
+	start := d.scanner.offset()
 	t, err := d.scanner.value()
 	if !d.accept(err) {
 		return token{}
 	}
+	t.width = d.scanner.offset() - start
 	return t
 }
 
 // members calls read once for each member of an object or array.
 func (d *decoder) members(container token, read func(index int)) {
 	if d.depth++; d.depth > d.limits.Nesting {
-		d.fail(CodeMalformed, "nested more than %d levels deep", d.limits.Nesting)
+		d.fail(CodeMalformed, "nested more than %d levels deep (limits.nesting)", d.limits.Nesting)
 	}
 	for i := 0; d.withinTextLimit(); i++ {
 		more, err := d.scanner.more(container, i)
@@ -169,6 +179,8 @@ func (d *decoder) value(t token) Value {
 	}
 }
 
+const misplacedBinary = "binary data is only allowed where a picture may stand; send text as a MessagePack string"
+
 // spell appends the value that t begins, as Python's json.dumps writes it.
 func (d *decoder) spell(out []byte, t token) []byte {
 	switch t.shape {
@@ -178,9 +190,12 @@ func (d *decoder) spell(out []byte, t token) []byte {
 		if !d.withinTextLimit() {
 			return out
 		}
+		if d.rewrite != nil {
+			return appendQuoted(out, d.rewrite(string(t.data)))
+		}
 		return appendQuoted(out, t.data)
 	case shapeBinary:
-		d.fail(CodeInvalid, "binary data is only allowed as state.image; send text as a MessagePack string")
+		d.fail(CodeInvalid, misplacedBinary)
 		return out
 	case shapeArray:
 		out = append(out, '[')
@@ -188,16 +203,14 @@ func (d *decoder) spell(out []byte, t token) []byte {
 		return closeWith(out, ']')
 	case shapeObject:
 		out = append(out, '{')
-		d.fields(t, func(key string) { out = d.spellField(out, key, d.next()) })
+		d.fields(t, func(key string) {
+			out = append(appendQuoted(out, key), ": "...)
+			out = append(d.spell(out, d.next()), ", "...)
+		})
 		return closeWith(out, '}')
 	default:
 		return append(out, t.data...)
 	}
-}
-
-func (d *decoder) spellField(out []byte, key string, t token) []byte {
-	out = append(appendQuoted(out, key), ": "...)
-	return append(d.spell(out, t), ", "...)
 }
 
 // closeWith ends a container whose members were each followed by a separator.

@@ -6,8 +6,9 @@ import "slices"
 // screenshot, which it carries as it is. Validation is left to the worker; the
 // error, an *Error, is for what no body can express.
 func (j *Job) Encode(encoding Encoding) ([]byte, error) {
-	if j.Kind() == Image && !j.State.IsNull() || len(j.MoreImages) > 0 {
-		return nil, Errorf(CodeInvalid, "state: a job has a State or one Image, not both")
+	images := j.Images()
+	if len(images) > MaxImages {
+		return nil, Errorf(CodeInvalid, "images: a job takes at most %d pictures, not %d", MaxImages, len(images))
 	}
 	w := newWriter(encoding)
 	w.object(func() {
@@ -17,11 +18,7 @@ func (j *Job) Encode(encoding Encoding) ([]byte, error) {
 		writeOptional(w, "x_priority", string(j.Priority))
 		writeOptional(w, "x_app", j.App)
 		writeOptional(w, "x_task_family", j.TaskFamily)
-		if j.Kind() == Image {
-			w.key("state").object(func() { w.key("image").image(j.Image) })
-		} else {
-			w.key("state").value(j.State)
-		}
+		writeScreen(w, j.State, images)
 		w.key("questions").object(func() {
 			for _, question := range j.Questions {
 				w.key(question.Key).object(func() { writeQuestion(w, question) })
@@ -29,6 +26,22 @@ func (j *Job) Encode(encoding Encoding) ([]byte, error) {
 		})
 	})
 	return w.bytes(), nil
+}
+
+// writeScreen gives a lone picture the form that workers of every version read.
+func writeScreen(w writer, state Value, images [][]byte) {
+	if len(images) == 1 && state.IsNull() {
+		w.key("state").object(func() { w.key("image").image(images[0]) })
+		return
+	}
+	w.key("state").value(state)
+	if len(images) > 0 {
+		w.key("images").array(func() {
+			for _, image := range images {
+				w.image(image)
+			}
+		})
+	}
 }
 
 func writeOptional(w writer, key, text string) {

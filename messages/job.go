@@ -51,12 +51,11 @@ type QuestionType string
 const (
 	TypeChoice QuestionType = "choice" // one of 1 to 255 options
 	TypeNoul   QuestionType = "noul"   // yes or no: the options "true" and "false", in that order
-	TypeScore  QuestionType = "score"  // one of 2 to 10 levels: the options "0", "1" and so on
+	TypeScore  QuestionType = "score"  // one of 1 to 10 levels: the options "0", "1" and so on
 )
 
 const (
 	maxOptions = 255
-	minLevels  = 2
 	maxLevels  = 10
 )
 
@@ -71,13 +70,13 @@ type Question struct {
 // Option is one thing that the model can choose.
 type Option struct {
 	Key     string
-	Label   Value    // null stands for the key
+	Label   Value    // null and "" stand for the key
 	Element *Element // optional
 }
 
 // Text returns the label that the model reads, before the prompt escapes it.
 func (o Option) Text() string {
-	if o.Label.IsNull() {
+	if o.Label.Text() == "" {
 		return o.Key
 	}
 	return o.Label.Text()

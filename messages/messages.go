@@ -90,7 +90,7 @@ func Digest(body []byte) string {
 
 // Limits bound what one job may cost. Start from DefaultLimits: zero allows nothing.
 type Limits struct {
-	TextBytes    int // a text job's body, or a screenshot job's without the image
+	TextBytes    int // a text job's body, or a screenshot job's without its pictures
 	ImageBytes   int // a screenshot job's body
 	Pixels       int // a screenshot's width times height, as its file declares them
 	Questions    int // questions in a job
@@ -105,7 +105,7 @@ func DefaultLimits() Limits {
 	return Limits{
 		TextBytes:    4 << 20,
 		ImageBytes:   24 << 20,
-		Pixels:       1 << 24,
+		Pixels:       1 << 26,
 		Questions:    64,
 		PromptTokens: 32768,
 		JobTokens:    262144,

@@ -97,11 +97,11 @@ func (g generator) question(key string) messages.Question {
 	question := []messages.Question{
 		choiceOf(g.keys(1 + g.IntN(30))...),
 		messages.Noul("", ""),
-		messages.Score("", "", make([]string, 2+g.IntN(9))...),
+		messages.Score("", "", make([]string, 1+g.IntN(10))...),
 	}[g.IntN(3)]
 	question.Key, question.Instructions = key, g.description()
 	for i := range question.Options {
-		if label := g.description(); !label.IsNull() {
+		if label := g.description(); label.Text() != "" {
 			question.Options[i].Label = label
 		}
 		if g.IntN(8) == 0 {
@@ -121,6 +121,12 @@ func (g generator) job() *messages.Job {
 	default:
 		job.State = mustValue(g.t, g.container(2))
 	}
+	if g.IntN(4) == 0 {
+		job.Image = []byte("\xff" + g.text())
+		for range g.IntN(messages.MaxImages) {
+			job.MoreImages = append(job.MoreImages, []byte("\xfe"+g.text()))
+		}
+	}
 	for _, key := range g.keys(1 + g.IntN(3)) {
 		job.Questions = append(job.Questions, g.question(key))
 	}
@@ -129,6 +135,9 @@ func (g generator) job() *messages.Job {
 
 func (g generator) result(job *messages.Job) *messages.Result {
 	result := &messages.Result{Model: "m", Meta: messages.Meta{ID: job.ID, QueueMS: float64(g.IntN(1e6)) / 1000, Deliveries: 1}}
+	for range g.IntN(3) {
+		result.Warnings = append(result.Warnings, g.text())
+	}
 	for _, question := range job.Questions {
 		probabilities := make([]float64, len(question.Options))
 		for i := range probabilities {
@@ -228,7 +237,11 @@ func checkAnyBody(t *testing.T, body []byte, encoding messages.Encoding) {
 	if encoding == messages.JSON && !json.Valid(bytes.TrimPrefix(body, []byte("\uFEFF"))) {
 		t.Fatalf("accepted %q, which is not JSON", body)
 	}
-	if again, err := decode(string(mustEncode(t, job, encoding))); err != nil || !reflect.DeepEqual(again, job) {
+	again, err := decode(string(mustEncode(t, job, encoding)))
+	if err == nil {
+		again.Warnings = job.Warnings // most are about fields that Encode leaves out
+	}
+	if err != nil || !reflect.DeepEqual(again, job) {
 		t.Fatalf("%q: %v\nfirst %+v\nagain %+v", body, err, job, again)
 	}
 }
@@ -241,8 +254,8 @@ func TestHugeIntegerKeepsItsPromptInMessagePack(t *testing.T) {
 	}
 }
 
-func TestEncodeRefusesAStateWithAnImage(t *testing.T) {
-	job := messages.Job{State: messages.String("s"), Image: []byte("png")}
+func TestEncodeRefusesTooManyPictures(t *testing.T) {
+	job := messages.Job{Image: []byte("png"), MoreImages: make([][]byte, messages.MaxImages)}
 	if _, err := job.Encode(messages.JSON); !errors.Is(err, messages.CodeInvalid) {
 		t.Errorf("error %v", err)
 	}

@@ -1,6 +1,9 @@
 package messages
 
-import "math"
+import (
+	"math"
+	"slices"
+)
 
 // Result is what a job gets back: its answers, or an Error.
 type Result struct {
@@ -21,6 +24,15 @@ func (r *Result) Answer(key string) *Answer {
 		}
 	}
 	return nil
+}
+
+// Warn adds the warnings that the result does not have yet.
+func (r *Result) Warn(warnings ...string) {
+	for _, warning := range warnings {
+		if !slices.Contains(r.Warnings, warning) {
+			r.Warnings = append(r.Warnings, warning)
+		}
+	}
 }
 
 // Usage counts a job's tokens.
@@ -91,7 +103,11 @@ func (q *Question) Answer(probabilities []float64, formula Confidence) Answer {
 	if q.Type == TypeScore {
 		for i, p := range probabilities {
 			answer.Score += float64(i) * p
-			answer.Legend = append(answer.Legend, q.Options[i].Label)
+			level := q.Options[i].Label
+			if level.IsNull() {
+				level = String(q.Options[i].Key)
+			}
+			answer.Legend = append(answer.Legend, level)
 		}
 		answer.Confidence = scoreConfidence(probabilities, best)
 		return answer
@@ -125,6 +141,9 @@ func choiceConfidence(probabilities []float64, best int, formula Confidence) flo
 // spread of evenly weighted levels around their midpoint.
 func scoreConfidence(probabilities []float64, best int) float64 {
 	n := float64(len(probabilities))
+	if n == 1 {
+		return 1
+	}
 	var spread, evenSpread float64
 	for i, p := range probabilities {
 		spread += p * math.Abs(float64(i-best))

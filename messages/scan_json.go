@@ -11,14 +11,13 @@ import (
 )
 
 var (
-	errInvalidUTF8   = errors.New("a string is not valid UTF-8")
-	errNotFinite     = errors.New("a number is NaN or infinite")
-	errLoneSurrogate = errors.New("a string has half of a surrogate pair")
-	errJSONEnds      = errors.New("the JSON ends too early")
+	errInvalidUTF8 = errors.New("a string is not valid UTF-8")
+	errNotFinite   = errors.New("a number is NaN or infinite")
+	errJSONEnds    = errors.New("the JSON ends too early")
 )
 
-// jsonScanner is written by hand because encoding/json mends invalid UTF-8 and
-// lone surrogates without a word, and is slow on a screenshot's megabytes.
+// jsonScanner is written by hand because encoding/json mends invalid UTF-8
+// without a word, and is slow on a screenshot's megabytes.
 type jsonScanner struct {
 	body    []byte
 	at      int
@@ -75,7 +74,7 @@ func (s *jsonScanner) value() (token, error) {
 	switch {
 	case c == '"':
 		text, err := s.string()
-		return token{shape: shapeString, data: text}, err
+		return token{shape: shapeString, data: text, transient: len(s.scratch) > 0}, err
 	case s.take("{"):
 		return token{shape: shapeObject}, nil
 	case s.take("["):
@@ -225,24 +224,19 @@ func (s *jsonScanner) escape() error {
 	return s.expected("an escape letter")
 }
 
+// unicodeEscape reads half a surrogate pair as U+FFFD. Cutting a JavaScript string leaves such halves.
 func (s *jsonScanner) unicodeEscape() error {
 	r, err := s.codeUnit()
 	if err != nil {
 		return err
 	}
-	if utf16.IsSurrogate(r) {
-		if !s.take(`\u`) {
-			return errLoneSurrogate
-		}
+	if after := s.at; utf16.IsSurrogate(r) && s.take(`\u`) {
 		low, err := s.codeUnit()
-		if err != nil {
-			return err
-		}
-		if r = utf16.DecodeRune(r, low); r == utf8.RuneError {
-			return errLoneSurrogate
+		if r = utf16.DecodeRune(r, low); err != nil || r == utf8.RuneError {
+			s.at = after // the next escape is a character of its own
 		}
 	}
-	s.scratch = utf8.AppendRune(s.scratch, r)
+	s.scratch = utf8.AppendRune(s.scratch, r) // which writes a surrogate as U+FFFD
 	return nil
 }
 

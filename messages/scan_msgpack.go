@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"strconv"
+	"unicode/utf16"
 	"unicode/utf8"
 
 	"github.com/vmihailenco/msgpack/v5"
@@ -94,10 +95,39 @@ func (s *msgpackScanner) bytes(of shape) (token, error) {
 	end := s.offset() + t.size
 	t.data = s.body[s.offset():end:end]
 	if of == shapeString && !utf8.Valid(t.data) {
-		return t, errInvalidUTF8
+		if t.data = mendSurrogates(t.data); !utf8.Valid(t.data) {
+			return t, errInvalidUTF8
+		}
 	}
 	_, err = s.reader.Seek(int64(end), io.SeekStart)
 	return t, err
+}
+
+// mendSurrogates reads the surrogates that JavaScript's encoders write as three bytes each, just as
+// JSON's escapes are read: a pair is its character, and a half is U+FFFD.
+func mendSurrogates(text []byte) []byte {
+	const width = 3
+	surrogate := func(text []byte) rune {
+		if len(text) < width || text[0] != 0xed || text[1]&0xe0 != 0xa0 || text[2]&0xc0 != 0x80 {
+			return 0
+		}
+		return 0xd000 | rune(text[1]&0x3f)<<6 | rune(text[2]&0x3f)
+	}
+	mended := make([]byte, 0, len(text))
+	for len(text) > 0 {
+		first := surrogate(text)
+		if first == 0 {
+			mended, text = append(mended, text[0]), text[1:]
+			continue
+		}
+		text = text[width:]
+		r := utf16.DecodeRune(first, surrogate(text))
+		if r != utf8.RuneError {
+			text = text[width:]
+		}
+		mended = utf8.AppendRune(mended, r)
+	}
+	return mended
 }
 
 func (s *msgpackScanner) scalar(code byte) (token, error) {

@@ -44,6 +44,20 @@ func (v Value) MarshalJSON() ([]byte, error) {
 	return w.bytes(), nil
 }
 
+// withStrings returns the value with every string in it rewritten. Keys stay as they are.
+func (v Value) withStrings(rewrite func(text string) string) Value {
+	switch v.shape {
+	case shapeString:
+		return String(rewrite(v.text))
+	case shapeArray, shapeObject:
+		d := newDecoder([]byte(v.text), JSON, unlimited)
+		d.rewrite = rewrite
+		return d.value(d.next())
+	default:
+		return v
+	}
+}
+
 // shape is the type of a value on the wire.
 type shape uint8
 

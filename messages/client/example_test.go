@@ -92,6 +92,9 @@ func ExampleClient_DecideAll() {
 				State:     messages.String(screen),
 				Questions: []messages.Question{messages.Noul("done", "Has the order been placed?")},
 			}
+			if screen == "" {
+				job.State = messages.Value{} // the capture failed
+			}
 			if !yield(job) {
 				return
 			}
@@ -109,7 +112,7 @@ func ExampleClient_DecideAll() {
 	}
 	// Output:
 	// shopper-0 1
-	// shopper-1 invalid: state: must not be empty
+	// shopper-1 invalid: state: must be a string, an object or an array, not null
 	// shopper-2 1
 }
 

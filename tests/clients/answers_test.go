@@ -16,9 +16,9 @@ import (
 )
 
 // sameEveryWay sends the bodies by every route, checks that not a bit differs, and returns the results.
-func sameEveryWay(t *testing.T, s server, bodies [][]byte) []*messages.Result {
+func sameEveryWay(t *testing.T, s server, model []string, bodies [][]byte) []*messages.Result {
 	file := writeFile(t, "jobs.json", string(bytes.Join(bodies, []byte("\n"))))
-	want := resultLines(t, harness.Run(t, append([]string{"decide", file}, harness.TinyModel()...)...).Stdout())
+	want := resultLines(t, harness.Run(t, append([]string{"decide", file}, model...)...).Stdout())
 	got := map[string][]*messages.Result{"submit": resultLines(t, harness.Run(t, "submit", "--nats", s.natsURL, file).Stdout())}
 	for _, body := range bodies {
 		got["HTTP"] = append(got["HTTP"], must(post(s.URL, body))(t))
@@ -53,7 +53,7 @@ func TestEveryRouteGivesTheSameAnswers(t *testing.T) {
 		for _, name := range names {
 			bodies = append(bodies, tinyLine(t, "jobs.jsonl", name))
 		}
-		for i, result := range sameEveryWay(t, s, bodies) {
+		for i, result := range sameEveryWay(t, s, harness.TinyModel(), bodies) {
 			checkAgainstReference(t, names[i], result)
 		}
 	})
@@ -62,7 +62,7 @@ func TestEveryRouteGivesTheSameAnswers(t *testing.T) {
 		if data == "" {
 			t.Skip("S1Q_TEST_DATA does not name the folder that holds requests/")
 		}
-		sameEveryWay(t, s, publicRequests(t, filepath.Join(data, "requests")))
+		sameEveryWay(t, s, harness.TinyModel(), publicRequests(t, filepath.Join(data, "requests")))
 	})
 }
 

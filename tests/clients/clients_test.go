@@ -20,7 +20,7 @@ const shortJob = `{"state":"Saved","questions":{"done":{"type":"noul"}}}`
 
 var screenshotPath = harness.Path("tests/testdata/screens/checkout-333x777.png")
 
-// server is s1q serve with the tiny model.
+// server is s1q serve, by default with the tiny model.
 type server struct {
 	*harness.Service
 	natsURL string
@@ -28,9 +28,17 @@ type server struct {
 
 func startServer(t *testing.T, environment []string, flags ...string) server {
 	t.Helper()
+	return startServerWith(t, slices.Concat(environment, harness.TinyModel(), flags)...)
+}
+
+var demoModel = []string{"--model", "demo"}
+
+// startServerWith leaves the model to its arguments.
+func startServerWith(t *testing.T, args ...string) server {
+	t.Helper()
 	address := harness.FreeAddress(t)
 	serve := []string{"serve", "--listen", address, "--store", t.TempDir(), "--queue-partitions", "4"}
-	return server{harness.StartService(t, slices.Concat(environment, serve, harness.TinyModel(), flags)...), "nats://" + address}
+	return server{harness.StartService(t, slices.Concat(args, serve)...), "nats://" + address}
 }
 
 func must[T any](value T, err error) func(*testing.T) T {

@@ -156,7 +156,7 @@ func TestRefusals(t *testing.T) {
 	})
 	s.post(`{"state":`).want(400, `"code":"malformed"`)
 	s.post(job("s", ""), "Content-Encoding", "gzip").want(400, "uncompressed")
-	s.post(job("", "")).want(422, "state: must not be empty")
+	s.post(`{"state":"s"}`).want(422, "questions: missing")
 	s.post(job(strings.Repeat("x", 150), "")).want(413, "200 bytes")
 	s.post(job(strings.Repeat("x", 400), "")).want(413, "300 bytes")
 	s.call("POST", "/v1/systemone", io.MultiReader(strings.NewReader(strings.Repeat(" ", 400)))).want(413, "300 bytes")

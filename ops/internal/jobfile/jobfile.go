@@ -119,6 +119,9 @@ func (e Entry) decode(screenshot []byte, limits messages.Limits) (Job, error) {
 	if err != nil || screenshot == nil {
 		return job, err
 	}
+	if job.Kind() == messages.Image {
+		return job, messages.Errorf(messages.CodeInvalid, "images: the job has pictures beside its state, so it cannot take --image too")
+	}
 	job.State, job.Image, job.Encoding = messages.Value{}, screenshot, messages.MessagePack
 	if job.Body, err = job.Encode(job.Encoding); err == nil && len(job.Body) > limits.ImageBytes {
 		err = messages.Errorf(messages.CodeTooLarge, "body: %d bytes with the screenshot is over the limit of %d", len(job.Body), limits.ImageBytes)

@@ -163,6 +163,7 @@ func (r *Run) answer(ctx context.Context, entry Entry) outcome {
 	} else if err != nil {
 		return outcome{err: fmt.Errorf("line %d of %s: %w", entry.Line, entry.File, err)}
 	}
+	result.Warn(job.Warnings...)
 	if result.Error != nil {
 		result.Error = entry.Locate(result.Error)
 	}
