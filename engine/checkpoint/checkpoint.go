@@ -25,6 +25,8 @@ type Checkpoint struct {
 	Config Config
 	// Tensors has exactly the names and shapes of Config.Shapes.
 	Tensors map[string]device.Tensor
+	// Warnings name what the folder holds, and s1q does not use.
+	Warnings []string
 
 	files openFiles
 }
@@ -39,6 +41,12 @@ func Open(fsys fs.FS) (*Checkpoint, error) {
 	if err := c.openWeights(fsys); err != nil {
 		return nil, errors.Join(err, c.Close())
 	}
+	if config.UnfitVision != nil {
+		c.Warnings = append(c.Warnings, "the vision tower is not used, so only text jobs are answered: "+config.UnfitVision.Error())
+	}
+	if warning := templateWarning(fsys); warning != "" {
+		c.Warnings = append(c.Warnings, warning)
+	}
 	return c, nil
 }
 
@@ -48,12 +56,12 @@ func (c *Checkpoint) Close() error {
 }
 
 func (c *Checkpoint) openWeights(fsys fs.FS) error {
-	shards, err := listShards(fsys)
+	shards, err := c.listShards(fsys)
 	if err != nil {
 		return err
 	}
 	for _, shard := range shards {
-		tensors, err := c.files.safetensors(fsys, shard)
+		tensors, err := c.files.safetensors(fsys, shard, storedFP8)
 		if err != nil {
 			return err
 		}
@@ -67,18 +75,31 @@ func (c *Checkpoint) openWeights(fsys fs.FS) error {
 			}
 		}
 	}
+	if err := c.dequantize(); err != nil {
+		return err
+	}
 	c.followWeights()
 	return c.checkShapes()
 }
 
-func listShards(fsys fs.FS) ([]string, error) {
-	text, err := fs.ReadFile(fsys, indexFile)
-	if errors.Is(err, fs.ErrNotExist) {
-		if _, err := fs.Stat(fsys, weightsFile); err != nil {
-			return nil, fmt.Errorf("found neither %s nor %s: %w", indexFile, weightsFile, err)
-		}
-		return []string{weightsFile}, nil
+// listShards prefers the single file to an index that does not name it, as Transformers does. Such
+// an index is left over from an earlier save.
+func (c *Checkpoint) listShards(fsys fs.FS) ([]string, error) {
+	shards, indexErr := readIndex(fsys)
+	_, singleErr := fs.Stat(fsys, weightsFile)
+	switch hasIndex := !errors.Is(indexErr, fs.ErrNotExist); {
+	case singleErr != nil && !hasIndex:
+		return nil, fmt.Errorf("found neither %s nor %s: %w", indexFile, weightsFile, singleErr)
+	case errors.Is(singleErr, fs.ErrNotExist) || slices.Contains(shards, weightsFile):
+		return shards, indexErr
+	case hasIndex:
+		c.Warnings = append(c.Warnings, fmt.Sprintf("%s and its shards are not used, since there is a %s", indexFile, weightsFile))
 	}
+	return []string{weightsFile}, nil
+}
+
+func readIndex(fsys fs.FS) ([]string, error) {
+	text, err := fs.ReadFile(fsys, indexFile)
 	if err != nil {
 		return nil, err
 	}
@@ -105,7 +126,11 @@ func (c *Checkpoint) needs(name string) bool {
 // followWeights lets the weights overrule config.json on the two optional parts. A stored output
 // head is used, as in Transformers, and an export may drop the tower but keep its configuration.
 func (c *Checkpoint) followWeights() {
-	if _, stored := c.Tensors[OutputHead]; stored {
+	head, hasHead := c.Tensors[OutputHead]
+	if _, hasEmbeddings := c.Tensors[Embeddings]; hasHead && !hasEmbeddings && !c.Config.Untied {
+		c.Tensors[Embeddings] = head // Tied weights may be stored under either name.
+		delete(c.Tensors, OutputHead)
+	} else if hasHead {
 		c.Config.Untied = true
 	}
 	for name := range c.Tensors {

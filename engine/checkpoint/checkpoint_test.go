@@ -183,7 +183,7 @@ func TestABadCheckpointIsNamed(t *testing.T) {
 
 		`the architecture is ["LlamaForCausalLM"]`: content("config.json", []byte(`{"architectures":["LlamaForCausalLM"],"model_type":"llama"}`)),
 		`model_type "qwen3_5_moe"`:                 setting("model_type", "qwen3_5_moe"),
-		"quantization_config is set":               setting("quantization_config", object{"quant_method": "fp8"}),
+		`quant_method is "awq"`:                    setting("quantization_config", object{"quant_method": "awq"}),
 
 		"head_dim is 128, but s1q supports only 256":       setting("text_config.head_dim", 128),
 		"linear_key_head_dim is 64":                        setting("text_config.linear_key_head_dim", 64),
@@ -193,14 +193,12 @@ func TestABadCheckpointIsNamed(t *testing.T) {
 		"num_attention_heads is 3, but must be a multiple": setting("text_config.num_attention_heads", 3),
 		"layer_types has 4 entries":                        setting("text_config.num_hidden_layers", 5),
 		`unknown kind "sliding"`:                           setting("text_config.layer_types", slices.Repeat([]string{"sliding"}, 4)),
-		"vision_config: num_heads is 4":                    setting("vision_config.num_heads", 4),
-		"which is not a square":                            setting("vision_config.num_position_embeddings", 2300),
 		`tensor "lm_head.weight" is missing`:               setting("tie_word_embeddings", false),
 		`"model.visual.blocks.1.attn.proj.bias" has no`:    setting("vision_config.depth", 1),
 
 		"found neither":                           func(f files) { delete(f.MapFS, weights) },
 		"open shard-2":                            content(weights+".index.json", []byte(`{"weight_map":{"a":"model.safetensors","b":"shard-2"}}`)),
-		"weight_map lists no tensors":             content(weights+".index.json", []byte(`{}`)),
+		"weight_map lists no tensors":             func(f files) { delete(f.MapFS, weights); f.write(weights+".index.json", []byte(`{}`)) },
 		"truncated: it has 0 bytes":               content(weights, nil),
 		"truncated: it has 100 bytes":             content(weights, whole[:100]),
 		"truncated: the tensor ends 1 bytes past": content(weights, whole[:len(whole)-1]),
@@ -210,7 +208,7 @@ func TestABadCheckpointIsNamed(t *testing.T) {
 		`tensor "norm.weight" is missing`:                    header(func(h object) { delete(h, norm) }),
 		"is stored twice":                                    header(func(h object) { h["model.norm.weight"] = h[norm] }),
 		norm + `" has the shape [2 64], but config.json`:     field("shape", []int{2, 64}),
-		norm + `": its type is "F8_E4M3"`:                    field("dtype", "F8_E4M3"),
+		norm + `": its type is "F8_E5M2"`:                    field("dtype", "F8_E5M2"),
 		"do not hold a F32 tensor of shape [128]":            field("dtype", "F32"),
 		"bytes -256 to 0 do not hold a BF16 tensor of shape": field("data_offsets", []int{-256, 0}),
 	} {

@@ -44,8 +44,12 @@ type Config struct {
 	RopeBase     float64     `json:"-"`
 	// Untied says that the output head is a matrix of its own, not the embeddings.
 	Untied bool `json:"-"`
-	// Vision is nil in a text-only checkpoint.
-	Vision *VisionConfig `json:"-"`
+	// Vision is nil in a text-only checkpoint, and where UnfitVision says why s1q cannot use the tower.
+	Vision      *VisionConfig `json:"-"`
+	UnfitVision error         `json:"-"`
+	PictureArea Area          `json:"-"`
+
+	fp8Block [2]int // zero unless the checkpoint is quantised
 }
 
 // VisionConfig holds the sizes of the vision tower.
@@ -111,6 +115,9 @@ const rotaryShare = float64(device.RotarySize) / device.AttentionHeadSize
 
 // ReadConfig reads what a checkpoint says of itself, and needs none of its weights.
 func ReadConfig(fsys fs.FS) (Config, error) {
+	if err := CheckFamily(fsys, "."); err != nil {
+		return Config{}, err
+	}
 	text, err := fs.ReadFile(fsys, configFile)
 	if err != nil {
 		return Config{}, err
@@ -119,6 +126,11 @@ func ReadConfig(fsys fs.FS) (Config, error) {
 	if err != nil {
 		return Config{}, fmt.Errorf("%s: %w", configFile, err)
 	}
+	if config.Vision != nil {
+		if config.PictureArea, config.UnfitVision = readPictureArea(fsys); config.UnfitVision != nil {
+			config.Vision = nil
+		}
+	}
 	return config, nil
 }
 
@@ -126,7 +138,7 @@ func parseConfig(text []byte) (Config, error) {
 	var file struct {
 		ModelType     string          `json:"model_type"`
 		Architectures []string        `json:"architectures"`
-		Quantization  any             `json:"quantization_config"`
+		Quantization  json.RawMessage `json:"quantization_config"`
 		Tied          *bool           `json:"tie_word_embeddings"`
 		Text          json.RawMessage `json:"text_config"`
 		Vision        json.RawMessage `json:"vision_config"`
@@ -138,9 +150,6 @@ func parseConfig(text []byte) (Config, error) {
 		return Config{}, fmt.Errorf("the architecture is %q (model_type %q), but s1q runs only dense Qwen3.5 models",
 			file.Architectures, file.ModelType)
 	}
-	if file.Quantization != nil {
-		return Config{}, errors.New("quantization_config is set, but s1q runs only BF16, F16 and F32 weights")
-	}
 	if isPresent(file.Text) {
 		text = file.Text
 	}
@@ -151,9 +160,14 @@ func parseConfig(text []byte) (Config, error) {
 	if file.Tied != nil {
 		config.Untied = !*file.Tied
 	}
+	if isPresent(file.Quantization) {
+		if config.fp8Block, err = parseQuantization(file.Quantization); err != nil {
+			return Config{}, fmt.Errorf("quantization_config: %w", err)
+		}
+	}
 	if isPresent(file.Vision) {
 		if config.Vision, err = parseVision(file.Vision); err != nil {
-			return Config{}, fmt.Errorf("vision_config: %w", err)
+			config.UnfitVision = fmt.Errorf("%s: vision_config: %w", configFile, err)
 		}
 	}
 	return config, nil

@@ -2,6 +2,7 @@ package checkpoint
 
 import (
 	"fmt"
+	"regexp"
 	"strings"
 
 	"github.com/s1q/s1q/engine/device"
@@ -17,8 +18,12 @@ const (
 	VisionPrefix = "visual."
 )
 
+// wrappers are the modules that trainers and servers put around the model, in any order and number.
+var wrappers = regexp.MustCompile(`^((model|language_model)\.)+`)
+
+// shortName also drops the name that torch.compile gives to whatever it wraps.
 func shortName(stored string) string {
-	return strings.TrimPrefix(strings.TrimPrefix(stored, "model."), "language_model.")
+	return wrappers.ReplaceAllString(strings.ReplaceAll(stored, "_orig_mod.", ""), "")
 }
 
 // Shapes lists every tensor that a model with this configuration has.

@@ -31,7 +31,8 @@ func (f *openFiles) close() error {
 }
 
 // safetensors opens one file and returns its tensors, sorted by name. It reads only the header.
-func (f *openFiles) safetensors(fsys fs.FS, name string) ([]device.Tensor, error) {
+// They may have the types that devices read, and the others given.
+func (f *openFiles) safetensors(fsys fs.FS, name string, otherTypes ...device.DType) ([]device.Tensor, error) {
 	file, err := fsys.Open(name)
 	if err != nil {
 		return nil, err
@@ -45,14 +46,14 @@ func (f *openFiles) safetensors(fsys fs.FS, name string) ([]device.Tensor, error
 	if !ok || info.IsDir() {
 		return nil, fmt.Errorf("%q is not a file that can be read at any offset", name)
 	}
-	tensors, err := parseSafetensors(io.NewSectionReader(reader, 0, info.Size()))
+	tensors, err := parseSafetensors(io.NewSectionReader(reader, 0, info.Size()), append(otherTypes, device.BF16, device.F16, device.F32))
 	if err != nil {
 		return nil, fmt.Errorf("%q: %w", name, err)
 	}
 	return tensors, nil
 }
 
-func parseSafetensors(file *io.SectionReader) ([]device.Tensor, error) {
+func parseSafetensors(file *io.SectionReader, types []device.DType) ([]device.Tensor, error) {
 	var length uint64
 	if file.Size() < headerLengthBytes {
 		return nil, fmt.Errorf("the file is truncated: it has %d bytes", file.Size())
@@ -76,7 +77,7 @@ func parseSafetensors(file *io.SectionReader) ([]device.Tensor, error) {
 	data := io.NewSectionReader(file, start, file.Size()-start)
 	tensors := make([]device.Tensor, 0, len(header))
 	for _, name := range slices.Sorted(maps.Keys(header)) {
-		tensor, err := parseTensor(name, header[name], data)
+		tensor, err := parseTensor(name, header[name], data, types)
 		if err != nil {
 			return nil, fmt.Errorf("tensor %q: %w", name, err)
 		}
@@ -85,7 +86,7 @@ func parseSafetensors(file *io.SectionReader) ([]device.Tensor, error) {
 	return tensors, nil
 }
 
-func parseTensor(name string, text []byte, data *io.SectionReader) (device.Tensor, error) {
+func parseTensor(name string, text []byte, data *io.SectionReader, types []device.DType) (device.Tensor, error) {
 	var entry struct {
 		DType   device.DType `json:"dtype"`
 		Shape   []int        `json:"shape"`
@@ -94,14 +95,17 @@ func parseTensor(name string, text []byte, data *io.SectionReader) (device.Tenso
 	if err := json.Unmarshal(text, &entry); err != nil {
 		return device.Tensor{}, err
 	}
-	if !slices.Contains([]device.DType{device.BF16, device.F16, device.F32}, entry.DType) {
-		return device.Tensor{}, fmt.Errorf("its type is %q, but s1q reads only BF16, F16 and F32", entry.DType)
+	if !slices.Contains(types, entry.DType) {
+		return device.Tensor{}, fmt.Errorf("its type is %q, but s1q reads only %s", entry.DType, types)
 	}
 	from, to := entry.Offsets[0], entry.Offsets[1]
 	if to > data.Size() {
 		return device.Tensor{}, fmt.Errorf("the file is truncated: the tensor ends %d bytes past its end", to-data.Size())
 	}
 	bytes := float64(entry.DType.Size()) // exact at any real size, and cannot wrap around
+	if entry.DType == storedFP8 {
+		bytes = 1
+	}
 	for _, size := range entry.Shape {
 		bytes *= float64(size)
 	}

@@ -46,10 +46,13 @@ func readLines[T any](t *testing.T, name string) (lines []T) {
 	return lines
 }
 
-func referenceJobs(t *testing.T) []referenceJob {
-	jobs := readLines[referenceJob](t, "expected.jsonl")
-	for i, job := range readLines[struct{ State any }](t, "jobs.jsonl") {
-		jobs[i].State = job.State
+// referenceJobs leaves those with a list of images to the engine's tests, since it places them.
+func referenceJobs(t *testing.T) (jobs []referenceJob) {
+	expected := readLines[referenceJob](t, "expected.jsonl")
+	for i, job := range readLines[struct{ State, Images any }](t, "jobs.jsonl") {
+		if expected[i].State = job.State; job.Images == nil {
+			jobs = append(jobs, expected[i])
+		}
 	}
 	return jobs
 }
@@ -83,7 +86,9 @@ func (r *rig) screenshot(job referenceJob) device.Image {
 	_, encoded, _ := strings.Cut(job.State.(map[string]any)["image"].(string), ",")
 	file, err := base64.StdEncoding.DecodeString(encoded)
 	must(r, err)
-	decoded, err := picture.Decode(file, picture.Limits{Pixels: 1 << 24})
+	opened, err := picture.Open([][]byte{file}, picture.Limits{Pixels: 1 << 24})
+	must(r, err)
+	decoded, err := opened[0].Decode()
 	must(r, err)
 	image := r.image(decoded.Width, decoded.Height, decoded.Pixels)
 	r.encode(0, r.model.TowerSteps(), image)

@@ -12,7 +12,8 @@ import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from tokenizers import Tokenizer
+from tokenizers import AddedToken, Tokenizer
+from transformers import AutoTokenizer
 
 from jobs import Json, options_of, user_text, write_lines
 from prompts import Prompter
@@ -156,6 +157,32 @@ def write_texts(tiny: Vocabulary, real: Vocabulary) -> None:
     write_lines(TESTDATA / "tokens/sweep.jsonl", [sweep])
 
 
+def write_added_words() -> None:
+    """A fine-tune's own words, with each way of matching them, and one control token."""
+    tokenizer = AutoTokenizer.from_pretrained(TESTDATA / "tiny/base")
+    first = len(tokenizer)
+    words = [
+        AddedToken("Quarterly", normalized=True),
+        AddedToken("Quarter", normalized=True),
+        AddedToken("caf\u00e9", normalized=True),
+        AddedToken("terly r", normalized=False),
+        AddedToken("sum", single_word=True, normalized=True),
+        AddedToken("[L]", lstrip=True, normalized=False),
+        AddedToken("[R]", rstrip=True, normalized=True),
+    ]
+    tokenizer.add_tokens(words)
+    tokenizer.add_tokens(["<|act|>"], special_tokens=True)
+    fragments = [word.content for word in words] + ["cafe\u0301", " report", "ly", " ", "\n", "_", "1", "."]
+    generator = random.Random(1)
+    texts = ["".join(generator.choices(fragments, k=generator.randint(1, 8))) for _ in range(150)]
+    added = {key: token.__getstate__() for key, token in tokenizer.added_tokens_decoder.items() if key >= first}
+    line = {
+        "config": {"added_tokens_decoder": added},
+        "texts": [{"text": text, "ids": tokenizer.encode(text)} for text in texts],
+    }
+    write_lines(TESTDATA / "tokens/added.jsonl", [line])
+
+
 def write_prompts(tiny: Vocabulary, real: Vocabulary, requests: Path) -> None:
     lines: list[Json] = [
         {"name": name, "job": job, "ids": {"tiny": tiny.prompt_digests(job), "real": real.prompt_digests(job)}}
@@ -174,6 +201,7 @@ def main() -> None:
         unpack_tokenizer(data / "models/tokenizer", Path(folder))
         tiny, real = Vocabulary(TESTDATA / "tiny/base"), Vocabulary(Path(folder))
     write_texts(tiny, real)
+    write_added_words()
     write_prompts(tiny, real, data / "requests")
 
 

@@ -31,8 +31,11 @@ type Limits struct {
 	// Pixels is the most that a file may declare.
 	Pixels int
 	// ResizePixels scales larger images down to about this area, for speed. It is the
-	// reference's max_pixels; 0 is its default of 16,777,216.
+	// reference's max_pixels; 0 leaves that to the model.
 	ResizePixels int
+	// LeastArea and MostArea are the model's bounds on a resized picture. 0 is Qwen3.5's: 65,536
+	// and 16,777,216.
+	LeastArea, MostArea int
 }
 
 // decodingBytes is the most memory for one image. At the limit on pixels, only progressive JPEGs
@@ -114,7 +117,7 @@ func (f *File) open(data []byte, limits Limits) (err error) {
 		return err
 	}
 	width, height := f.encoded.orientation.uprightSize(f.encoded.width, f.encoded.height)
-	f.Width, f.Height = fit(width, height, limits.ResizePixels)
+	f.Width, f.Height = limits.fit(width, height)
 	if needed, most := f.DecodingBytes(), limits.decodingBytes(); needed > most {
 		return f.refuse(messages.CodeTooLarge, "decoding this %s of %d×%d pixels takes %d MiB, and the setting limits.pixels allows %d MiB",
 			format, width, height, needed>>20, most>>20)
@@ -149,15 +152,6 @@ func (f *File) Decode() (*Picture, error) {
 	}
 	resized := f.encoded.orientation.upright(decoded).resize(f.Width, f.Height)
 	return &Picture{Size: f.Size, Pixels: resized.pixels, Digest: digest(resized)}, nil
-}
-
-// Decode opens and decodes one file.
-func Decode(data []byte, limits Limits) (*Picture, error) {
-	files, err := Open([][]byte{data}, limits)
-	if err != nil {
-		return nil, err
-	}
-	return files[0].Decode()
 }
 
 // sniff goes by the bytes, never by a media type. Without an opener, it says what the data is.

@@ -128,7 +128,7 @@ func TestResizingEqualsTheReference(t *testing.T) {
 		summary
 	}
 	for _, want := range inputtest.Lines[expected](t, "pictures/noise.jsonl") {
-		r := noise(want.From[0], want.From[1]).resize(fit(want.From[0], want.From[1], want.MaxPixels))
+		r := noise(want.From[0], want.From[1]).resize(Limits{MostArea: want.MaxPixels}.fit(want.From[0], want.From[1]))
 		if got := summarise(r.width, r.height, r.pixels); got != want.summary {
 			t.Errorf("%v within %d pixels: got %v, want %v", want.From, want.MaxPixels, got, want.summary)
 		}
@@ -188,11 +188,15 @@ func TestTheDigestFollowsThePixelsAndTheirShape(t *testing.T) {
 	}
 }
 
-func TestResizePixelsCapsTheTokens(t *testing.T) {
+func TestTheSettingAndTheModelBoundTheTokens(t *testing.T) {
 	data := read(t, "screens/builds-1920x1080.png")
-	for pixels, want := range map[int]int{0: 2040, 1 << 20: 1008} {
-		if got := must(decode(data, Limits{Pixels: 1920 * 1080, ResizePixels: pixels})).Tokens(); got != want {
-			t.Errorf("within %d pixels: got %d tokens, want %d", pixels, got, want)
+	for limits, want := range map[Limits]int{
+		{}: 2040, {ResizePixels: 1 << 20}: 1008, {MostArea: 1 << 20}: 1008, {LeastArea: 1 << 22}: 4128,
+		{ResizePixels: 1 << 20, MostArea: 1 << 21}: 1008, {ResizePixels: 1 << 21, MostArea: 1 << 20}: 1008,
+	} {
+		limits.Pixels = 1920 * 1080
+		if got := must(Open([][]byte{data}, limits))[0].Tokens(); got != want {
+			t.Errorf("within %+v: got %d tokens, want %d", limits, got, want)
 		}
 	}
 }
@@ -205,9 +209,10 @@ func TestNoPictureHasMoreThanMostTokens(t *testing.T) {
 		if max(width, height) > maxAspectRatio*min(width, height) {
 			continue
 		}
-		limits := Limits{Pixels: width * height, ResizePixels: random.IntN(2) * anyUpTo(25)}
+		sometimes := func() int { return random.IntN(2) * anyUpTo(25) }
+		limits := Limits{Pixels: width * height, ResizePixels: sometimes(), LeastArea: sometimes(), MostArea: sometimes()}
 		var p Picture
-		if p.Width, p.Height = fit(width, height, limits.ResizePixels); p.Tokens() > limits.MostTokens() {
+		if p.Width, p.Height = limits.fit(width, height); p.Tokens() > limits.MostTokens() {
 			t.Fatalf("%d×%d within %+v has %d tokens, more than %d", width, height, limits, p.Tokens(), limits.MostTokens())
 		}
 	}

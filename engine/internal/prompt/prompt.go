@@ -4,6 +4,7 @@ package prompt
 import (
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 	"sync"
 
@@ -60,6 +61,9 @@ func New(t *tokenizer.Tokenizer, options Options) (*Builder, error) {
 			return nil, fmt.Errorf("the tokenizer is not a Qwen3.5's: it lacks the token %s", token)
 		}
 	}
+	if err := checkJoints(t); err != nil {
+		return nil, err
+	}
 	b := &Builder{tokenizer: t, maxTokens: options.MaxTokens}
 	if options.ReferenceControlTokens {
 		b.controls = t.Controls(visionStart, visionEnd, imagePad, "<|vision_pad|>", "<|video_pad|>")
@@ -72,6 +76,20 @@ func New(t *tokenizer.Tokenizer, options Options) (*Builder, error) {
 		b.letters[i] = ids[0]
 	}
 	return b, nil
+}
+
+// checkJoints makes sure that no added word spans the places where we cut the user's message.
+func checkJoints(t *tokenizer.Tokenizer) error {
+	for _, joint := range joints {
+		apart, whole := writer{Builder: &Builder{tokenizer: t, maxTokens: math.MaxInt}}, joint[0]+joint[1]
+		together := apart
+		apart.text(joint[0])
+		apart.text(joint[1])
+		if together.text(whole); !slices.Equal(apart.ids, together.ids) {
+			return fmt.Errorf("the tokenizer has an added word that spans the end of %q in %q, which s1q does not support", joint[0], whole)
+		}
+	}
+	return nil
 }
 
 // ForOneJob returns a builder that tokenizes a long state or goal once, however many of the job's

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"testing/fstest"
 
 	"github.com/s1q/s1q/engine/internal/inputtest"
 	"github.com/s1q/s1q/engine/internal/picture"
@@ -120,6 +121,19 @@ func TestLettersOfTheRealTokenizer(t *testing.T) {
 		if id != int32(32+i) {
 			t.Errorf("%s is %d", letter(i), id)
 		}
+	}
+}
+
+func TestAnAddedWordAcrossAJointIsRefused(t *testing.T) {
+	for word, refused := range map[string]bool{"Options": false, "Options:": true, "tree:": true} {
+		loaded := must(tokenizer.Load(fstest.MapFS{
+			"tokenizer.json":        {Data: inputtest.Read(t, inputtest.Path("tiny/base/tokenizer.json"))},
+			"tokenizer_config.json": {Data: fmt.Appendf(nil, `{"added_tokens_decoder":{"900":{"content":%q}}}`, word)},
+		}, tokenizer.Options{}))
+		if _, err := New(loaded, defaults); (err != nil) != refused {
+			t.Errorf("%q: %v", word, err)
+		}
+		_ = loaded.Close()
 	}
 }
 

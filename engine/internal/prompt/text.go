@@ -20,12 +20,16 @@ const system = "You are a one-pass computer-use decision model. You are shown th
 // the ids of the whole. The message starts and ends with our own words, which leaves nothing for
 // the chat template to trim.
 
+const screenshot, tree = "The current screenshot is attached", "Accessibility tree"
+
+// joints are our words on either side of each such place.
+var joints = [][2]string{{screenshot, ".\n\nOptions"}, {tree, ":\n"}, {"\n\nOptions", ":\nA. "}}
+
 func headText(job *messages.Job, question *messages.Question) string {
 	var goal string
 	if instructions := question.Instructions.Text(); instructions != "" {
 		goal = "Goal: " + instructions + "\n\n"
 	}
-	const screenshot, tree = "The current screenshot is attached", "Accessibility tree"
 	screen := tree
 	if picturesAlone(job) {
 		screen = screenshot

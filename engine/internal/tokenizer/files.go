@@ -24,6 +24,7 @@ type files struct {
 	vocabularyJSON string
 	mergesJSON     string
 	added          map[string]int32
+	addedWords     map[string]addedToken
 }
 
 // rawJSON is a valid JSON value, left as text.
@@ -35,14 +36,13 @@ func (r *rawJSON) UnmarshalJSON(data []byte) error {
 }
 
 func readFiles(folder fs.FS) (*files, error) {
-	f := &files{added: map[string]int32{}}
+	f := &files{added: map[string]int32{}, addedWords: map[string]addedToken{}}
 	if err := f.readTokenizer(folder); err != nil {
 		return nil, fmt.Errorf("%s: %w", tokenizerFile, err)
 	}
 	if err := f.readConfig(folder); err != nil {
 		return nil, fmt.Errorf("%s: %w", configFile, err)
 	}
-	delete(f.added, "")
 	return f, nil
 }
 
@@ -52,11 +52,8 @@ func (f *files) readTokenizer(folder fs.FS) error {
 		return err
 	}
 	var file struct {
-		AddedTokens []struct {
-			ID      int32
-			Content string
-		} `json:"added_tokens"`
-		Model struct {
+		AddedTokens []addedToken `json:"added_tokens"`
+		Model       struct {
 			Type          string
 			Vocab, Merges rawJSON
 		}
@@ -69,7 +66,7 @@ func (f *files) readTokenizer(folder fs.FS) error {
 		return fmt.Errorf("the model is %q, not a BPE with a vocabulary and merges", file.Model.Type)
 	}
 	for _, token := range file.AddedTokens {
-		f.added[token.Content] = token.ID
+		f.add(token)
 	}
 	return f.parseVocabulary()
 }
@@ -102,15 +99,26 @@ func (f *files) readConfig(folder fs.FS) error {
 		return err
 	}
 	var config struct {
-		AddedTokens map[int32]struct{ Content string } `json:"added_tokens_decoder"`
+		AddedTokens map[int32]addedToken `json:"added_tokens_decoder"`
 	}
 	if err := json.Unmarshal(data, &config); err != nil {
 		return err
 	}
 	for id, token := range config.AddedTokens {
-		f.added[token.Content] = id
+		token.ID = id
+		f.add(token)
 	}
 	return nil
+}
+
+func (f *files) add(token addedToken) {
+	if token.Content == "" {
+		return
+	}
+	f.added[token.Content] = token.ID
+	if delete(f.addedWords, token.Content); token.isWord() {
+		f.addedWords[token.Content] = token
+	}
 }
 
 func (f *files) size() int {

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"slices"
 	"strings"
 )
@@ -47,6 +48,8 @@ type Tokenizer struct {
 	size    int
 	reach   *reach
 	words   *wordCache
+	// addedWords are looked for in turn. Qwen3.5 has none.
+	addedWords []wordSet
 }
 
 // Load reads tokenizer.json (or tokenizer.json.gz) and, if present, tokenizer_config.json.
@@ -56,11 +59,12 @@ func Load(folder fs.FS, options Options) (*Tokenizer, error) {
 		return nil, err
 	}
 	t := &Tokenizer{
-		backend: options.Backend,
-		added:   files.added,
-		size:    files.size(),
-		reach:   newReach(files.vocabulary),
-		words:   newWordCache(),
+		backend:    options.Backend,
+		added:      files.added,
+		size:       files.size(),
+		reach:      newReach(files.vocabulary),
+		words:      newWordCache(),
+		addedWords: newWordSets(files.addedWords),
 	}
 	if t.backend == "" || t.backend == Auto {
 		t.backend = defaultBackend
@@ -88,9 +92,14 @@ func (t *Tokenizer) Size() int { return t.size }
 // Close frees the backend. No call may be in flight, or follow.
 func (t *Tokenizer) Close() error { return t.encoder.close() }
 
-// Append appends the ids of text, which is valid UTF-8. Text that spells an added token stays
+// Append appends the ids of text, which is valid UTF-8. Text that spells a control token stays
 // text. It gives up with ErrTooLong as soon as it knows that ids would grow longer than limit.
 func (t *Tokenizer) Append(ids []int32, text string, limit int) ([]int32, error) {
+	return t.appendAround(t.addedWords, ids, text, limit)
+}
+
+// appendPlain takes text without added tokens.
+func (t *Tokenizer) appendPlain(ids []int32, text string, limit int) ([]int32, error) {
 	for text != "" && len(ids) <= limit {
 		word := text[:wordEnd(text)]
 		text = text[len(word):]
@@ -126,13 +135,17 @@ type Controls struct {
 	byFirstByte [256][]string
 }
 
-// Controls returns the set of all added tokens but the given ones.
+// Controls returns the set of all control tokens but the given ones.
 func (t *Tokenizer) Controls(except ...string) *Controls {
+	return newControls(slices.DeleteFunc(slices.Collect(maps.Keys(t.added)), func(token string) bool {
+		return slices.Contains(except, token) || slices.ContainsFunc(t.addedWords, func(s wordSet) bool { return s.has(token) })
+	}))
+}
+
+func newControls(tokens []string) *Controls {
 	var controls Controls
-	for token := range t.added {
-		if !slices.Contains(except, token) {
-			controls.byFirstByte[token[0]] = append(controls.byFirstByte[token[0]], token)
-		}
+	for _, token := range tokens {
+		controls.byFirstByte[token[0]] = append(controls.byFirstByte[token[0]], token)
 	}
 	for _, tokens := range controls.byFirstByte {
 		slices.SortFunc(tokens, func(a, b string) int { return len(b) - len(a) })
