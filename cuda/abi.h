@@ -7,7 +7,7 @@
 
 #include <stdint.h>
 
-#define S1Q_ABI 1
+#define S1Q_ABI 2
 
 // Go sees addresses as integers, so that its collector never follows them.
 #ifdef __cplusplus
@@ -67,7 +67,7 @@ enum { S1Q_BF16, S1Q_F16, S1Q_F32 };
 // Gate and up weights alternate in runs of this many rows, so that one thread gets both.
 #define S1Q_GATE_RUN 8
 
-// Writes scale·source + update_scale·B·A to rows of a matrix, from first_row on.
+// Writes source + update_scale·B·A to rows of a matrix, from first_row on.
 typedef struct {
   S1qRows matrix;
   S1Q_POINTER(const void) source;
@@ -75,8 +75,51 @@ typedef struct {
   S1Q_POINTER(const float) b;
   int32_t source_type, first_row, rows, rank;
   int32_t interleaved;
-  float scale, update_scale;
+  float update_scale;
 } S1qPlaceWeights;
+
+// A slot holds this many ranks of an adapter, and an adapter takes at most so many slots.
+#define S1Q_SLOT_RANK 16
+#define S1Q_ADAPTER_SLOTS 16
+// Rows are taken in bands of this many, and a sum over the inputs is split after every so many.
+#define S1Q_BAND_ROWS 16
+#define S1Q_SPLIT_DEPTH 2560
+#define S1Q_MAX_PARTS 4
+
+// The rows of one band that share an adapter. Segment n is band n's first.
+typedef struct {
+  uint32_t members;  // a bit for each row
+  int32_t next;      // the band's next segment, or S1Q_NONE
+  int32_t slot_count;
+  int16_t slots[S1Q_ADAPTER_SLOTS];
+} S1qSegment;
+
+// One of the weights that a product joins. In a slot its A is [rank][input] and its B [output][rank].
+typedef struct {
+  int32_t a, b;  // where they start in a slot
+  int32_t first_output, outputs;
+} S1qPart;
+
+// The adapters' updates to one product.
+typedef struct {
+  S1Q_POINTER(const S1qSegment) segments;
+  S1Q_POINTER(const bf16) slots;
+  S1Q_POINTER(float) shrunk;  // [slot of its adapter][band][part][split] of a band × rank fragment
+  int64_t slot_values;
+  S1qPart parts[S1Q_MAX_PARTS];
+  int32_t part_count, bands, splits;
+} S1qUpdates;
+
+typedef struct {
+  S1qUpdates updates;
+  S1qRows in;
+} S1qShrink;
+
+typedef struct {
+  S1qUpdates updates;
+  S1qRows out, product;  // the same rows, unless the epilogue is SwiGLU
+  int32_t epilogue;
+} S1qExpand;
 
 // A cuBLASLt algorithm, or else one of our gated kernels, named by the rows in its tile.
 typedef struct {
@@ -94,6 +137,7 @@ typedef struct {
   S1Q_POINTER(bf16) ungated;  // scratch for a SwiGLU product through cuBLASLt
   int32_t rows, outputs, epilogue;
   S1qAlgorithm algorithm;
+  S1qUpdates updates;  // for our gated kernels alone, and only if it has segments
 } S1qProduct;
 
 typedef struct {
@@ -101,12 +145,6 @@ typedef struct {
   S1qAlgorithm candidates[S1Q_MAX_CANDIDATES];
   int32_t count;
 } S1qCandidates;
-
-// Weights outside [first_output, end_output) are zero: those outputs belong to other adapters.
-typedef struct {
-  S1qRows in, weights;
-  int32_t rows, outputs, first_output, end_output;
-} S1qLowRank;
 
 // Trial inputs repeat after this many rows. A prime, so that each meets every place in a tile.
 #define S1Q_TRIAL_PERIOD 61
@@ -218,6 +256,7 @@ typedef struct {
   S1qPlan plan;
   S1qRows in;
   S1Q_POINTER(const float) letters;
+  S1Q_POINTER(const float* const) own_letters;  // for each row: its adapter's, or null
   S1Q_POINTER(float) logits;
 } S1qLetterLogits;
 

@@ -43,17 +43,49 @@ func BenchmarkDevice(b *testing.B) {
 			random := rand.New(rand.NewPCG(1, 1))
 			for _, length := range setup.lengths {
 				chunks := chunked(random, length, l.capacity.Tokens)
+				l.placer.place(b, l, l.textAdapter)
 				l.measure(b, fmt.Sprint("tokens=", length), length, func(wrap wrapper) {
 					for _, chunk := range chunks {
+						chunk.Adapter = l.textAdapter
 						_, err := l.Run(&device.Batch{Sequences: []device.Sequence{chunk}}, wrap(l.model.Language))
 						must(b, err)
 					}
 				})
 			}
-			batch := device.ImageBatch{Adapter: imageAdapter, Images: []device.Image{picture(random, 1024, 1024, 0)}, Steps: device.Steps{To: l.model.TowerSteps()}}
+			if setup.options.Separate {
+				l.measureManyAdapters(b, random)
+			}
+			batch := device.ImageBatch{Images: []device.Image{picture(random, 1024, 1024, 0)}, Steps: device.Steps{To: l.model.TowerSteps()}}
+			batch.Images[0].Adapter = l.imageAdapter
+			l.placer.place(b, l, l.imageAdapter)
 			l.measure(b, "tower=1024x1024", batch.Images[0].Patches(), func(wrap wrapper) { must(b, l.RunTower(&batch, wrap(l.model.Tower(batch.Steps)))) })
 		})
 	}
+}
+
+// measureManyAdapters fills a pass with steps as short as a game's, on one adapter and on one each.
+func (l loaded) measureManyAdapters(b *testing.B, random *rand.Rand) {
+	const sequences, length = 28, 73
+	batch, adapters := batchOf(random, slices.Repeat([]int{length}, sequences)...), []device.Adapter{}
+	for seed := range uint64(sequences) {
+		adapters = append(adapters, l.newAdapter(16, checkpointtest.Usual, seed))
+	}
+	for _, count := range []int{1, sequences} {
+		for i := range batch.Sequences {
+			batch.Sequences[i].Adapter = adapters[i%count]
+		}
+		l.placer.placeFor(b, l, batch.Sequences, nil)
+		l.measure(b, fmt.Sprint("adapters=", count), sequences*length, func(wrap wrapper) {
+			_, err := l.Run(&batch, wrap(l.model.Language))
+			must(b, err)
+		})
+	}
+	b.Run("place", func(b *testing.B) {
+		for i := 0; b.Loop(); i++ {
+			l.placer.place(b, l, adapters[i%sequences])
+		}
+		b.ReportMetric(float64(l.slots.bytes)/(1<<20), "slot-MiB")
+	})
 }
 
 func chunked(random *rand.Rand, length, most int) (chunks []device.Sequence) {
@@ -123,14 +155,12 @@ func (l loaded) profile(rows int, work func(wrapper)) kernelTotals {
 	l.aroundKernel = func(name string, launch func()) {
 		watch := l.stopwatch(launch)
 		operations, bytes := l.cost(name, float64(rows))
-		if name == "low_rank" && ops.rows != device.FinalRows {
-			bytes = float64(bf16Bytes * rows * ops.product.inputs)
-		}
-		if name == "product" {
+		if name == "product" || name == "shrink" || name == "expand" {
 			count := float64(device.Capacity{Tokens: rows, Sequences: 1, Patches: rows}.Rows(ops.rows))
 			inputs, outputs := float64(ops.product.inputs), float64(ops.product.outputs)
-			name = fmt.Sprintf("product %dx%d%s", ops.product.outputs, ops.product.inputs, map[device.Rows]string{device.FinalRows: " final"}[ops.rows])
-			operations, bytes = 2*count*inputs*outputs, bf16Bytes*(inputs*outputs+count*(inputs+outputs))
+			bytes = bf16Bytes * map[string]float64{"product": inputs*outputs + count*(inputs+outputs), "shrink": count * inputs, "expand": 2 * count * outputs}[name]
+			operations = map[string]float64{"product": 2 * count * inputs * outputs}[name]
+			name = fmt.Sprintf("%s %dx%d%s", name, ops.product.outputs, ops.product.inputs, map[device.Rows]string{device.FinalRows: " final"}[ops.rows])
 		}
 		settle = append(settle, func() {
 			total := totals[name]

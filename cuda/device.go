@@ -28,19 +28,20 @@ type Device struct {
 	// aroundKernel, when set, runs in place of each kernel's launch.
 	aroundKernel func(name string, launch func())
 
-	allocations map[address]allocation
-	staging     staging
-	// spareColumns follow each buffer's row, for the low-rank branch of separate adapters.
-	spareColumns int
+	allocations  map[address]allocation
+	staging      staging
 	ungatedWidth int
 	buffers      []*buffer
 
-	layout   device.Layout
-	capacity device.Capacity
-	pools    pools
-	scratch  scratch
-	text     textPlan
-	images   imagePlan
+	layout    device.Layout
+	capacity  device.Capacity
+	pools     pools
+	scratch   scratch
+	slots     slots
+	residents device.Residents
+	text      textPlan
+	images    imagePlan
+	segments  [device.MergedRows + 1]segmentList // for each kind of row
 
 	algorithms algorithms
 	graphs     graphs
@@ -62,7 +63,7 @@ func Open(options Options) (*Device, error) {
 		return nil, err
 	}
 	d := &Device{options: options, library: library, allocations: map[address]allocation{}, algorithms: algorithms{}}
-	d.graphs.off = options.NoGraphs
+	d.graphs.off, d.slots.places = options.NoGraphs, map[string]slotPlace{}
 	d.card = &C.S1qOpen{index: C.int32_t(options.Index), portable: flag(options.Portable)}
 	if call(d, "open", d.card); d.err != nil {
 		err := fmt.Errorf("no usable GPU %d: %w", options.Index, d.err)
@@ -91,7 +92,11 @@ func Probe(options Options) (Card, error) {
 
 // Info names the card.
 func (d *Device) Info() device.Info {
-	return device.Info{Kind: "cuda", Name: C.GoString(&d.card.name[0])}
+	info := device.Info{Kind: "cuda", Name: C.GoString(&d.card.name[0]), Precision: "bf16", AdapterMode: device.Merged}
+	if d.options.Separate {
+		info.AdapterMode = device.Separate
+	}
+	return info
 }
 
 // Stats asks the driver for the card's memory. A card that has failed reports none.

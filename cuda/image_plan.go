@@ -37,6 +37,7 @@ func (d *Device) reserveImagePlan() {
 		p.counts, p.onCard.counts = take[C.S1qCounts](m, 1)
 		p.blocks, p.onCard.blocks = take[C.S1qPatchBlock](m, maxPatchBlocks(patches, d.capacity.Images))
 		p.featureRows, p.onCard.feature_rows = take[device.FeatureRow](m, patches/device.MergedPatches)
+		d.takeSegments(m, d.capacity.Images, device.PatchRows, device.MergedRows)
 		p.patches, p.onCard.patches = take[C.S1qPatch](m, patches)
 	})
 	p.pictures = d.newMirror(func(m *mirror) { p.pixels, p.onCard.pixels = take[byte](m, patches*patchPixelBytes) })
@@ -62,8 +63,15 @@ func (d *Device) sendImages(batch *device.ImageBatch) (int, error) {
 	}
 	padded, firstStep := paddedPatches(total, d.capacity), batch.Steps.From == 0
 	p.counts[0] = C.S1qCounts{}
+	patches, merged := d.segments[device.PatchRows].reset(), d.segments[device.MergedRows].reset()
 	row := 0
 	for _, image := range batch.Images {
+		slots, err := d.residents.SlotsOf(image.Adapter)
+		if err != nil {
+			return 0, err
+		}
+		patches.add(image.Patches(), image.Adapter, slots)
+		merged.add(image.Patches()/device.MergedPatches, image.Adapter, slots)
 		p.addImage(image, row)
 		if firstStep {
 			copy(p.pixels[row*patchPixelBytes:], image.Pixels)
@@ -73,6 +81,8 @@ func (d *Device) sendImages(batch *device.ImageBatch) (int, error) {
 	for ; row < padded; row++ {
 		p.patches[row], p.featureRows[row/device.MergedPatches] = p.patches[0], C.S1Q_NONE
 	}
+	patches.pad(padded)
+	merged.pad(padded / device.MergedPatches)
 	d.send(p.geometry, (len(p.patches)-padded)*sizeOf[C.S1qPatch]())
 	if firstStep {
 		d.send(p.pictures, len(p.pixels)-total*patchPixelBytes)

@@ -4,7 +4,6 @@ package cuda
 
 import (
 	"fmt"
-	"math"
 	"testing"
 
 	"github.com/s1q/s1q/engine/device"
@@ -22,7 +21,7 @@ func TestKernelAddNorm(t *testing.T) {
 			ops.AddNorm(plain, residual, nil, weight)
 			ops.AddNorm(out, residual, update, weight)
 		}
-		r.start(1, pass, nil)
+		r.start(pass, nil)
 		rows, _ := r.run(batchOf(r.random, 70, 5), pass, residual, update)
 		r.keep("without an update", plain, rows)
 		r.keep("norm", out, rows)
@@ -41,7 +40,7 @@ func TestKernelEmbedAndHead(t *testing.T) {
 			ops.KeepFinal(final, tokens)
 			ops.LetterLogits(final, letters)
 		}
-		r.start(1, pass, tower)
+		r.start(pass, tower)
 		r.write(features, 6+4, 1)
 		must(r, r.RunTower(&device.ImageBatch{Images: []device.Image{picture(r.random, 96, 64, 100), picture(r.random, 64, 64, 7)}}, tower))
 
@@ -52,86 +51,6 @@ func TestKernelEmbedAndHead(t *testing.T) {
 		rows, logits := r.run(batch, pass)
 		r.keep("embeddings", tokens, rows)
 		r.results = append(r.results, result{"logits", device.Letters, view[float32](logits)})
-	})
-}
-
-var bothAdapterModes = map[string]Options{"merged": {}, "separate": {Separate: true}, "portable": {Portable: true}}
-
-// part has an update for each listed adapter, as large as a third of the weight.
-func (r *rig) part(outputs, inputs int, adapters ...device.Adapter) device.MatrixPart {
-	deviation := 1 / math.Sqrt(float64(inputs))
-	part := device.MatrixPart{Weight: r.tensor(0, deviation, outputs, inputs), Updates: map[device.Adapter]device.LowRank{}}
-	for _, adapter := range adapters {
-		part.Updates[adapter] = device.LowRank{A: r.tensor(0, deviation, 16, inputs), B: r.tensor(0, 0.04, outputs, 16), Scale: 2}
-	}
-	return part
-}
-
-func TestKernelLinear(t *testing.T) {
-	for _, activation := range []device.Activation{device.Identity, device.GELUTanh, device.GELUErf} {
-		t.Run(fmt.Sprint("activation ", activation), func(t *testing.T) {
-			againstCPU(t, 2*roundedInputs, bothAdapterModes, func(r *rig) {
-				spec := device.MatrixSpec{Parts: []device.MatrixPart{r.part(128, 320, 0, 1), r.part(64, 320, 1), r.part(4, 320)}, Adapters: count[device.Adapter](0, 3)}
-				width := 196
-				if activation != device.Identity {
-					bias := r.tensor(0, 0.5, 128)
-					spec.Parts, spec.Bias, width = spec.Parts[:1], &bias, 128
-				}
-				weights := r.matrix(spec)
-				r.capacity.Tokens = 128
-				out, in := r.buffer(device.TokenRows, width), r.buffer(device.TokenRows, 320)
-				pass := func(ops device.Ops) { ops.Linear(out, in, weights, activation) }
-				r.start(3, pass, nil)
-				for _, adapter := range spec.Adapters {
-					batch := batchOf(r.random, 1+50*int(adapter))
-					batch.Adapter = adapter
-					rows, _ := r.run(batch, pass, in)
-					r.keep(fmt.Sprint("adapter ", adapter), out, rows)
-				}
-			})
-		})
-	}
-}
-
-// forceGatedTile replaces the timed choices with one of our kernels, or with cuBLASLt for 0.
-func forceGatedTile(r *rig, pass func(device.Ops), tileRows int) {
-	d, onGPU := r.inspected.(*Device)
-	if !onGPU || d.card.hopper == 0 {
-		return
-	}
-	d.dropGraphs()
-	for shape, use := range d.surveyProducts([]device.Adapter{0}, pass, nil) {
-		trial := d.newTrial(use)
-		choice, _ := trial.standard()
-		if use.product.epilogue != 0 {
-			choice.GatedTileRows = tileRows
-		}
-		if !trial.agrees(choice) {
-			r.Errorf("the tile of %d rows gives other bits than cuBLASLt for %s", tileRows, shape)
-		}
-		trial.close()
-		d.algorithms[shape] = []algorithm{choice}
-	}
-}
-
-func TestKernelGatedLinear(t *testing.T) {
-	againstCPU(t, 2*roundedInside, bothAdapterModes, func(r *rig) {
-		// Wide enough that a thread block takes several tiles, and not a whole number of them.
-		const width, depth = 4160, 448
-		weights := r.matrix(device.MatrixSpec{
-			Use: device.ForGatedLinear, Parts: []device.MatrixPart{r.part(width, depth, 0), r.part(width, depth, 0)}, Adapters: []device.Adapter{0},
-		})
-		r.capacity.Tokens = 640
-		out, in := r.buffer(device.TokenRows, width), r.buffer(device.TokenRows, depth)
-		pass := func(ops device.Ops) { ops.GatedLinear(out, in, weights) }
-		r.start(1, pass, nil)
-		for _, tileRows := range []int{0, 128, 192, 256} {
-			forceGatedTile(r, pass, tileRows)
-			for _, length := range []int{3, 590} {
-				rows, _ := r.run(batchOf(r.random, length), pass, in)
-				r.keep(fmt.Sprintf("%d rows in tiles of %d", rows, tileRows), out, rows)
-			}
-		}
 	})
 }
 
@@ -166,7 +85,7 @@ func TestKernelDeltaRule(t *testing.T) {
 				}
 				out, projected := r.buffer(device.TokenRows, width), r.buffer(device.TokenRows, channels+width+2*valueHeads)
 				pass := func(ops device.Ops) { ops.DeltaRule(out, projected, layer) }
-				r.start(1, pass, nil)
+				r.start(pass, nil)
 				runColdThenResumed(r, pass, out, projected)
 				for _, saved := range []device.State{0, 2, 5, 7} {
 					state, err := r.ReadState(saved, layer.Index)
@@ -189,7 +108,7 @@ func TestKernelAttention(t *testing.T) {
 				layer := device.AttentionLayer{Index: 1, QueryNorm: r.vector(head, 0.5, 0.1), KeyNorm: r.vector(head, 0.5, 0.1)}
 				out, projected := r.buffer(device.TokenRows, queryHeads*head), r.buffer(device.TokenRows, 2*(queryHeads+r.layout.KVHeads)*head)
 				pass := func(ops device.Ops) { ops.Attention(out, projected, layer) }
-				r.start(1, pass, nil)
+				r.start(pass, nil)
 				runColdThenResumed(r, pass, out, projected)
 			})
 		})
@@ -206,7 +125,7 @@ func runTower(r *rig, tower func(device.Ops), outputs, inputs []device.Buffer) {
 		}
 		return patches
 	}
-	r.start(1, func(device.Ops) {}, tower)
+	r.start(func(device.Ops) {}, tower)
 	for _, output := range outputs {
 		r.poisonRows(output, rowsIn(output))
 	}

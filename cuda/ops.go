@@ -5,30 +5,26 @@ package cuda
 // #include "abi.h"
 import "C"
 
-import (
-	"slices"
+import "github.com/s1q/s1q/engine/device"
 
-	"github.com/s1q/s1q/engine/device"
-)
-
-// pass turns a model's operations into kernel launches, for one adapter and padded size.
+// pass turns a model's operations into kernel launches, for one padded size.
 type pass struct {
 	*Device
-	adapter device.Adapter
-	padded  device.Capacity
-	text    C.S1qPlan
-	images  C.S1qImagePlan
-	// survey, when set, is told of each product in place of running it.
-	survey func(device.Rows, C.S1qProduct)
+	merged device.Adapter // nil when adapters are separate
+	padded device.Capacity
+	text   C.S1qPlan
+	images C.S1qImagePlan
+	// surveyor, when set, is told of each product in place of running it.
+	surveyor surveyor
 }
 
-func (d *Device) languagePass(adapter device.Adapter, size textSize) *pass {
+func (d *Device) languagePass(merged device.Adapter, size textSize) *pass {
 	padded := device.Capacity{Tokens: size.tokens, Sequences: paddedCapacity(d.capacity).Sequences}
-	return &pass{Device: d, adapter: adapter, padded: padded, text: d.text.sized(size)}
+	return &pass{Device: d, merged: merged, padded: padded, text: d.text.sized(size)}
 }
 
-func (d *Device) towerPass(adapter device.Adapter, patches int) *pass {
-	return &pass{Device: d, adapter: adapter, padded: device.Capacity{Patches: patches}, images: d.images.sized(patches, d.capacity.Images)}
+func (d *Device) towerPass(merged device.Adapter, patches int) *pass {
+	return &pass{Device: d, merged: merged, padded: device.Capacity{Patches: patches}, images: d.images.sized(patches, d.capacity.Images)}
 }
 
 // run issues the model's operations, after the rotary table that all its layers share.
@@ -73,32 +69,6 @@ func (p *pass) GatedLinear(out, in device.Buffer, weights device.Matrix) {
 	p.project(out.(*buffer), in.(*buffer), weights.(*matrix), C.S1Q_SWIGLU)
 }
 
-func (p *pass) project(out, in *buffer, m *matrix, epilogue C.int32_t) {
-	weights, merged := m.merged[p.adapter]
-	if !merged {
-		weights = window(m.base, 0, 0, m.inputs)
-	}
-	if down, separate := m.lowRank[p.adapter]; separate {
-		weights, down.in, down.rows = m.base, in.rows, p.rowCount(in)
-		launch(p.Device, "low_rank", &down)
-	}
-	product := C.S1qProduct{
-		out: out.rows, in: in.rows, weights: weights, bias: m.bias, rows: p.rowCount(in), outputs: C.int32_t(m.outputs),
-		epilogue: epilogue, ungated: p.scratch.ungated,
-	}
-	if p.survey != nil {
-		// The tower is surveyed under every adapter, and runs under one.
-		if slices.Contains(m.adapters, p.adapter) {
-			p.survey(in.kind, product)
-		}
-		return
-	}
-	algorithm, err := p.algorithms.choose(shapeOf(in.kind, product), int(product.rows))
-	p.fail(err)
-	product.algorithm = algorithm.toC()
-	launch(p.Device, "product", &product)
-}
-
 func (p *pass) DeltaRule(out, projected device.Buffer, layer device.DeltaLayer) {
 	args := &C.S1qDeltaRule{
 		plan: p.text, out: rowsOf(out), projected: rowsOf(projected),
@@ -131,7 +101,8 @@ func (p *pass) KeepFinal(out, in device.Buffer) {
 
 func (p *pass) LetterLogits(in device.Buffer, letters device.Vector) {
 	launch(p.Device, "letter_logits", &C.S1qLetterLogits{
-		plan: p.text, in: rowsOf(in), letters: letters.(address), logits: p.Device.text.logits.address(),
+		plan: p.text, in: rowsOf(in), letters: letters.(address), own_letters: p.Device.text.ownLettersOnCard,
+		logits: p.Device.text.logits.address(),
 	})
 }
 

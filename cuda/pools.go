@@ -42,7 +42,7 @@ type scratch struct {
 // NewBuffer reserves activations for the largest padded batch.
 func (d *Device) NewBuffer(kind device.Rows, width int, capacity device.Capacity) (device.Buffer, error) {
 	b := &buffer{kind: kind, capacity: paddedCapacity(capacity).Rows(kind)}
-	b.rows = d.allocateRows(b.capacity, width, roundUp(width, rowAlignment)+d.spareColumns)
+	b.rows = d.allocateRows(b.capacity, width, roundUp(width, rowAlignment))
 	d.buffers = append(d.buffers, b)
 	return b, d.err
 }
@@ -53,6 +53,7 @@ func (d *Device) Footprint(layout device.Layout) device.Footprint {
 		Page:       int64(layout.AttentionLayers * layerPageBytes(layout)),
 		State:      int64(layout.DeltaLayers * layerStateBytes(layout)),
 		FeatureRow: int64(layout.Hidden * bf16Bytes),
+		Slot:       int64(d.slotBytes(layout)),
 	}
 }
 
@@ -91,6 +92,7 @@ func (d *Device) Reserve(layout device.Layout, capacity device.Capacity, size de
 		queries:     d.allocate(blocks * layout.QueryHeads * C.S1Q_QUERY_BYTES),
 		ungated:     d.allocate(max(padded.Tokens, padded.Sequences) * d.ungatedWidth * bf16Bytes),
 	}
+	d.reserveSlots()
 	d.reserveTextPlan()
 	if capacity.Patches > 0 {
 		d.scratch.visionTiles = d.allocate(maxPatchBlocks(padded.Patches, capacity.Images) * layout.VisionHeads * C.S1Q_VISION_BYTES)

@@ -7,6 +7,7 @@ import (
 	"math"
 	"math/rand/v2"
 	"os"
+	"slices"
 	"testing"
 
 	"github.com/s1q/s1q/engine/cpu"
@@ -54,6 +55,8 @@ type rig struct {
 	capacity  device.Capacity
 	widths    map[device.Buffer]int
 	results   []result
+	adapters  []device.Adapter
+	placer    placer
 }
 
 type result struct {
@@ -64,16 +67,55 @@ type result struct {
 
 var rigPools = device.Pools{Pages: 48, States: 8, FeatureRows: 512}
 
+// placer hands out slots in turn, so that an adapter is in other ones each time.
+type placer struct {
+	slots, next int
+}
+
+func newPlacer(dev device.Device, slots int) placer {
+	if dev.Info().AdapterMode == device.Merged {
+		slots = 1
+	}
+	return placer{slots: slots}
+}
+
+func (p *placer) place(tb testing.TB, dev device.Device, adapters ...device.Adapter) {
+	for i, adapter := range adapters {
+		if adapter == nil || slices.Index(adapters, adapter) < i {
+			continue
+		}
+		var slots []device.Slot
+		for range adapter.Slots() {
+			slots, p.next = append(slots, device.Slot(p.next)), (p.next+1)%p.slots
+		}
+		must(tb, dev.Place(adapter, slots))
+	}
+}
+
+func (p *placer) placeFor(tb testing.TB, dev device.Device, sequences []device.Sequence, images []device.Image) {
+	var adapters []device.Adapter
+	for _, sequence := range sequences {
+		adapters = append(adapters, sequence.Adapter)
+	}
+	for _, image := range images {
+		adapters = append(adapters, image.Adapter)
+	}
+	p.place(tb, dev, adapters...)
+}
+
 func newRig(t *testing.T, dev inspected) *rig {
+	placer := newPlacer(dev, 11)
 	return &rig{
-		TB: t, inspected: dev, inputSize: 1, random: rand.New(rand.NewPCG(1, 2)), widths: map[device.Buffer]int{},
+		TB: t, inspected: dev, placer: placer, inputSize: 1, random: rand.New(rand.NewPCG(1, 2)), widths: map[device.Buffer]int{},
 		layout: device.Layout{
 			Hidden: 320, Epsilon: 1e-6, RopeBase: 1e7, AttentionLayers: 2, QueryHeads: 4, KVHeads: 2,
 			DeltaLayers: 2, KeyHeads: 2, ValueHeads: 4, VisionHeads: 2,
 		},
-		capacity: device.Capacity{Tokens: 1024, Sequences: 12, PromptTokens: 2048, Patches: 1536, Images: 3},
+		capacity: device.Capacity{Tokens: 1024, Sequences: 12, PromptTokens: 2048, Patches: 1536, Images: 3, Slots: placer.slots},
 	}
 }
+
+func (r *rig) reseed() { r.random = rand.New(rand.NewPCG(3, 4)) }
 
 // normal draws values that bf16 holds exactly, so that both devices start from the same ones.
 func (r *rig) normal(count int, mean, deviation float64) []float32 {
@@ -97,6 +139,7 @@ func (r *rig) vector(count int, mean, deviation float64) device.Vector {
 }
 
 func (r *rig) matrix(spec device.MatrixSpec) device.Matrix {
+	spec.Adapters = r.adapters
 	matrix, err := r.NewMatrix(spec)
 	must(r, err)
 	return matrix
@@ -110,9 +153,12 @@ func (r *rig) buffer(rows device.Rows, width int) device.Buffer {
 }
 
 // start ends loading, and poisons everything that a pass could read by mistake.
-func (r *rig) start(adapters int, language, tower func(device.Ops)) {
+func (r *rig) start(language, tower func(device.Ops)) {
+	if r.adapters == nil {
+		r.adapters = []device.Adapter{nil}
+	}
 	must(r, r.Reserve(r.layout, r.capacity, rigPools))
-	must(r, r.Prepare(count[device.Adapter](0, adapters), language, tower))
+	must(r, r.Prepare(r.adapters, language, tower))
 	must(r, r.Poison(count[device.Page](0, rigPools.Pages), count[device.State](0, rigPools.States)))
 }
 
@@ -140,6 +186,7 @@ func (r *rig) run(batch device.Batch, pass func(device.Ops), inputs ...device.Bu
 	for _, input := range inputs {
 		r.write(input, rows, r.inputSize)
 	}
+	r.placer.placeFor(r, r, batch.Sequences, nil)
 	logits, err := r.Run(&batch, pass)
 	must(r, err)
 	return rows, logits

@@ -15,7 +15,7 @@ import (
 const maxTowerGraphs = 64
 
 type graphKey struct {
-	adapter         device.Adapter
+	merged          device.Adapter
 	tokens, patches int
 	steps           device.Steps
 }
@@ -28,12 +28,22 @@ type graphs struct {
 
 // Prepare chooses each product's algorithm and records the language pass at every padded size.
 func (d *Device) Prepare(adapters []device.Adapter, language, tower func(device.Ops)) error {
-	d.selectAlgorithms(d.surveyProducts(adapters, language, tower))
+	merged := adapters
+	if d.options.Separate {
+		merged = []device.Adapter{nil} // one set of graphs serves them all
+		d.reserveShrunk(language, tower)
+		for _, adapter := range adapters {
+			if a, separate := adapter.(*separateAdapter); separate {
+				d.expect(a)
+			}
+		}
+	}
+	d.selectAlgorithms(d.surveyProducts(merged, language, tower))
 	d.dropStaging()
 	d.dropGraphs()
-	for _, adapter := range adapters {
+	for _, adapter := range merged {
 		for _, size := range d.text.sizes {
-			d.record(graphKey{adapter: adapter, tokens: size.tokens}, d.languagePass(adapter, size), language)
+			d.record(graphKey{merged: adapter, tokens: size.tokens}, d.languagePass(adapter, size), language)
 		}
 	}
 	d.synchronize()
@@ -49,7 +59,8 @@ func (d *Device) Run(batch *device.Batch, language func(device.Ops)) ([]device.L
 	if err != nil {
 		return nil, err
 	}
-	d.execute(graphKey{adapter: batch.Adapter, tokens: size.tokens}, d.languagePass(batch.Adapter, size), language)
+	merged := d.mergedIn(batch.Sequences[0].Adapter)
+	d.execute(graphKey{merged: merged, tokens: size.tokens}, d.languagePass(merged, size), language)
 	return d.text.results(), d.err
 }
 
@@ -62,16 +73,25 @@ func (d *Device) RunTower(batch *device.ImageBatch, tower func(device.Ops)) erro
 	if err != nil {
 		return err
 	}
-	key, pass := graphKey{adapter: batch.Adapter, patches: patches, steps: batch.Steps}, d.towerPass(batch.Adapter, patches)
-	if _, known := d.graphs.recorded[key]; !known {
-		d.record(key, pass, tower)
-	}
-	d.execute(key, pass, tower)
+	key := graphKey{merged: d.mergedIn(batch.Images[0].Adapter), patches: patches, steps: batch.Steps}
+	d.execute(key, d.towerPass(key.merged, patches), tower)
 	d.touchTower(key)
 	return d.err
 }
 
+// mergedIn is the adapter whose weights and graphs a batch runs with, given any one of its own.
+// Merged adapters take turns in the only slot, so a batch cannot have two.
+func (d *Device) mergedIn(adapter device.Adapter) device.Adapter {
+	if d.options.Separate {
+		return nil
+	}
+	return adapter
+}
+
 func (d *Device) execute(key graphKey, p *pass, model func(device.Ops)) {
+	if _, known := d.graphs.recorded[key]; !known {
+		d.record(key, p, model)
+	}
 	if graph, recorded := d.graphs.recorded[key]; recorded {
 		call(d, "replay", &graph)
 		d.replays.Add(1)

@@ -4,6 +4,7 @@ package cuda
 
 import (
 	"bytes"
+	"cmp"
 	"math/rand/v2"
 	"os"
 	"slices"
@@ -18,25 +19,28 @@ import (
 	"github.com/s1q/s1q/engine/model"
 )
 
-const imageAdapter device.Adapter = 1
-
 // loaded is a whole model with random weights on the GPU.
 type loaded struct {
 	testing.TB
 	*Device
-	model *model.Model
+	model                     *model.Model
+	source                    checkpointtest.Random
+	placer                    *placer
+	textAdapter, imageAdapter device.Adapter
 }
 
 func load(tb testing.TB, options Options, config checkpoint.Config, capacity device.Capacity) loaded {
 	d, source := openGPU(tb, options), checkpointtest.Open(tb, config, 1)
+	placer := newPlacer(d, 32)
+	capacity.Slots = placer.slots
 	m, err := model.Load(d, source.Checkpoint, model.Options{
-		Adapters: []checkpoint.Adapter{source.Text, source.Multimodal}, VisionAdapter: imageAdapter, Capacity: capacity,
+		Adapters: []checkpoint.Adapter{source.Text, source.Multimodal}, VisionAdapter: 1, Capacity: capacity,
 		Letters: checkpointtest.Letters,
 	})
 	must(tb, err)
 	must(tb, d.Reserve(m.Layout(), capacity, device.Pools{Pages: blockCount(capacity.PromptTokens), States: 2, FeatureRows: capacity.Patches}))
 	must(tb, d.Prepare(m.Adapters(), m.Language, m.Tower(device.Steps{To: m.TowerSteps()})))
-	return loaded{tb, d, m}
+	return loaded{tb, d, m, source, &placer, m.Adapters()[0], m.Adapters()[1]}
 }
 
 func loadSmall(tb testing.TB, options Options) loaded {
@@ -44,13 +48,30 @@ func loadSmall(tb testing.TB, options Options) loaded {
 }
 
 func (l loaded) encode(steps device.Steps, images ...device.Image) {
-	must(l, l.RunTower(&device.ImageBatch{Adapter: imageAdapter, Images: images, Steps: steps}, l.model.Tower(steps)))
+	for i := range images {
+		images[i].Adapter = cmp.Or(images[i].Adapter, l.imageAdapter)
+	}
+	l.placer.placeFor(l, l, nil, images)
+	must(l, l.RunTower(&device.ImageBatch{Images: images, Steps: steps}, l.model.Tower(steps)))
 }
 
+// run gives the adapter to the sequences that have none.
 func (l loaded) run(adapter device.Adapter, sequences ...device.Sequence) []device.Logits {
-	logits, err := l.Run(&device.Batch{Adapter: adapter, Sequences: sequences}, l.model.Language)
+	for i := range sequences {
+		sequences[i].Adapter = cmp.Or(sequences[i].Adapter, adapter)
+	}
+	l.placer.placeFor(l, l, sequences, nil)
+	logits, err := l.Run(&device.Batch{Sequences: sequences}, l.model.Language)
 	must(l, err)
 	return logits
+}
+
+func (l loaded) newAdapter(rank int, targets string, seed uint64) device.Adapter {
+	changes, err := l.source.OpenAdapter(checkpointtest.Adapter(l.source.Config, rank, targets, seed), ".")
+	must(l, err)
+	adapter, err := l.model.NewAdapter(l.source.Checkpoint, changes)
+	must(l, err)
+	return adapter
 }
 
 // equalSizedPasses changes the text, the cache hit and the image while the padded size stays.
@@ -61,13 +82,13 @@ func (l loaded) equalSizedPasses() (all []device.Logits) {
 		cold.Saves = []device.Save{{Boundary: block, State: 1}}
 		hit := sequence(random, block, 100, 0)
 		hit.Resume = 1
-		all = slices.Concat(all, l.run(0, cold), l.run(0, hit), l.run(0, batchOf(random, 60, 40).Sequences...))
+		all = slices.Concat(all, l.run(l.textAdapter, cold), l.run(l.textAdapter, hit), l.run(l.textAdapter, batchOf(random, 60, 40).Sequences...))
 	}
 	for _, size := range [][2]int{{128, 256}, {256, 128}, {256, 128}} {
 		l.encode(device.Steps{To: l.model.TowerSteps()}, picture(random, size[0], size[1], 0))
 		screen := sequence(rand.New(rand.NewPCG(5, 6)), 0, 100, 0)
 		screen.Images = []device.FeatureRun{{Offset: 10, Count: 32}}
-		all = append(all, l.run(imageAdapter, screen)...)
+		all = append(all, l.run(l.imageAdapter, screen)...)
 	}
 	return all
 }
@@ -95,6 +116,51 @@ func TestReplayEqualsEager(t *testing.T) {
 				t.Errorf("%d replays with graphs and %d without, want 12 and 0", with, without)
 			}
 		})
+	}
+}
+
+func TestAnAnswerDependsOnNoOtherAdapter(t *testing.T) {
+	for name, options := range separateAdapters {
+		t.Run(name, func(t *testing.T) {
+			l, random := loadSmall(t, options), rand.New(rand.NewPCG(9, 10))
+			images := []device.Image{picture(random, 96, 96, 0), picture(random, 64, 160, 9)}
+			sequences := batchOf(random, 21, 70, 5, 37).Sequences
+			sequences[0].Images = []device.FeatureRun{{Offset: 2, Count: 9}}
+			sequences[1].Images = []device.FeatureRun{{Offset: 7, Count: 10, First: 9}}
+			// Each is answered before the next exists, and the later ones update weights that had no update.
+			adapters := []func() device.Adapter{
+				func() device.Adapter { return l.imageAdapter },
+				func() device.Adapter { return l.newAdapter(64, checkpointtest.AllLinear, 2) },
+				func() device.Adapter { return nil },
+				func() device.Adapter { return l.newAdapter(20, checkpointtest.Usual, 3) },
+			}
+			steps := device.Steps{To: l.model.TowerSteps()}
+			var alone []device.Logits
+			for i, adapter := range adapters {
+				if sequences[i].Adapter = adapter(); i < len(images) {
+					images[i].Adapter = sequences[i].Adapter
+					l.encode(steps, images[i])
+				}
+				alone = append(alone, l.run(nil, sequences[i])...)
+			}
+			l.encode(steps, images...)
+			requireEqualLogits(t, l.run(nil, sequences...), alone)
+			slices.Reverse(sequences)
+			slices.Reverse(alone)
+			requireEqualLogits(t, l.run(nil, sequences...), alone)
+		})
+	}
+}
+
+func TestAnAdapterThatLostItsSlotIsRefused(t *testing.T) {
+	for name, options := range bothAdapterModes {
+		l, batch := loadSmall(t, options), batchOf(rand.New(rand.NewPCG(1, 2)), 5)
+		batch.Sequences[0].Adapter = l.textAdapter
+		must(t, l.Place(l.textAdapter, []device.Slot{0}))
+		must(t, l.Place(l.imageAdapter, []device.Slot{0}))
+		if _, err := l.Run(&batch, l.model.Language); err == nil {
+			t.Errorf("%s: the pass ran", name)
+		}
 	}
 }
 

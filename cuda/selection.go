@@ -23,24 +23,30 @@ type surveyed struct {
 	rows    []int
 }
 
-// surveyProducts walks the passes without launching anything.
-func (d *Device) surveyProducts(adapters []device.Adapter, language, tower func(device.Ops)) map[productShape]surveyed {
-	found := map[productShape]surveyed{}
+type surveyor func(kind device.Rows, m *matrix, product C.S1qProduct)
+
+// survey walks the passes of each merged adapter without launching anything.
+func (d *Device) survey(merged []device.Adapter, language, tower func(device.Ops), visit surveyor) {
 	walk := func(p *pass, model func(device.Ops)) {
-		p.survey = func(kind device.Rows, product C.S1qProduct) {
-			found[shapeOf(kind, product)] = surveyed{product, timedRows(kind, d.capacity)}
-		}
+		p.surveyor = visit
 		model(p)
 	}
 	around := d.aroundKernel
 	d.aroundKernel = func(string, func()) {}
-	for _, adapter := range adapters {
+	for _, adapter := range merged {
 		walk(d.languagePass(adapter, d.text.sizes[0]), language)
 		if tower != nil {
 			walk(d.towerPass(adapter, patchUnit), tower)
 		}
 	}
 	d.aroundKernel = around
+}
+
+func (d *Device) surveyProducts(merged []device.Adapter, language, tower func(device.Ops)) map[productShape]surveyed {
+	found := map[productShape]surveyed{}
+	d.survey(merged, language, tower, func(kind device.Rows, _ *matrix, product C.S1qProduct) {
+		found[shapeOf(kind, product)] = surveyed{product, timedRows(kind, d.capacity)}
+	})
 	return found
 }
 

@@ -22,11 +22,13 @@ type textPlan struct {
 	deepestFirst []C.int32_t
 	sequences    []C.S1qSequence
 	finalRows    []C.int32_t
+	ownLetters   []address // for each final row
 	pageTable    []device.Page
 
-	onCard C.S1qPlan
-	sizes  []textSize
-	logits pinned // the last kernel writes them straight to the host
+	onCard           C.S1qPlan
+	ownLettersOnCard address
+	sizes            []textSize
+	logits           pinned // the last kernel writes them straight to the host
 }
 
 // rotationBytes holds a cosine and a sine for each rotated pair of a row.
@@ -42,6 +44,8 @@ func (d *Device) reserveTextPlan() {
 		p.deepestFirst, p.onCard.deepest_first = take[C.int32_t](m, blocks)
 		p.sequences, p.onCard.sequences = take[C.S1qSequence](m, capacity.Sequences)
 		p.finalRows, p.onCard.final_rows = take[C.int32_t](m, capacity.Sequences)
+		p.ownLetters, p.ownLettersOnCard = take[address](m, capacity.Sequences)
+		d.takeSegments(m, capacity.Sequences, device.TokenRows, device.FinalRows)
 		p.pageTable, p.onCard.page_table = take[device.Page](m, capacity.Sequences*blockCount(capacity.PromptTokens))
 	})
 	p.onCard.rotations = d.allocate(capacity.Tokens * rotationBytes)
@@ -67,13 +71,23 @@ func (d *Device) sendText(batch *device.Batch) (textSize, error) {
 		total += len(sequence.Tokens)
 	}
 	fit := slices.IndexFunc(p.sizes, func(s textSize) bool { return s.tokens >= total && s.sequences >= len(batch.Sequences) })
-	if fit < 0 {
-		return textSize{}, fmt.Errorf("a batch of %d tokens in %d sequences is past the device's capacity", total, len(batch.Sequences))
+	if fit < 0 || total == 0 {
+		return textSize{}, fmt.Errorf("a batch of %d tokens in %d sequences is outside the device's capacity", total, len(batch.Sequences))
 	}
 	p.counts[0] = C.S1qCounts{}
+	tokens, finals := d.segments[device.TokenRows].reset(), d.segments[device.FinalRows].reset()
 	row, pages := 0, 0
 	for i := range batch.Sequences {
 		sequence := &batch.Sequences[i]
+		slots, err := d.residents.SlotsOf(sequence.Adapter)
+		if err != nil {
+			return textSize{}, err
+		}
+		tokens.add(len(sequence.Tokens), sequence.Adapter, slots)
+		if sequence.Final {
+			finals.add(1, sequence.Adapter, slots)
+			p.ownLetters[p.counts[0].finals] = d.lettersOf(sequence.Adapter, slots)
+		}
 		p.addTokens(sequence, row)
 		p.addBlocks(sequence, row, pages)
 		row += len(sequence.Tokens)
@@ -82,6 +96,8 @@ func (d *Device) sendText(batch *device.Batch) (textSize, error) {
 	for ; row < p.sizes[fit].tokens; row++ {
 		p.tokens[row] = C.S1qToken{feature_row: C.S1Q_NONE}
 	}
+	tokens.pad(row)
+	finals.pad(paddedCapacity(d.capacity).Sequences)
 	p.orderByWork()
 	d.send(p.mirror, (len(p.pageTable)-pages)*sizeOf[device.Page]())
 	return p.sizes[fit], nil

@@ -17,16 +17,18 @@ import (
 const readPieceBytes = 2 << 20
 
 // matrix is weights as one product reads them.
-//
-// A merged adapter has a copy of its own. Separate adapters share the base, widened to
-// [W | B₀ | B₁ …], and each has an A that writes [x | Ax] with zeros under the others' B.
 type matrix struct {
 	inputs, outputs int
-	adapters        []device.Adapter
 	bias            address
 	base            C.S1qRows
-	merged          map[device.Adapter]C.S1qRows
-	lowRank         map[device.Adapter]C.S1qLowRank
+
+	// A merged adapter that updates the matrix has a copy of its own.
+	adapters []device.Adapter
+	merged   map[device.Adapter]C.S1qRows
+
+	// Separate adapters share the base.
+	updates C.S1qUpdates
+	updated bool // by any adapter so far
 }
 
 // NewVector uploads a tensor in fp32.
@@ -42,10 +44,10 @@ func (d *Device) uploadFloats(tensor device.Tensor) address {
 	return at
 }
 
-// NewMatrix uploads weights in bf16, with their adapters in the device's mode.
+// NewMatrix uploads weights in bf16, and merges adapters into them unless those are separate.
 func (d *Device) NewMatrix(spec device.MatrixSpec) (device.Matrix, error) {
 	first := spec.Parts[0].Weight
-	m := &matrix{inputs: first.Len() / first.Shape[0], adapters: spec.Adapters}
+	m := &matrix{inputs: first.Len() / first.Shape[0]}
 	for _, part := range spec.Parts {
 		m.outputs += part.Weight.Shape[0]
 	}
@@ -55,29 +57,31 @@ func (d *Device) NewMatrix(spec device.MatrixSpec) (device.Matrix, error) {
 	}
 	if spec.Bias != nil {
 		m.bias = d.allocate(m.outputs * bf16Bytes)
-		d.place(*spec.Bias, C.S1qPlaceWeights{matrix: rowsAt(m.bias, 1, 1), scale: 1})
+		d.place(*spec.Bias, C.S1qPlaceWeights{matrix: rowsAt(m.bias, 1, 1)})
 	}
-	adapted := slices.DeleteFunc(slices.Clone(spec.Adapters), func(a device.Adapter) bool { return totalRank(spec, a) == 0 })
-	if d.options.Separate {
-		d.loadSeparate(m, spec, adapted)
-	} else {
-		d.loadMerged(m, spec, adapted)
+	if !d.options.Separate {
+		m.adapters = spec.Adapters
+	} else if spec.Use != device.ForLookup {
+		d.layOutUpdates(m, spec)
 	}
+	d.loadCopies(m, spec)
 	return m, d.err
 }
 
-func totalRank(spec device.MatrixSpec, adapter device.Adapter) int {
-	rank := 0
-	for _, part := range spec.Parts {
-		if update, adapted := part.Updates[adapter]; adapted {
-			rank += update.A.Shape[0]
-		}
+// mergedUpdate has rank 0 unless the adapter is merged and updates the part.
+func mergedUpdate(adapter device.Adapter, part device.MatrixPart) device.LowRank {
+	if a, merged := adapter.(*mergedAdapter); merged {
+		return a.updates[part.Name]
 	}
-	return rank
+	return device.LowRank{}
 }
 
-func (d *Device) loadMerged(m *matrix, spec device.MatrixSpec, adapted []device.Adapter) {
-	if len(adapted) == 0 || len(adapted) < len(spec.Adapters) {
+// loadCopies makes a copy for each merged adapter that updates the matrix, and the base for the rest.
+func (d *Device) loadCopies(m *matrix, spec device.MatrixSpec) {
+	adapted := slices.DeleteFunc(slices.Clone(m.adapters), func(adapter device.Adapter) bool {
+		return !slices.ContainsFunc(spec.Parts, func(part device.MatrixPart) bool { return mergedUpdate(adapter, part).Rank() > 0 })
+	})
+	if len(adapted) == 0 || len(adapted) < len(m.adapters) {
 		m.base = d.allocateRows(m.outputs, m.inputs, m.inputs)
 	}
 	m.merged = map[device.Adapter]C.S1qRows{}
@@ -91,9 +95,9 @@ func (d *Device) loadMerged(m *matrix, spec device.MatrixSpec, adapted []device.
 		}
 		for adapter, rows := range m.merged {
 			to := placement(rows, spec, index)
-			if update, updated := part.Updates[adapter]; updated {
+			if update := mergedUpdate(adapter, part); update.Rank() > 0 {
 				to.a, to.b = d.uploadFloats(update.A), d.uploadFloats(update.B)
-				to.rank, to.update_scale = C.int32_t(update.A.Shape[0]), C.float(update.Scale)
+				to.rank, to.update_scale = C.int32_t(update.Rank()), C.float(update.Scale)
 			}
 			copies = append(copies, to)
 		}
@@ -101,39 +105,6 @@ func (d *Device) loadMerged(m *matrix, spec device.MatrixSpec, adapted []device.
 		for _, to := range copies {
 			d.free(to.a)
 			d.free(to.b)
-		}
-	}
-}
-
-func (d *Device) loadSeparate(m *matrix, spec device.MatrixSpec, adapted []device.Adapter) {
-	extra := 0
-	for _, adapter := range adapted {
-		extra += totalRank(spec, adapter)
-	}
-	extra = roundUp(extra, rowAlignment)
-	d.spareColumns = max(d.spareColumns, extra)
-	m.base = d.allocateRows(m.outputs, m.inputs+extra, m.inputs+extra)
-	for index, part := range spec.Parts {
-		d.place(part.Weight, placement(window(m.base, 0, 0, m.inputs), spec, index))
-	}
-	m.lowRank = map[device.Adapter]C.S1qLowRank{}
-	taken := 0
-	for _, adapter := range adapted {
-		down := d.allocateRows(extra, m.inputs, m.inputs)
-		m.lowRank[adapter] = C.S1qLowRank{
-			weights: down, outputs: C.int32_t(extra), first_output: C.int32_t(taken), end_output: C.int32_t(taken + totalRank(spec, adapter)),
-		}
-		for index, part := range spec.Parts {
-			update, updated := part.Updates[adapter]
-			if !updated {
-				continue
-			}
-			rank := update.A.Shape[0]
-			d.place(update.A, C.S1qPlaceWeights{matrix: window(down, taken, 0, m.inputs), scale: 1})
-			to := placement(window(m.base, 0, m.inputs+taken, rank), spec, index)
-			to.scale = C.float(update.Scale)
-			d.place(update.B, to)
-			taken += rank
 		}
 	}
 }
@@ -147,7 +118,7 @@ func placement(rows C.S1qRows, spec device.MatrixSpec, part int) C.S1qPlaceWeigh
 	if gated {
 		first = part * C.S1Q_GATE_RUN
 	}
-	return C.S1qPlaceWeights{matrix: window(rows, first, 0, int(rows.width)), interleaved: flag(gated), scale: 1}
+	return C.S1qPlaceWeights{matrix: window(rows, first, 0, int(rows.width)), interleaved: flag(gated)}
 }
 
 var sourceTypes = map[device.DType]C.int32_t{device.BF16: C.S1Q_BF16, device.F16: C.S1Q_F16, device.F32: C.S1Q_F32}

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/s1q/s1q/engine/internal/batch"
@@ -17,7 +16,8 @@ type Request struct {
 	Job *messages.Job
 	// Episode, if set, lets the cache follow what stays the same from one step to the next.
 	Episode string
-	// Model is the name of one of Models, which the caller has resolved Job.Model to.
+	// Model is the name of one of Models, which the caller has resolved Job.Model to. If it is empty,
+	// the engine resolves that among its own.
 	Model    string
 	Priority messages.Priority
 	// Alone keeps every other job out of this one's passes.
@@ -68,7 +68,7 @@ func (e *Engine) decide(ctx context.Context, request Request) (*messages.Result,
 	if err != nil {
 		return nil, err
 	}
-	result := &messages.Result{Model: e.ModelName(request.Job.Kind()), Answers: make([]messages.Answer, len(d.ballots))}
+	result := &messages.Result{Model: d.model.resultName(request.Job.Kind()), Answers: make([]messages.Answer, len(d.ballots))}
 	times.Prepared = time.Now()
 	if observe := e.options.ObservePreparation; observe != nil {
 		observe(request.Job.Kind(), times.Prepared.Sub(times.Arrived))
@@ -90,14 +90,9 @@ func (e *Engine) decide(ctx context.Context, request Request) (*messages.Result,
 }
 
 // admit turns away what can be seen to be unanswerable without reading the job's state.
-func (e *Engine) admit(request Request) error {
-	job := request.Job
-	kind := job.Kind()
-	if _, served := e.adapters[kind]; !served {
-		return messages.Errorf(messages.CodeInvalid, "state: this worker answers only %s jobs, not %s jobs", e.Kinds()[0], kind)
-	}
-	if names := e.names(kind); request.Model == "" && job.Model != "" && !slices.Contains(names, job.Model) {
-		return messages.Errorf(messages.CodeInvalid, "model: %.200q is not served here; use one of %q, or leave it out", job.Model, names)
+func admit(job *messages.Job, model *servedModel) error {
+	if kind := job.Kind(); !slices.Contains(model.Kinds, kind) {
+		return messages.Errorf(messages.CodeInvalid, "state: this worker answers only %s jobs with %s, not %s jobs", model.Kinds[0], model.Name, kind)
 	}
 	if len(job.Questions) == 0 {
 		return messages.Errorf(messages.CodeInvalid, "questions: there must be at least one")
@@ -108,12 +103,6 @@ func (e *Engine) admit(request Request) error {
 		}
 	}
 	return nil
-}
-
-// names lists what a job may call the model: with or without its adapter and its revision.
-func (e *Engine) names(kind messages.Kind) []string {
-	unpinned, _, _ := strings.Cut(e.options.Name, "@")
-	return slices.Concat(slices.Compact([]string{e.ModelName(kind), e.options.Name, unpinned}), e.options.Aliases)
 }
 
 // collect answers each question as its rounds finish.

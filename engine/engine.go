@@ -9,7 +9,6 @@ package engine
 import (
 	"errors"
 	"fmt"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -39,7 +38,9 @@ type Engine struct {
 	model     *model.Model
 	tokenizer *tokenizer.Tokenizer
 	prompts   *prompt.Builder
-	adapters  map[messages.Kind]device.Adapter
+	kinds     []messages.Kind
+	menu      atomic.Pointer[menu]
+	extras    *extras // nil without Options.ExtraAdapters
 	memory    memory
 	host      *host
 
@@ -117,23 +118,14 @@ func (e *Engine) Close() error {
 }
 
 func (e *Engine) free() error {
-	if e.tokenizer == nil {
-		return e.device.Close()
+	var err error
+	if e.extras != nil {
+		err = e.extras.close()
 	}
-	return errors.Join(e.tokenizer.Close(), e.device.Close())
-}
-
-// Kinds lists the kinds of job that are answered.
-func (e *Engine) Kinds() []messages.Kind {
-	return slices.DeleteFunc([]messages.Kind{messages.Text, messages.Image}, func(kind messages.Kind) bool {
-		_, served := e.adapters[kind]
-		return !served
-	})
-}
-
-// ModelName is what the results of this kind of job call the model.
-func (e *Engine) ModelName(kind messages.Kind) string {
-	return e.options.Name + ":" + adapterFolder(kind)
+	if e.tokenizer != nil {
+		err = errors.Join(err, e.tokenizer.Close())
+	}
+	return errors.Join(err, e.device.Close())
 }
 
 // BatchTokens is the most tokens in a pass.
@@ -161,6 +153,10 @@ func (e *Engine) Err() error {
 type runner struct {
 	device device.Device
 	model  *model.Model
+}
+
+func (r runner) Place(adapter device.Adapter, slots []device.Slot) error {
+	return r.device.Place(adapter, slots)
 }
 
 func (r runner) Run(batch *device.Batch) ([]device.Logits, error) {

@@ -4,11 +4,13 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"slices"
 	"sync"
 
 	"github.com/s1q/s1q/engine/checkpoint"
 	"github.com/s1q/s1q/engine/device"
+	"github.com/s1q/s1q/engine/internal/batch"
 	"github.com/s1q/s1q/engine/internal/prompt"
 	"github.com/s1q/s1q/engine/internal/tokenizer"
 	"github.com/s1q/s1q/engine/model"
@@ -20,9 +22,18 @@ func (e *Engine) load() error {
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(e.loadModel(source), source.Close()); err != nil {
-		return err
+	if err = e.loadModel(source); err == nil {
+		err = e.prepareDevice()
 	}
+	if err == nil && e.options.ExtraAdapters != nil {
+		if err = e.serveExtras(source); err == nil {
+			return nil // they keep the source open
+		}
+	}
+	return errors.Join(err, source.Close())
+}
+
+func (e *Engine) prepareDevice() error {
 	layout := e.model.Layout()
 	e.memory.footprint = e.device.Footprint(layout)
 	if err := e.memory.chooseCache(e.options.CacheBytes, e.device); err != nil {
@@ -52,19 +63,52 @@ func (e *Engine) loadModel(source *checkpoint.Checkpoint) error {
 	defer loading.Wait()
 	loading.Go(func() { _, _ = waitForLetters() })
 
-	adapters, err := e.openAdapters(source)
+	adapters, places, err := e.openAdapters(source)
 	if err != nil {
 		return err
 	}
-	_, seesImages := e.adapters[messages.Image]
-	e.memory.capacity = capacity(e.options, seesImages)
+	e.memory.capacity = capacity(e.options, slices.Contains(e.kinds, messages.Image))
 	e.model, err = model.Load(e.device, source, model.Options{
 		Adapters:      adapters,
-		VisionAdapter: e.adapters[messages.Image],
+		VisionAdapter: places[messages.Image],
 		Letters:       waitForLetters,
 		Capacity:      e.memory.capacity,
 	})
-	return err
+	if err != nil {
+		return err
+	}
+	e.memory.capacity.Slots = e.countSlots()
+	e.menu.Store(newMenu(e.firstModel(places), nil, nil))
+	return nil
+}
+
+// countSlots keeps the model's own adapters in their slots for good, unless others need them too.
+func (e *Engine) countSlots() int {
+	all, largest := 0, 0
+	for _, adapter := range e.model.Adapters() {
+		all, largest = all+adapter.Slots(), max(largest, adapter.Slots())
+	}
+	switch {
+	case e.device.Info().AdapterMode == device.Merged:
+		return 1
+	case e.options.ExtraAdapters != nil:
+		return max(e.options.AdapterSlots, largest)
+	}
+	return all
+}
+
+func (e *Engine) firstModel(places map[messages.Kind]int) *servedModel {
+	m := &servedModel{
+		Model:    Model{Name: e.options.Name, Aliases: e.options.Aliases, Family: family, Precision: e.device.Info().Precision},
+		adapters: map[messages.Kind]batch.Adapter{},
+	}
+	for _, kind := range allKinds {
+		if place, served := places[kind]; served {
+			// These are never replaced, so their places tell them apart as well as their values would.
+			m.Kinds, m.adapters[kind] = append(m.Kinds, kind), batch.Adapter{Weights: e.model.Adapters()[place], Digest: [32]byte{byte(place)}}
+		}
+	}
+	return m
 }
 
 func (e *Engine) loadTokenizer(vocabulary int) (err error) {
@@ -85,58 +129,65 @@ func (e *Engine) loadTokenizer(vocabulary int) (err error) {
 	return err
 }
 
-// openAdapters settles which kinds are served, and with which adapter. A kind that was asked for
-// must be possible; otherwise one is enough.
-func (e *Engine) openAdapters(source *checkpoint.Checkpoint) ([]checkpoint.Adapter, error) {
-	var adapters []checkpoint.Adapter
+// openAdapters settles which kinds are served, and gives each of the first model's the place of its
+// adapter. A kind that was asked for must be possible; otherwise one is enough.
+func (e *Engine) openAdapters(source *checkpoint.Checkpoint) (adapters []checkpoint.Adapter, places map[messages.Kind]int, _ error) {
 	var absent error
-	asked := e.options.Kinds
-	e.adapters = map[messages.Kind]device.Adapter{}
-	for _, kind := range []messages.Kind{messages.Text, messages.Image} {
+	var opened []string
+	asked, folders := e.options.Kinds, adapterFolders(e.options.Adapters)
+	places = map[messages.Kind]int{}
+	for _, kind := range allKinds {
 		if len(asked) > 0 && !slices.Contains(asked, kind) {
 			continue
 		}
-		if err := e.lacks(source, kind); err != nil {
-			if len(asked) > 0 {
-				return nil, err
+		var lack error
+		folder, present := folders[kind]
+		switch {
+		case kind == messages.Image && source.Config.Vision == nil:
+			lack = errors.New("image jobs need a vision tower, and the checkpoint is text-only")
+		case !present:
+			lack = fmt.Errorf("%s jobs need %s, or the folder %s/, among the adapters", kind, checkpoint.AdapterConfigFile, adapterName(kind))
+			if e.options.ExtraAdapters != nil { // one of those may have it
+				e.kinds, absent = append(e.kinds, kind), errors.Join(absent, lack)
+				continue
 			}
-			absent = errors.Join(absent, err)
+		}
+		if lack != nil && len(asked) > 0 {
+			return nil, nil, lack
+		}
+		if absent = errors.Join(absent, lack); lack != nil {
 			continue
 		}
-		if e.options.Adapters == nil {
-			adapters, e.adapters[kind] = []checkpoint.Adapter{nil}, 0
-			continue
+		if !slices.Contains(opened, folder) {
+			adapter, err := e.openAdapter(source, folder)
+			if err != nil {
+				return nil, nil, err
+			}
+			adapters, opened = append(adapters, adapter), append(opened, folder)
 		}
-		adapter, err := source.OpenAdapter(e.options.Adapters, adapterFolder(kind))
-		if err != nil {
-			return nil, err
-		}
-		e.adapters[kind] = device.Adapter(len(adapters))
-		adapters = append(adapters, adapter)
+		e.kinds, places[kind] = append(e.kinds, kind), slices.Index(opened, folder)
 	}
 	if len(adapters) == 0 {
-		return nil, errors.Join(errors.New("the model can answer no kind of job"), absent)
+		return nil, nil, errors.Join(errors.New("the model can answer no kind of job"), absent)
 	}
-	return adapters, nil
+	return adapters, places, nil
 }
 
-// lacks says what the model is missing in order to answer this kind of job.
-func (e *Engine) lacks(source *checkpoint.Checkpoint, kind messages.Kind) error {
-	if kind == messages.Image && source.Config.Vision == nil {
-		return errors.New("image jobs need a vision tower, and the checkpoint is text-only")
-	}
+func (e *Engine) openAdapter(source *checkpoint.Checkpoint, folder string) (checkpoint.Adapter, error) {
 	if e.options.Adapters == nil {
-		return nil
+		return nil, nil
 	}
-	if _, err := fs.Stat(e.options.Adapters, adapterFolder(kind)); errors.Is(err, fs.ErrNotExist) {
-		return fmt.Errorf("%s jobs need the folder %s/ among the adapters", kind, adapterFolder(kind))
-	}
-	return nil
+	return source.OpenAdapter(e.options.Adapters, folder)
 }
 
-func adapterFolder(kind messages.Kind) string {
-	if kind == messages.Image {
-		return checkpoint.MultimodalAdapter
+// adapterFolders has the folder of each kind that fsys has an adapter for. Nil is the base model,
+// which answers both.
+func adapterFolders(fsys fs.FS) map[messages.Kind]string {
+	text, multimodal := ".", "."
+	if fsys != nil {
+		text, multimodal = checkpoint.AdapterFolders(fsys)
 	}
-	return checkpoint.TextAdapter
+	folders := map[messages.Kind]string{messages.Text: text, messages.Image: multimodal}
+	maps.DeleteFunc(folders, func(_ messages.Kind, folder string) bool { return folder == "" })
+	return folders
 }

@@ -37,7 +37,7 @@ func capacity(options Options, seesImages bool) device.Capacity {
 // chooseCache settles the cache's size, once the weights are loaded.
 func (m *memory) chooseCache(asked int64, dev device.Device) error {
 	stats, working := dev.Stats(), m.pools(0)
-	free := max(stats.FreeBytes-m.bytes(working.Pages, working.States), 0)
+	free := max(stats.FreeBytes-m.bytes(working.Pages, working.States)-int64(m.capacity.Slots)*m.footprint.Slot, 0)
 	switch {
 	case asked > free && stats.TotalBytes > 0:
 		return fmt.Errorf("a cache of %d MiB does not fit: the model leaves %d MiB of %s free", asked>>20, free>>20, dev.Info().Name)

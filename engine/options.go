@@ -5,7 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"math"
 	"time"
+
+	"github.com/rs/zerolog"
 
 	"github.com/s1q/s1q/engine/device"
 	"github.com/s1q/s1q/engine/internal/picture"
@@ -20,12 +23,18 @@ const (
 	// The CPU gains nothing from a larger batch, and short jobs would wait for it.
 	cpuBatchTokens = 512
 	batchSequences = 64
+	adapterSlots   = 32
 )
 
 // Options say what to load and how to serve it.
 type Options struct {
 	Checkpoint fs.FS // the weights and the tokenizer
-	Adapters   fs.FS // holds text/, multimodal/ or both; nil runs the base model
+	Adapters   fs.FS // a PEFT folder, or one with text/, multimodal/ or both; nil runs the base model
+	// ExtraAdapters, if set, has a subfolder like Adapters for each further model. It is followed
+	// while the engine runs, and needs a device whose adapters are separate.
+	ExtraAdapters fs.FS
+	// AdapterSlots is the device's room for adapters when there are ExtraAdapters. 0 means 32.
+	AdapterSlots int
 
 	// Name names the weights in results, which add ":text" or ":multimodal".
 	Name string
@@ -56,6 +65,9 @@ type Options struct {
 	Observe func(Pass)
 	// ObservePreparation, if set, is told how long each job took to decode and tokenize.
 	ObservePreparation func(messages.Kind, time.Duration)
+	Log                zerolog.Logger
+
+	pollInterval time.Duration // of ExtraAdapters
 }
 
 func (o Options) complete(info device.Info) (Options, error) {
@@ -64,9 +76,14 @@ func (o Options) complete(info device.Info) (Options, error) {
 		o.BatchTokens = cmp.Or(o.BatchTokens, cpuBatchTokens)
 	}
 	o.BatchTokens = cmp.Or(o.BatchTokens, gpuBatchTokens)
+	o.AdapterSlots, o.pollInterval = cmp.Or(o.AdapterSlots, adapterSlots), cmp.Or(o.pollInterval, pollInterval)
 	switch {
 	case o.Checkpoint == nil:
 		return o, errors.New("no checkpoint was given")
+	case o.ExtraAdapters != nil && info.AdapterMode != device.Separate:
+		return o, fmt.Errorf("a folder of adapters needs the adapter mode %s, not %s", device.Separate, info.AdapterMode)
+	case o.AdapterSlots < 0 || o.AdapterSlots > math.MaxInt16:
+		return o, fmt.Errorf("there cannot be %d slots for adapters", o.AdapterSlots)
 	case o.CacheBytes < AutoCache:
 		return o, fmt.Errorf("the cache cannot have %d bytes", o.CacheBytes)
 	}

@@ -19,6 +19,7 @@ import (
 type decision struct {
 	engine   *Engine
 	request  Request
+	model    *servedModel
 	prompts  *prompt.Builder
 	pictures []*picture.File
 	digests  [][32]byte // of the pictures, once they are decoded
@@ -37,12 +38,16 @@ func (e *Engine) prepare(ctx context.Context, request Request) (*decision, error
 		return nil, err
 	}
 	job := request.Job
-	if err := e.admit(request); err != nil {
+	model, err := e.menu.Load().find(request)
+	if err != nil {
+		return nil, err
+	}
+	if err := admit(job, model); err != nil {
 		return nil, err
 	}
 	d := &decision{
-		engine: e, request: request, prompts: e.prompts.ForOneJob(),
-		spec: batch.Spec{Adapter: e.adapters[job.Kind()], Alone: request.Alone},
+		engine: e, request: request, model: model, prompts: e.prompts.ForOneJob(),
+		spec: batch.Spec{Adapter: model.adapters[job.Kind()], Alone: request.Alone},
 	}
 	if request.Priority == messages.Bulk {
 		d.spec.Priority = cache.Bulk

@@ -59,10 +59,11 @@ func OpenPreviewer(options Options) (*Previewer, error) {
 		return nil, err
 	}
 	options.Limits.PromptTokens = min(options.Limits.PromptTokens, config.MaxPositions)
-	e := &Engine{options: options, host: newHost(), adapters: map[messages.Kind]device.Adapter{messages.Text: 0}}
-	if config.Vision != nil {
-		e.adapters[messages.Image] = 0
+	e, kinds := &Engine{options: options, host: newHost()}, allKinds
+	if config.Vision == nil {
+		kinds = []messages.Kind{messages.Text}
 	}
+	e.menu.Store(newMenu(&servedModel{Model: Model{Name: options.Name, Aliases: options.Aliases, Kinds: kinds}}, nil, nil))
 	e.memory.capacity = capacity(options, config.Vision != nil)
 	p := &Previewer{engine: e}
 	if p.vocabulary, err = tokenizer.LoadVocabulary(options.Checkpoint); err != nil {
@@ -82,7 +83,7 @@ func (p *Previewer) Preview(ctx context.Context, job *messages.Job) (*Preview, e
 	}
 	preview := &Preview{Warnings: slices.Clone(job.Warnings)}
 	if p.engine.options.Adapters != nil {
-		preview.Adapter = adapterFolder(job.Kind())
+		preview.Adapter = adapterName(job.Kind())
 	}
 	for _, picture := range d.pictures {
 		original := picture.Original()

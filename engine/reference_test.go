@@ -120,11 +120,9 @@ func TestTeeth(t *testing.T) {
 		})
 	}
 	t.Run("adapter", func(t *testing.T) {
-		e := open(t, &tap{editMatrix: func(spec *device.MatrixSpec) {
-			for i := range spec.Parts {
-				spec.Parts[i].Updates = nil
-			}
-		}}, tinyOptions())
+		options := tinyOptions()
+		options.Adapters = nil
+		e := open(t, &tap{}, options)
 		for _, r := range references(t, "tokens-218", "drawn-256x256") {
 			notices(t, r.compare(t.Context(), e))
 		}

@@ -34,18 +34,10 @@ type inspectable interface {
 // tap is a device that a test can get in front of.
 type tap struct {
 	inspectable
-	beforeRun  func(*device.Batch) error
-	afterRun   func(*device.Batch, []device.Logits)
-	editMatrix func(*device.MatrixSpec)
+	beforeRun func(*device.Batch) error
+	afterRun  func(*device.Batch, []device.Logits)
 	// hollow skips the computing, for tests that do not look at probabilities.
 	hollow bool
-}
-
-func (d *tap) NewMatrix(spec device.MatrixSpec) (device.Matrix, error) {
-	if d.editMatrix != nil {
-		d.editMatrix(&spec)
-	}
-	return d.inspectable.NewMatrix(spec)
 }
 
 func (d *tap) Run(batch *device.Batch, language func(device.Ops)) (logits []device.Logits, err error) {

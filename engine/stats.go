@@ -14,6 +14,8 @@ type Stats struct {
 	Memory    device.Stats
 	Tokenizer string // the implementation in use
 
+	BrokenAdapters []string // the subfolders of Options.ExtraAdapters that could not be loaded
+
 	Jobs       int   // waiting for the device, or on it
 	PixelBytes int64 // of decoded pictures that the tower has yet to read
 
@@ -24,6 +26,7 @@ type Stats struct {
 	Passes, TowerPasses int64
 	ComputedTokens      int64
 	EncodedImages       int64
+	PlacedAdapters      int64         // times that an adapter was put into slots
 	Busy                time.Duration // spent in passes
 
 	// ByPriority divides Jobs and ComputedTokens between messages.Live and messages.Bulk.
@@ -60,6 +63,8 @@ func (e *Engine) Stats() Stats {
 		TowerPasses:    scheduled.TowerPasses,
 		ComputedTokens: live.ComputedTokens + bulk.ComputedTokens,
 		EncodedImages:  scheduled.Images,
+		PlacedAdapters: scheduled.Placements,
+		BrokenAdapters: e.menu.Load().broken,
 		Busy:           scheduled.Busy,
 		CacheBytes:     serving.cacheBytes,
 		CacheUsedBytes: e.memory.bytes(scheduled.Cache.Pages, scheduled.Cache.Snapshots),

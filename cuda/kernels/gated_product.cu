@@ -8,6 +8,7 @@
 #include <algorithm>
 
 #include "gated_product.cuh"
+#include "low_rank.cuh"
 #include "ring.cuh"
 
 namespace {
@@ -17,6 +18,7 @@ using Mma = Tensor<true>;
 // The 4B's 18,432 weight rows make 128 such tiles: one for nearly every processor.
 constexpr int kWeightRows = 144;
 constexpr int kOutputs = kWeightRows / 2;
+constexpr int kRuns = kOutputs / S1Q_GATE_RUN;
 constexpr int kSumPairs = kWeightRows / 4;
 constexpr int kPrefetchSteps = 8;
 
@@ -40,6 +42,7 @@ struct Work {
   CUtensorMap activations, weights;
   S1qRows out;
   int rows, steps, row_tiles, tiles;  // a tile is one pair's work
+  S1qUpdates updates;
 };
 
 DEVICE void sync_pair() { asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory"); }
@@ -110,17 +113,63 @@ DEVICE void feed(const Work& work, Shared<TileRows>& shared) {
   }
 }
 
-// One warp's 16 rows pass through shared memory, to be stored 16 bytes at a time.
-DEVICE void gate_and_store(const Work& work, float2 (&sums)[kSumPairs], bf16 (&staged)[16][kOutputs], int first_row,
-                           int first_column) {
+// A warp's 16 rows of the product, rounded: [run][gate, up][upper row, lower row].
+using Rounded = uint32_t[kRuns][2][2];
+
+DEVICE void round_product(Rounded& rounded, float2 (&sums)[kSumPairs]) {
   static_assert(S1Q_GATE_RUN == 8);
-  constexpr int kRuns = kOutputs / 8;
   asm volatile("" : S1Q_ALL_PAIRS(sums)::"memory");
 #pragma unroll
+  for (int p = 0; p < kSumPairs; p++) rounded[p / 4][p / 2 % 2][p % 2] = pack(sums[p].x, sums[p].y);
+}
+
+// What equation (2) of low_rank.cuh needs for one band and slot. Nothing hides the epilogue, so a
+// band's first slot is looked up while the tensor cores are busy with the product.
+struct Update {
+  SlotWalk walk;
+  uint4 shrunk[2];  // gate, up
+};
+using UpdateWeights = uint2[kRuns][2];
+
+DEVICE void begin_update(Update& update, const Work& work, int first_row, int first_column) {
+  const S1qUpdates& updates = work.updates;
+  if (first_row >= work.rows) return;
+  update.walk = SlotWalk(updates, first_row / kBandRows);
+  if (update.walk.done()) return;
+#pragma unroll
+  for (int p = 0; p < 2; p++) prefetch_b<kOutputs>(update.walk.weights(updates), updates.parts[p], first_column);
+  load_shrunk<2, 1>(update.shrunk, updates, update.walk, 0);
+}
+
+DEVICE void load_weights(UpdateWeights& b, const Update& update, const S1qUpdates& updates, int first_column) {
+  if (update.walk.done()) return;
+#pragma unroll
+  for (int i = 0; i < 2 * kRuns; i++) {
+    b[i / 2][i % 2] = load_b(update.walk.weights(updates), updates.parts[i % 2], first_column + i / 2 * 8 + lane() / 4);
+  }
+}
+
+DEVICE void add_updates(Rounded& rounded, Update& update, UpdateWeights& b, const S1qUpdates& updates,
+                        int first_column) {
+  while (!update.walk.done()) {
+#pragma unroll
+    for (int i = 0; i < 2 * kRuns; i++) {
+      uint32_t(&pairs)[2] = rounded[i / 2][i % 2];
+      add_update(pairs[0], pairs[1], update.walk, update.shrunk[i % 2], b[i / 2][i % 2]);
+    }
+    update.walk.advance(updates);
+    load_weights(b, update, updates, first_column);
+    if (!update.walk.done()) load_shrunk<2, 1>(update.shrunk, updates, update.walk, 0);
+  }
+}
+
+// One warp's 16 rows pass through shared memory, to be stored 16 bytes at a time.
+DEVICE void gate_and_store(const Work& work, const Rounded& rounded, bf16 (&staged)[16][kOutputs], int first_row,
+                           int first_column) {
+#pragma unroll
   for (int p = 0; p < 2 * kRuns; p++) {
-    float2 gate = sums[p / 2 * 4 + p % 2], up = sums[p / 2 * 4 + p % 2 + 2];
     *reinterpret_cast<uint32_t*>(&staged[pair_row(p) % 16][pair_column(p)]) =
-        swiglu(pack(gate.x, gate.y), pack(up.x, up.y));
+        swiglu(rounded[p / 2][0][p % 2], rounded[p / 2][1][p % 2]);
   }
   __syncwarp();
 #pragma unroll
@@ -133,16 +182,19 @@ DEVICE void gate_and_store(const Work& work, float2 (&sums)[kSumPairs], bf16 (&s
   __syncwarp();
 }
 
-template <int TileRows>
+template <int TileRows, bool Adapted>
 DEVICE void multiply(const Work& work, Shared<TileRows>& shared, int group) {
   constexpr int kSlots = Shared<TileRows>::kSlots, kTiles = Shared<TileRows>::kTilesPerGroup;
   auto release = [&](unsigned n) {
     if (lane() < 2) arrive_in_block(shared.ring.empty[n % kSlots], lane());
   };
   await_inputs();
-  float2 sums[kTiles][kSumPairs];
   unsigned n = 0;
   for (int tile = blockIdx.x / 2; tile < work.tiles; tile += gridDim.x / 2) {
+    int row = tile % work.row_tiles * TileRows + group * kTiles * kTile + 16 * group_warp();
+    int column = weight_tile(work, tile) * kOutputs;
+    float2 sums[kTiles][kSumPairs] = {};  // cleared here, so that the epilogue may use their registers
+    Update updates[kTiles] = {};
     for (int step = 0; step < work.steps; step++, n++) {
       auto& slot = shared.slots[n % kSlots];
       shared.ring.await_full(n);
@@ -158,13 +210,27 @@ DEVICE void multiply(const Work& work, Shared<TileRows>& shared, int group) {
       Mma::commit();
       Mma::wait<1>();
       if (step > 0) release(n - 1);
+      // The groups take turns, so that one keeps the tensor cores busy.
+#pragma unroll
+      for (int t = 0; t < kTiles; t++) {
+        if (Adapted && step == min(4 * (group + t * Shared<TileRows>::kGroups), work.steps - 1))
+          begin_update(updates[t], work, row + t * kTile, column);
+      }
     }
     Mma::wait<0>();
     release(n - 1);
+    Rounded rounded[kTiles];
+#pragma unroll
+    for (int t = 0; t < kTiles; t++) round_product(rounded[t], sums[t]);
+    UpdateWeights b[kTiles] = {};
 #pragma unroll
     for (int t = 0; t < kTiles; t++) {
-      int row = tile % work.row_tiles * TileRows + (group * kTiles + t) * kTile + 16 * group_warp();
-      gate_and_store(work, sums[t], shared.outputs[threadIdx.x / 32], row, weight_tile(work, tile) * kOutputs);
+      if constexpr (Adapted) load_weights(b[t], updates[t], work.updates, column);
+    }
+#pragma unroll
+    for (int t = 0; t < kTiles; t++) {
+      if constexpr (Adapted) add_updates(rounded[t], updates[t], b[t], work.updates, column);
+      gate_and_store(work, rounded[t], shared.outputs[threadIdx.x / 32], row + t * kTile, column);
     }
   }
 }
@@ -175,7 +241,7 @@ DEVICE void multiply(const Work& work, Shared<TileRows>& shared, int group) {
 #define S1Q_IN_PAIRS
 #endif
 
-template <int TileRows>
+template <int TileRows, bool Adapted>
 __global__ S1Q_IN_PAIRS __launch_bounds__(Shared<TileRows>::kThreads,
                                           1) void gated_product(const __grid_constant__ Work work) {
   if constexpr (kHopperTarget) {
@@ -194,7 +260,7 @@ __global__ S1Q_IN_PAIRS __launch_bounds__(Shared<TileRows>::kThreads,
       sync_pair();
     } else {
       if constexpr (kGroups == 2) Registers<kGroups>::take();
-      multiply(work, shared, group);
+      multiply<TileRows, Adapted>(work, shared, group);
       sync_pair();
     }
   }
@@ -227,10 +293,11 @@ void launch_tiles(const Context& context, const S1qProduct& args) {
             args.rows,
             ceil_div(depth, kTile),
             row_tiles,
-            row_tiles * ceil_div(args.outputs, 2 * kWeightRows)};
+            row_tiles * ceil_div(args.outputs, 2 * kWeightRows),
+            args.updates};
   int pairs = std::min(work.tiles, context.processors / 2);
-  launch(context, gated_product<TileRows>, {dim3(2 * pairs), Shared<TileRows>::kThreads, sizeof(Shared<TileRows>)},
-         work);
+  launch(context, args.updates.segments ? gated_product<TileRows, true> : gated_product<TileRows, false>,
+         {dim3(2 * pairs), Shared<TileRows>::kThreads, sizeof(Shared<TileRows>)}, work);
 }
 
 }  // namespace

@@ -9,10 +9,11 @@ __global__ __launch_bounds__(32 * kLetters) void letter_logits(S1qLetterLogits a
   await_inputs();
   int row = blockIdx.x, letter = threadIdx.x / 32;
   if (row >= args.plan.counts->finals) return;
+  const float* letters = args.own_letters[row] ? args.own_letters[row] : args.letters;
   float sum = 0;
 #pragma unroll 5
   for (int column = 8 * lane(); column < args.in.width; column += 8 * 32) {
-    Eight values = load(row_of(args.in, row) + column), weights = load(args.letters + letter * args.in.width + column);
+    Eight values = load(row_of(args.in, row) + column), weights = load(letters + letter * args.in.width + column);
 #pragma unroll
     for (int i = 0; i < 8; i++) sum = fmaf(values[i], weights[i], sum);
   }

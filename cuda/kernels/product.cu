@@ -44,7 +44,7 @@ __global__ void finish(S1qProduct args) {
   if (args.epilogue == S1Q_SWIGLU) {
     const bf16* both = args.ungated + int64_t(row) * args.outputs + 2 * column;
     uint4 gate = load_raw(both), up = load_raw(both + S1Q_GATE_RUN);
-    return store(out, uint4{swiglu(gate.x, up.x), swiglu(gate.y, up.y), swiglu(gate.z, up.z), swiglu(gate.w, up.w)});
+    return store(out, swiglu(gate, up));
   }
   Eight values = load(out);
 #pragma unroll

@@ -81,3 +81,6 @@ DEVICE float silu(float x) { return x * sigmoid(x); }
 DEVICE uint32_t swiglu(uint32_t gate, uint32_t up) {
   return pack(silu(low(gate)) * low(up), silu(high(gate)) * high(up));
 }
+DEVICE uint4 swiglu(uint4 gate, uint4 up) {
+  return {swiglu(gate.x, up.x), swiglu(gate.y, up.y), swiglu(gate.z, up.z), swiglu(gate.w, up.w)};
+}

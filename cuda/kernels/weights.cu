@@ -22,8 +22,8 @@ __global__ void place_weights(S1qPlaceWeights args) {
   for (int column = threadIdx.x; column < width; column += kThreads) {
     float update = 0;
     for (int r = 0; r < args.rank; r++) update = fmaf(args.b[row * args.rank + r], args.a[r * width + column], update);
-    to[column] = __float2bfloat16(
-        fmaf(args.update_scale, update, args.scale * source_value(args, int64_t(blockIdx.x) * width + column)));
+    to[column] =
+        __float2bfloat16(fmaf(args.update_scale, update, source_value(args, int64_t(blockIdx.x) * width + column)));
   }
 }
 

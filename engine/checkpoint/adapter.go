@@ -1,12 +1,13 @@
 package checkpoint
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
 	"maps"
-	"math"
 	"path"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -19,132 +20,197 @@ const (
 	MultimodalAdapter = "multimodal"
 )
 
+// The files of a PEFT adapter.
 const (
-	adapterConfigFile  = "adapter_config.json"
-	adapterWeightsFile = "adapter_model.safetensors"
-	suffixA, suffixB   = ".lora_A.weight", ".lora_B.weight"
+	AdapterConfigFile  = "adapter_config.json"
+	AdapterWeightsFile = "adapter_model.safetensors"
 )
 
-// Adapter maps the name of each weight that it changes to the update. Nil is the base model.
-type Adapter map[string]device.LowRank
+// Adapter maps the name of each weight that it changes to the change. Nil is the base model.
+type Adapter map[string]Change
 
-// plainLoRA has the PEFT options that would change the arithmetic, with their harmless values.
-var plainLoRA = map[string]any{
-	"peft_type":               "LORA",
-	"bias":                    "none",
-	"lora_bias":               false,
-	"fan_in_fan_out":          false,
-	"use_dora":                false,
-	"use_qalora":              false,
-	"rank_pattern":            struct{}{},
-	"alpha_pattern":           struct{}{},
-	"modules_to_save":         []string{},
-	"target_parameters":       []string{},
-	"layer_replication":       nil,
-	"trainable_token_indices": nil,
-	"alora_invocation_tokens": nil,
-	"arrow_config":            nil,
-	"kasa_config":             nil,
-	"use_bdlora":              nil,
+// Change is what an adapter does to one weight.
+type Change struct {
+	device.LowRank
+	// Whole, if it has data, replaces the weight before any update. Only the output head has one.
+	Whole device.Tensor
 }
 
-// plainInitialisations leave the base weights as they are. The others, such as PiSSA, train
-// against a base that they have altered.
-var plainInitialisations = []string{"null", "true", "false", `"gaussian"`, `"eva"`, `"orthogonal"`}
-
-type adapterConfig struct {
-	Rank           int     `json:"r"`
-	Alpha          float64 `json:"lora_alpha"`
-	RankStabilised bool    `json:"use_rslora"`
-	Initialisation any     `json:"init_lora_weights"`
-}
-
-func (a adapterConfig) scale() float32 {
-	if a.RankStabilised {
-		return float32(a.Alpha / math.Sqrt(float64(a.Rank)))
+// Head is the weight that gives the logits.
+func (c *Checkpoint) Head() device.Tensor {
+	if c.Config.Untied {
+		return c.Tensors[OutputHead]
 	}
-	return float32(a.Alpha / float64(a.Rank))
+	return c.Tensors[Embeddings]
 }
 
-// OpenAdapter opens the PEFT adapter in a folder of fsys. Every one of its tensors must update a
-// projection of this checkpoint.
+// AdapterFolders says where in fsys the adapters for text and for images are, and gives "" for one
+// that is absent. They are text/ and multimodal/. Without either, a plain PEFT folder is both.
+func AdapterFolders(fsys fs.FS) (text, multimodal string) {
+	present := func(name, folder string) string {
+		if _, err := fs.Stat(fsys, name); errors.Is(err, fs.ErrNotExist) {
+			return ""
+		}
+		return folder
+	}
+	text, multimodal = present(TextAdapter, TextAdapter), present(MultimodalAdapter, MultimodalAdapter)
+	if text != "" || multimodal != "" {
+		return text, multimodal
+	}
+	plain := cmp.Or(present(AdapterConfigFile, "."), present(AdapterWeightsFile, "."))
+	return plain, plain
+}
+
+// OpenAdapter opens the PEFT adapter in a folder of fsys, until the checkpoint is closed.
 func (c *Checkpoint) OpenAdapter(fsys fs.FS, folder string) (Adapter, error) {
-	config, err := readAdapterConfig(fsys, path.Join(folder, adapterConfigFile))
+	return c.openAdapter(&c.files, fsys, folder)
+}
+
+// WithAdapter opens an adapter for as long as use runs. It is safe for concurrent use.
+func (c *Checkpoint) WithAdapter(fsys fs.FS, folder string, use func(Adapter) error) error {
+	var files openFiles
+	adapter, err := c.openAdapter(&files, fsys, folder)
+	if err == nil {
+		err = use(adapter)
+	}
+	return errors.Join(err, files.close())
+}
+
+func (c *Checkpoint) openAdapter(files *openFiles, fsys fs.FS, folder string) (Adapter, error) {
+	config, err := readAdapterConfig(fsys, path.Join(folder, AdapterConfigFile))
 	if err != nil {
 		return nil, err
 	}
-	file := path.Join(folder, adapterWeightsFile)
-	tensors, err := c.files.safetensors(fsys, file)
+	file := path.Join(folder, AdapterWeightsFile)
+	tensors, err := files.safetensors(fsys, file)
+	if pickle := path.Join(folder, "adapter_model.bin"); errors.Is(err, fs.ErrNotExist) {
+		if _, absent := fs.Stat(fsys, pickle); absent == nil {
+			err = fmt.Errorf("%s is a pickle, which s1q does not read: save the adapter with safe_serialization=True", pickle)
+		}
+	}
 	if err != nil {
 		return nil, err
 	}
-	adapter, err := c.matchUpdates(tensors, config)
+	adapter, err := c.matchChanges(tensors, config)
 	if err != nil {
 		return nil, fmt.Errorf("%q: %w", file, err)
 	}
 	return adapter, nil
 }
 
-func readAdapterConfig(fsys fs.FS, file string) (adapterConfig, error) {
-	var config adapterConfig
-	text, err := fs.ReadFile(fsys, file)
-	if err != nil {
-		return config, err
-	}
-	if err := decodeSettings(text, &config, plainLoRA); err != nil {
-		return config, fmt.Errorf("%s: %w", file, err)
-	}
-	if config.Rank < 1 || config.Alpha <= 0 {
-		return config, fmt.Errorf("%s: r (%d) and lora_alpha (%g) must be positive", file, config.Rank, config.Alpha)
-	}
-	if how := asJSON(config.Initialisation); !slices.Contains(plainInitialisations, how) {
-		return config, fmt.Errorf("%s: init_lora_weights is %s, which needs altered base weights; convert the adapter to plain LoRA", file, how)
-	}
-	return config, nil
-}
+// adapterTensor splits a stored name into the module as PEFT's patterns see it, the module's short
+// name, and the tensor's role. Trainers differ in the wrappers that they leave in front, and in
+// whether they leave the adapter's name in.
+var adapterTensor = regexp.MustCompile(
+	`^(?:base_model\.model\.)?((?:(?:base_model|model|language_model|_orig_mod)\.)*(.*?))(?:\.(lora_A|lora_B|base_layer|modules_to_save)(?:\.default)?)?\.weight$`)
 
-func (c *Checkpoint) matchUpdates(tensors []device.Tensor, config adapterConfig) (Adapter, error) {
-	if len(tensors) == 0 {
-		return nil, errors.New("the adapter has no tensors")
-	}
+// matchChanges lets no tensor go unused that would change an answer.
+func (c *Checkpoint) matchChanges(tensors []device.Tensor, config adapterConfig) (Adapter, error) {
 	adapter := Adapter{}
 	for _, tensor := range tensors {
-		module, isA := strings.CutSuffix(tensor.Name, suffixA)
-		module, isB := strings.CutSuffix(module, suffixB)
-		name := shortName(strings.TrimPrefix(module, "base_model.model.")) + ".weight"
-		base := c.Tensors[name].Shape
-		if isA == isB || !IsProjection(name, base) {
-			return nil, fmt.Errorf("tensor %q matches no projection of the base model", tensor.Name)
+		var module, name, role string
+		if parts := adapterTensor.FindStringSubmatch(tensor.Name); parts != nil {
+			module, name, role = parts[1], parts[2]+".weight", parts[3]
 		}
-		update := adapter[name]
-		half, shape := &update.A, []int{config.Rank, base[1]}
-		if isB {
-			half, shape = &update.B, []int{base[0], config.Rank}
+		var err error
+		switch isUpdate := role == "lora_A" || role == "lora_B"; {
+		case strings.HasPrefix(name, VisionPrefix) && c.Config.Vision == nil: // no job can reach it
+		case isUpdate && (name == OutputHead || IsProjection(name, c.Tensors[name].Shape)):
+			err = c.addHalf(adapter, name, tensor, role == "lora_B", config, module)
+		case !isUpdate && (name == OutputHead || name == Embeddings):
+			err = c.addWhole(adapter, name, tensor, len(config.SavedModules) > 0 && role != "base_layer")
+		default:
+			err = fmt.Errorf("tensor %q matches no projection of the base model", tensor.Name)
 		}
-		if half.Data != nil {
-			return nil, fmt.Errorf("tensors %q and %q update the same weight", half.Name, tensor.Name)
+		if err != nil {
+			return nil, err
 		}
-		if !slices.Equal(tensor.Shape, shape) {
-			return nil, fmt.Errorf("tensor %q has the shape %v, but the base model and the rank imply %v", tensor.Name, tensor.Shape, shape)
-		}
-		*half, update.Scale = tensor, config.scale()
-		adapter[name] = update
+	}
+	if len(config.SavedModules) > 0 && adapter[OutputHead].Whole.Data == nil {
+		return nil, errors.New("modules_to_save names lm_head, but its weight is not stored")
+	}
+	if len(adapter) == 0 {
+		return nil, errors.New("the adapter has no tensors that change this model")
 	}
 	return adapter, adapter.checkPairs()
 }
 
-// IsProjection says whether a tensor is the weight of a linear layer that an adapter may update.
+func (c *Checkpoint) weight(name string) device.Tensor {
+	if name == OutputHead {
+		return c.Head()
+	}
+	return c.Tensors[name]
+}
+
+func (c *Checkpoint) addHalf(adapter Adapter, name string, tensor device.Tensor, isB bool, config adapterConfig, module string) error {
+	base, change := c.weight(name).Shape, adapter[name]
+	rank, scale := config.of(module)
+	half, shape := &change.A, append([]int{rank}, base[1:]...)
+	if isB { // for a convolution, one of size 1
+		half, shape = &change.B, append([]int{base[0], rank}, slices.Repeat([]int{1}, len(base)-2)...)
+	}
+	if half.Data != nil {
+		return fmt.Errorf("tensors %q and %q update the same weight", half.Name, tensor.Name)
+	}
+	if rank < 1 || !slices.Equal(tensor.Shape, shape) {
+		return fmt.Errorf("tensor %q has the shape %v, but the base model and the rank imply %v", tensor.Name, tensor.Shape, shape)
+	}
+	*half, change.Scale = tensor, scale
+	adapter[name] = change
+	return nil
+}
+
+// addWhole takes the embeddings or the head. PEFT loads them over the base model's own, and so over
+// both if those are tied, unless the head is a trained copy.
+func (c *Checkpoint) addWhole(adapter Adapter, name string, tensor device.Tensor, headIsCopy bool) error {
+	base, change := c.weight(name), adapter[name]
+	if !slices.Equal(tensor.Shape, base.Shape) {
+		return fmt.Errorf("tensor %q has the shape %v, but the base model's has %v", tensor.Name, tensor.Shape, base.Shape)
+	}
+	if name == OutputHead && (headIsCopy || c.Config.Untied) {
+		if change.Whole.Data != nil {
+			return fmt.Errorf("tensors %q and %q replace the same weight", change.Whole.Name, tensor.Name)
+		}
+		change.Whole = tensor
+		adapter[name] = change
+		return nil
+	}
+	same, err := equalValues(tensor, base)
+	if err == nil && !same {
+		err = fmt.Errorf("tensor %q would replace the base model's embeddings; merge the adapter into its base", tensor.Name)
+	}
+	return err
+}
+
+func equalValues(a, b device.Tensor) (bool, error) {
+	const step = 1 << 18
+	left, right := make([]float32, step), make([]float32, step)
+	for first := 0; first < a.Len(); first += step {
+		count := min(step, a.Len()-first)
+		if err := cmp.Or(a.ReadFloats(left[:count], first), b.ReadFloats(right[:count], first)); err != nil {
+			return false, err
+		}
+		if !slices.Equal(left[:count], right[:count]) {
+			return false, nil
+		}
+	}
+	return true, nil
+}
+
+// IsProjection says whether a tensor is the weight of a product that an adapter may update. The
+// patch embedding is a convolution in name only.
 func IsProjection(name string, shape []int) bool {
-	return len(shape) == 2 && name != Embeddings && name != OutputHead && name != "visual.pos_embed.weight"
+	return len(shape) == 2 && name != Embeddings && name != OutputHead && name != "visual.pos_embed.weight" ||
+		len(shape) > 2 && name == "visual.patch_embed.proj.weight"
 }
 
 func (a Adapter) checkPairs() error {
 	for _, name := range slices.Sorted(maps.Keys(a)) {
-		switch update := a[name]; {
-		case update.A.Data == nil:
-			return fmt.Errorf("tensor %q has no lora_A to go with it", update.B.Name)
-		case update.B.Data == nil:
-			return fmt.Errorf("tensor %q has no lora_B to go with it", update.A.Name)
+		switch change := a[name]; {
+		case change.A.Data == nil && change.B.Data != nil:
+			return fmt.Errorf("tensor %q has no lora_A to go with it", change.B.Name)
+		case change.B.Data == nil && change.A.Data != nil:
+			return fmt.Errorf("tensor %q has no lora_B to go with it", change.A.Name)
 		}
 	}
 	return nil

@@ -243,8 +243,9 @@ func TestABadAdapterIsNamed(t *testing.T) {
 		`peft_type is "IA3"`:           setting("peft_type", "IA3"),
 		config + ": use_dora is true":  setting("use_dora", true),
 		`bias is "all"`:                setting("bias", "all"),
-		`alpha_pattern is {"a":8}`:     setting("alpha_pattern", object{"a": 8}),
-		"modules_to_save is":           setting("modules_to_save", []string{"lm_head"}),
+		`the module pattern "(?!a)"`:   setting("alpha_pattern", object{"(?!a)": 8}),
+		"modules_to_save is":           setting("modules_to_save", []string{"lm_head", "norm"}),
+		"its weight is not stored":     setting("modules_to_save", []string{"lm_head"}),
 		`init_lora_weights is "pissa"`: setting("init_lora_weights", "pissa"),
 		"r (0)":                        setting("r", 0),
 		"the rank imply [8 192]":       setting("r", 8),
@@ -266,10 +267,6 @@ func TestABadAdapterIsNamed(t *testing.T) {
 	if _, err := base.OpenAdapter(good, "absent"); !errors.Is(err, fs.ErrNotExist) {
 		t.Errorf("an absent folder gave %v", err)
 	}
-	textOnly := checkpointtest.Small()
-	textOnly.Vision = nil
-	_, err := checkpointtest.Open(t, textOnly, 1).OpenAdapter(good, checkpoint.MultimodalAdapter)
-	requireError(t, err, `visual.blocks.0.mlp.linear_fc1.lora_A.weight" matches no projection`)
 }
 
 func TestAnAdaptersScale(t *testing.T) {

@@ -19,8 +19,9 @@ type Device struct {
 	threads []*thread
 	memory  memory
 
-	buffers       []*buffer
-	widestLowRank int
+	buffers   []*buffer
+	mostParts int // in one matrix; the tower's have one each
+	residents device.Residents
 
 	layout   device.Layout
 	capacity device.Capacity
@@ -43,7 +44,7 @@ func New(threads int) *Device {
 
 // Info names the instruction set in use.
 func (d *Device) Info() device.Info {
-	return device.Info{Kind: "cpu", Name: fmt.Sprintf("%d-thread %s", len(d.threads), d.kernels.Name())}
+	return device.Info{Kind: "cpu", Name: fmt.Sprintf("%d-thread %s", len(d.threads), d.kernels.Name()), Precision: "fp32", AdapterMode: device.Separate}
 }
 
 // NewVector implements device.Device.

@@ -67,7 +67,7 @@ func transposeHeads(heads []float32) []float32 {
 // Poison implements device.Inspector. It also spoils the operations' own scratch.
 func (d *Device) Poison(pages []device.Page, states []device.State) error {
 	return d.inspect(func() {
-		spoilt := [][]float32{d.scratch.lowRank, d.scratch.queries, d.scratch.visionKeys}
+		spoilt := [][]float32{d.scratch.shrunk, d.scratch.queries, d.scratch.visionKeys}
 		for _, page := range pages {
 			spoilt = append(spoilt, d.pools.pages.Row(int(page), d.pools.pages.Stride))
 		}

@@ -11,12 +11,11 @@ import (
 // tileRows is how many rows share one reading of a panel from memory.
 const tileRows = 384
 
-// operand is one part of a matrix, with the input that the batch's adapter has already reduced.
+// operand is one part of a matrix, with its input and what each row's adapter has shrunk that to.
 type operand struct {
-	weight  panels
-	in      kernel.Rows
-	update  lowRank
-	reduced kernel.Rows
+	part
+	in, shrunk kernel.Rows
+	segments   []segment
 }
 
 // tile is one task: a panel of outputs for a run of rows.
@@ -77,20 +76,27 @@ func (p *pass) operands(out, in *buffer, m *matrix) []operand {
 		panic(fmt.Sprintf("a matrix from %d to %d does not fit buffers of %d and %d", m.inputs, m.outputs, in.Stride, out.Stride))
 	}
 	operands := make([]operand, len(m.parts))
-	rows, free, adapted := p.rows[in.kind], p.scratch.lowRank, false
+	rows, used := p.rows[in.kind], 0
 	for i, part := range m.parts {
-		update := part.updates[p.adapter]
-		width := update.a.paddedOutputs()
-		operands[i] = operand{part.weight, in.Rows, update, kernel.Rows{Values: free[:rows*width], Stride: width}}
-		free, adapted = free[rows*width:], adapted || width > 0
+		operands[i] = operand{part: part, in: in.Rows, segments: p.segments[in.kind]}
+		o := &operands[i]
+		o.eachUpdate(tile{rows: rows}, func(update lowRank, _ tile) {
+			if update.a.inputs != m.inputs || update.b.outputs != part.weight.outputs {
+				panic("an adapter's update does not fit " + part.name)
+			}
+			o.shrunk.Stride = max(o.shrunk.Stride, update.a.paddedOutputs())
+		})
+		o.shrunk.Values = p.scratch.shrunk[used:][:rows*o.shrunk.Stride]
+		used += len(o.shrunk.Values)
 	}
-	if adapted {
+	if used > 0 {
 		p.each(ceilDiv(rows, block), func(t *thread, i int) {
-			first := i * block
 			for _, o := range operands {
-				for panel := range o.update.a.count() {
-					p.multiply(t, o.reduced.From(first, panel*panelWidth), in.Rows, o.update.a, tile{panel, first, min(block, rows-first)}, false)
-				}
+				o.eachUpdate(tile{0, i * block, block}, func(update lowRank, rows tile) {
+					for rows.panel = range update.a.count() {
+						p.multiply(t, o.shrunk.From(rows.firstRow, rows.panel*panelWidth), in.Rows, update.a, rows, false)
+					}
+				})
 			}
 		})
 	}
@@ -105,12 +111,12 @@ func (p *pass) eachTile(rows, panels int, task func(t *thread, tile tile)) {
 }
 
 // project computes one tile, with its update, and returns how many of its columns are outputs.
-func (p *pass) project(t *thread, sums kernel.Rows, o *operand, tile tile) int {
-	p.multiply(t, sums, o.in, o.weight, tile, false)
-	if o.update.b.outputs > 0 {
-		p.multiply(t, sums, o.reduced, o.update.b, tile, true)
-	}
-	return min(panelWidth, o.weight.outputs-tile.panel*panelWidth)
+func (p *pass) project(t *thread, sums kernel.Rows, o *operand, whole tile) int {
+	p.multiply(t, sums, o.in, o.weight, whole, false)
+	o.eachUpdate(whole, func(update lowRank, rows tile) {
+		p.multiply(t, sums.From(rows.firstRow-whole.firstRow, 0), o.shrunk, update.b, rows, true)
+	})
+	return min(panelWidth, o.weight.outputs-whole.panel*panelWidth)
 }
 
 func (p *pass) activate(values, scratch []float32, activation device.Activation) {

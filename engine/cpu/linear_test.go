@@ -41,13 +41,15 @@ func TestLinearAtAwkwardShapes(t *testing.T) {
 	random, dev := rand.New(rand.NewPCG(1, 2)), New(2)
 	defer dev.Close()
 	_, x := randomTensor(random, device.F32, rows, inputs)
-	spec, want := device.MatrixSpec{Adapters: []device.Adapter{0}}, make([][]float32, rows)
+	spec, want := device.MatrixSpec{}, make([][]float32, rows)
+	updates := map[string]device.LowRank{}
 	for i, dtype := range []device.DType{device.BF16, device.F32} {
 		outputs := 130 - 45*i
 		weight, w := randomTensor(random, dtype, outputs, inputs)
 		tensorA, a := randomTensor(random, dtype, rank, inputs)
 		tensorB, b := randomTensor(random, dtype, outputs, rank)
-		spec.Parts = append(spec.Parts, device.MatrixPart{Weight: weight, Updates: map[device.Adapter]device.LowRank{0: {A: tensorA, B: tensorB, Scale: 1.3}}})
+		spec.Parts = append(spec.Parts, device.MatrixPart{Name: string(dtype), Weight: weight})
+		updates[string(dtype)] = device.LowRank{A: tensorA, B: tensorB, Scale: 1.3}
 		for row := range want {
 			in := x[row*inputs:][:inputs]
 			update := times(b, times(a, in))
@@ -57,7 +59,9 @@ func TestLinearAtAwkwardShapes(t *testing.T) {
 		}
 	}
 
-	capacity, width := device.Capacity{Tokens: block, Sequences: 1}, len(want[0])
+	capacity, width := device.Capacity{Tokens: block, Sequences: 1, Slots: 5}, len(want[0])
+	adapter, err := dev.NewAdapter(device.AdapterSpec{Updates: updates})
+	must(t, err)
 	matrix, err := dev.NewMatrix(spec)
 	must(t, err)
 	in, err := dev.NewBuffer(device.TokenRows, inputs, capacity)
@@ -65,9 +69,10 @@ func TestLinearAtAwkwardShapes(t *testing.T) {
 	out, err := dev.NewBuffer(device.TokenRows, width, capacity)
 	must(t, err)
 	must(t, dev.Reserve(device.Layout{}, capacity, device.Pools{}))
+	must(t, dev.Place(adapter, []device.Slot{4, 0, 1, 2, 3}))
 	must(t, dev.Poison(nil, nil))
 	must(t, dev.WriteBuffer(in, x))
-	_, err = dev.Run(&device.Batch{Sequences: []device.Sequence{{Tokens: make([]int32, rows)}}}, func(ops device.Ops) {
+	_, err = dev.Run(&device.Batch{Sequences: []device.Sequence{{Adapter: adapter, Tokens: make([]int32, rows)}}}, func(ops device.Ops) {
 		ops.Linear(out, in, matrix, device.Identity)
 	})
 	must(t, err)

@@ -54,28 +54,45 @@ func (p *pass) multiply(t *thread, sums, in kernel.Rows, w panels, tile tile, ac
 	}
 }
 
-func (d *Device) pack(weight device.Tensor, factor float32) (panels, error) {
-	w := panels{outputs: weight.Shape[0], inputs: weight.Len() / weight.Shape[0]}
-	if weight.DType == device.BF16 && factor == 1 {
-		w.halves = allocate[uint16](&d.memory, w.paddedOutputs()*w.inputs)
-		return w, transpose(d, w, w.halves, func(rows []uint16, first int) error {
-			return weight.ReadRaw(unsafe.Slice((*byte)(unsafe.Pointer(&rows[0])), 2*len(rows)), first)
-		})
-	}
-	w.floats = d.memory.floats(w.paddedOutputs() * w.inputs)
-	return w, transpose(d, w, w.floats, func(rows []float32, first int) error {
-		err := weight.ReadFloats(rows, first)
-		scale(rows, factor)
-		return err
-	})
+func panelsOf(weight device.Tensor) panels {
+	return panels{outputs: weight.Shape[0], inputs: weight.Len() / weight.Shape[0]}
 }
 
-// transpose fills the panels' values with what read gives, from the element at index first on.
-func transpose[Element any](d *Device, w panels, values []Element, read func(rows []Element, first int) error) error {
-	if d.memory.err != nil {
-		return d.memory.err
+func (d *Device) pack(weight device.Tensor) (panels, error) {
+	w := panelsOf(weight)
+	var fill func(panel int) error
+	if weight.DType == device.BF16 {
+		w.halves = allocate[uint16](&d.memory, w.paddedOutputs()*w.inputs)
+		fill = transposer(w, w.halves, func(rows []uint16, first int) error {
+			return weight.ReadRaw(unsafe.Slice((*byte)(unsafe.Pointer(&rows[0])), 2*len(rows)), first)
+		})
+	} else {
+		w.floats = d.memory.floats(w.paddedOutputs() * w.inputs)
+		fill = transposer(w, w.floats, weight.ReadFloats)
 	}
-	return d.parallel(w.count(), func(_ *thread, panel int) error {
+	if d.memory.err != nil {
+		return w, d.memory.err
+	}
+	return w, d.parallel(w.count(), func(_ *thread, panel int) error { return fill(panel) })
+}
+
+// packOnHeap uses neither the device's memory nor its threads, so it may run beside a pass.
+func packOnHeap(weight device.Tensor, factor float32) (panels, error) {
+	w := panelsOf(weight)
+	w.floats = make([]float32, w.paddedOutputs()*w.inputs)
+	fill := transposer(w, w.floats, weight.ReadFloats)
+	for panel := range w.count() {
+		if err := fill(panel); err != nil {
+			return w, err
+		}
+	}
+	scale(w.floats, factor)
+	return w, nil
+}
+
+// transposer fills one panel of values with what read gives, from the element at index first on.
+func transposer[Element any](w panels, values []Element, read func(rows []Element, first int) error) func(panel int) error {
+	return func(panel int) error {
 		start, width := w.locate(panel)
 		rows := make([]Element, width*w.inputs)
 		if err := read(rows[:min(width, w.outputs-panel*panelWidth)*w.inputs], start); err != nil {
@@ -90,5 +107,5 @@ func transpose[Element any](d *Device, w panels, values []Element, read func(row
 			}
 		}
 		return nil
-	})
+	}
 }

@@ -10,10 +10,10 @@ import (
 // pass implements device.Ops for one batch. After a failure, operations do nothing.
 type pass struct {
 	*Device
-	adapter device.Adapter
-	rows    [device.MergedRows + 1]int // of each kind
-	spans   []span
-	err     error
+	rows     [device.MergedRows + 1]int // of each kind
+	segments [device.MergedRows + 1][]segment
+	spans    []span
+	err      error
 
 	sequences []device.Sequence
 	firstRows []int // of each sequence
@@ -31,26 +31,26 @@ type span struct {
 	count  int
 }
 
-func (p *pass) addSpans(kind device.Rows, owner, rows int) {
+func (p *pass) addSpans(kind device.Rows, owner int, adapter device.Adapter, rows int) {
 	for offset := 0; offset < rows; offset += block {
 		p.spans = append(p.spans, span{owner, offset, p.rows[kind] + offset, min(block, rows-offset)})
 	}
-	p.rows[kind] += rows
+	p.addRows(kind, adapter, rows)
 }
 
 func newLanguagePass(d *Device, batch *device.Batch) *pass {
-	p := &pass{Device: d, adapter: batch.Adapter, sequences: batch.Sequences}
+	p := &pass{Device: d, sequences: batch.Sequences}
 	for i, sequence := range batch.Sequences {
 		if err := checkSequence(sequence); err != nil {
 			p.err = fmt.Errorf("sequence %d: %w", i, err)
 		}
 		p.firstRows = append(p.firstRows, p.rows[device.TokenRows])
-		p.addSpans(device.TokenRows, i, len(sequence.Tokens))
+		p.addSpans(device.TokenRows, i, sequence.Adapter, len(sequence.Tokens))
 		if sequence.Final {
 			p.finalRows = append(p.finalRows, p.rows[device.TokenRows]-1)
+			p.addRows(device.FinalRows, sequence.Adapter, 1)
 		}
 	}
-	p.rows[device.FinalRows] = len(p.finalRows)
 	p.logits = make([]device.Logits, len(p.finalRows))
 	if tokens := p.rows[device.TokenRows]; tokens > d.capacity.Tokens || len(p.sequences) > d.capacity.Sequences {
 		p.err = fmt.Errorf("%d tokens in %d sequences exceed the capacity %+v", tokens, len(p.sequences), d.capacity)
@@ -73,12 +73,12 @@ func checkSequence(sequence device.Sequence) error {
 }
 
 func newTowerPass(d *Device, batch *device.ImageBatch) *pass {
-	p := &pass{Device: d, adapter: batch.Adapter, images: batch.Images}
+	p := &pass{Device: d, images: batch.Images}
 	for i, image := range batch.Images {
-		p.addSpans(device.PatchRows, i, image.Patches())
+		p.addSpans(device.PatchRows, i, image.Adapter, image.Patches())
+		p.addRows(device.MergedRows, image.Adapter, image.Patches()/device.MergedPatches)
 	}
 	patches := p.rows[device.PatchRows]
-	p.rows[device.MergedRows] = patches / device.MergedPatches
 	if patches > d.capacity.Patches || len(p.images) > d.capacity.Images {
 		p.err = fmt.Errorf("%d patches in %d images exceed the capacity %+v", patches, len(p.images), d.capacity)
 	}

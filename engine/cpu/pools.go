@@ -22,7 +22,7 @@ type pools struct {
 
 // scratch is what operations share between their threads.
 type scratch struct {
-	lowRank    []float32 // [row][rank], part after part
+	shrunk     []float32 // [row][rank], part after part
 	queries    []float32 // normalised, rotated and scaled
 	visionKeys []float32 // [head][block] of a keyBlock
 }
@@ -43,6 +43,7 @@ func (d *Device) Footprint(layout device.Layout) device.Footprint {
 // Reserve implements device.Device.
 func (d *Device) Reserve(layout device.Layout, capacity device.Capacity, counts device.Pools) error {
 	d.layout, d.capacity, d.reserved = layout, capacity, true
+	d.residents = device.NewResidents(capacity.Slots)
 	pool := func(entries int, entryBytes int64) kernel.Rows {
 		stride := int(entryBytes / floatBytes)
 		return kernel.Rows{Values: d.memory.floats(entries * stride), Stride: stride}
@@ -56,7 +57,7 @@ func (d *Device) Reserve(layout device.Layout, capacity device.Capacity, counts 
 
 	visionWidth := layout.VisionHeads * device.VisionHeadSize
 	d.scratch = scratch{
-		lowRank:    d.memory.floats(max(capacity.Tokens, capacity.Sequences, capacity.Patches) * d.widestLowRank),
+		shrunk:     d.memory.floats(max(capacity.Tokens*d.mostParts, capacity.Patches) * capacity.Slots * device.SlotRank),
 		queries:    d.memory.floats(max(capacity.Tokens*layout.QueryHeads*device.AttentionHeadSize, capacity.Patches*visionWidth)),
 		visionKeys: d.memory.floats(2 * (capacity.Patches + capacity.Images*block) * visionWidth),
 	}

@@ -12,7 +12,7 @@ import (
 )
 
 const (
-	textAdapter device.Adapter = iota
+	textAdapter = iota
 	imageAdapter
 	noAdapter
 
@@ -25,6 +25,8 @@ type rig struct {
 	*Device
 	model        *model.Model
 	counts, used device.Pools
+	adapters     []device.Adapter
+	slotsUsed    int
 }
 
 func must(tb testing.TB, err error) {
@@ -40,7 +42,7 @@ func newRig(tb testing.TB, dev *Device, source checkpointtest.Random, tokens, pa
 	options := model.Options{
 		Adapters:      []checkpoint.Adapter{source.Text, source.Multimodal, nil},
 		VisionAdapter: imageAdapter,
-		Capacity:      device.Capacity{Tokens: roundUp(tokens, block), Sequences: 16, PromptTokens: tokens, Patches: patches, Images: 4},
+		Capacity:      device.Capacity{Tokens: roundUp(tokens, block), Sequences: 16, PromptTokens: tokens, Patches: patches, Images: 4, Slots: 8},
 		Letters:       checkpointtest.Letters,
 	}
 	loaded, err := model.Load(dev, source.Checkpoint, options)
@@ -49,7 +51,15 @@ func newRig(tb testing.TB, dev *Device, source checkpointtest.Random, tokens, pa
 	r.counts = device.Pools{Pages: tokens/block + 16, States: 32, FeatureRows: patches / device.MergedPatches}
 	must(tb, dev.Reserve(loaded.Layout(), options.Capacity, r.counts))
 	must(tb, dev.Prepare(loaded.Adapters(), loaded.Language, nil))
+	r.adapters = loaded.Adapters()
+	for _, adapter := range r.adapters {
+		r.place(adapter)
+	}
 	return r
+}
+
+func (r *rig) place(adapter device.Adapter) {
+	must(r, r.Place(adapter, take[device.Slot](&r.slotsUsed, adapter.Slots())))
 }
 
 func take[Index ~int32](used *int, count int) []Index {
@@ -73,7 +83,7 @@ func (r *rig) newState() device.State {
 
 func (r *rig) image(width, height int, pixels []byte) device.Image {
 	features := take[device.FeatureRow](&r.used.FeatureRows, width*height/(tokenSide*tokenSide))
-	return device.Image{Width: width, Height: height, Pixels: pixels, Features: features}
+	return device.Image{Width: width, Height: height, Adapter: r.adapters[imageAdapter], Pixels: pixels, Features: features}
 }
 
 func (r *rig) encode(from, to int, images ...device.Image) {
@@ -83,12 +93,15 @@ func (r *rig) encode(from, to int, images ...device.Image) {
 
 func (r *rig) encodeSteps(steps device.Steps, images ...device.Image) {
 	r.Helper()
-	must(r, r.RunTower(&device.ImageBatch{Adapter: imageAdapter, Images: images, Steps: steps}, r.model.Tower(steps)))
+	must(r, r.RunTower(&device.ImageBatch{Images: images, Steps: steps}, r.model.Tower(steps)))
 }
 
-func (r *rig) run(adapter device.Adapter, sequences ...device.Sequence) []device.Logits {
+func (r *rig) run(adapter int, sequences ...device.Sequence) []device.Logits {
 	r.Helper()
-	logits, err := r.Run(&device.Batch{Adapter: adapter, Sequences: sequences}, r.model.Language)
+	for i := range sequences {
+		sequences[i].Adapter = r.adapters[adapter]
+	}
+	logits, err := r.Run(&device.Batch{Sequences: sequences}, r.model.Language)
 	must(r, err)
 	return logits
 }

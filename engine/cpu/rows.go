@@ -46,10 +46,16 @@ func (p *pass) KeepFinal(out, in device.Buffer) {
 }
 
 func (p *pass) LetterLogits(in device.Buffer, letters device.Vector) {
-	finals, embeddings := in.(*buffer), letters.([]float32)
-	p.eachRow(finals, func(row int) {
-		for letter := range p.logits[row] {
-			p.logits[row][letter] = dot(finals.row(row), embeddings[letter*finals.Stride:])
+	finals, segments := in.(*buffer), p.segments[device.FinalRows]
+	p.each(len(segments), func(_ *thread, i int) {
+		s, embeddings := segments[i], letters.([]float32)
+		if s.adapter.letters != nil {
+			embeddings = s.adapter.letters
+		}
+		for row := s.first; row < s.end; row++ {
+			for letter := range p.logits[row] {
+				p.logits[row][letter] = dot(finals.row(row), embeddings[letter*finals.Stride:])
+			}
 		}
 	})
 }

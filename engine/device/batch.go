@@ -1,14 +1,14 @@
 package device
 
-// Batch is sequences packed for one pass. They share an adapter, and none reads a page or a
+// Batch is sequences packed for one pass. Their adapters are in slots, and none reads a page or a
 // state that this batch writes for another, or resumes from a state that this batch saves.
 type Batch struct {
-	Adapter   Adapter
 	Sequences []Sequence
 }
 
 // Sequence is a run of one prompt's tokens.
 type Sequence struct {
+	Adapter Adapter
 	// Start counts the prompt's tokens that were computed earlier: a multiple of BlockTokens.
 	Start     int
 	Tokens    []int32
@@ -45,11 +45,10 @@ type Save struct {
 // Logits holds one value for each option letter, A to Z.
 type Logits [Letters]float32
 
-// ImageBatch is images packed for the vision tower.
+// ImageBatch is images packed for the vision tower. Their adapters are in slots.
 type ImageBatch struct {
-	Adapter Adapter
-	Images  []Image
-	Steps   Steps
+	Images []Image
+	Steps  Steps
 }
 
 // Steps is a half-open range of the tower's steps, as the model numbers them.
@@ -76,6 +75,7 @@ func (c Capacity) OnTrack(track Track) Capacity {
 
 // Image is a resized picture and the place for its features.
 type Image struct {
+	Adapter       Adapter
 	Width, Height int    // multiples of 2·PatchSide
 	Pixels        []byte // RGB, row by row
 	// Features has the destination of each image token, row by row.

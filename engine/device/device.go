@@ -1,30 +1,36 @@
 // Package device is the seam between the forward pass and the hardware that runs it.
 // It is not a public API.
 //
-// A device promises that a sequence's results depend on its own tokens alone: not on its
-// neighbours in a batch, not on where it was split, and not on what its memory held before.
+// A device promises that a sequence's results depend on its own tokens and adapter alone: not on its
+// neighbours in a batch, not on where it was split, not on its adapter's slots, and not on what its
+// memory held before.
 package device
 
 // Device holds a model's memory and runs passes over it. Loading comes first, in the order of
-// the methods below; after Prepare nothing is allocated. Only Info and Stats may be called
-// while another method runs.
+// the methods below; after Prepare no device memory is allocated. Only Info, Stats and, when adapters
+// are separate, NewAdapter may be called while another method runs.
 type Device interface {
 	Info() Info
 
+	// NewAdapter reads a separate adapter at once, and a merged one as the matrices are made.
+	NewAdapter(spec AdapterSpec) (Adapter, error)
 	NewMatrix(spec MatrixSpec) (Matrix, error)
 	// NewVector holds a tensor of any shape, flattened, in fp32.
 	NewVector(values Tensor) (Vector, error)
 	// NewBuffer holds activations. All matrices are made before the first buffer.
 	NewBuffer(rows Rows, width int, capacity Capacity) (Buffer, error)
-	// Footprint says what one page, one state and one feature row of this layout cost.
+	// Footprint says what one page, state, feature row and slot of this layout cost.
 	Footprint(layout Layout) Footprint
-	// Reserve allocates the pools and the operations' own scratch.
+	// Reserve allocates the pools, the slots and the operations' own scratch.
 	Reserve(layout Layout, capacity Capacity, pools Pools) error
 	// Prepare does the work that would otherwise slow the first jobs, such as choosing
-	// algorithms and recording the language pass of each adapter. tower is all of the vision
-	// tower's steps, or nil.
+	// algorithms and recording the language pass for the adapters known so far. tower is all of
+	// the vision tower's steps, or nil.
 	Prepare(adapters []Adapter, language, tower func(Ops)) error
 
+	// Place puts an adapter into as many slots as it needs, in place of those that had them. Any
+	// error is fatal to the device.
+	Place(adapter Adapter, slots []Slot) error
 	// Run computes one batch and returns the logits of its Final sequences, in order. A device
 	// may record the pass and replay it, so the pass must issue the same operations every
 	// time. Any error is fatal to the device.
@@ -38,10 +44,12 @@ type Device interface {
 	Close() error
 }
 
-// Info describes a device to people.
+// Info describes a device to people, with all of it that decides an answer's bits.
 type Info struct {
-	Kind string // "cpu" or "cuda"
-	Name string
+	Kind        string // "cpu" or "cuda"
+	Name        string
+	Precision   string // of weights and activations: "fp32" or "bf16"
+	AdapterMode AdapterMode
 }
 
 // Stats is a device's running totals. The memory figures are the card's on a GPU and the

@@ -54,19 +54,10 @@ type Tensor struct {
 	Data  io.ReaderAt // safe for concurrent reads; offset 0 is the first element
 }
 
-// Adapter numbers the adapters that a model was loaded with, from 0.
-type Adapter int
-
-// LowRank is one adapter's update to a weight: Scale·B·A.
-type LowRank struct {
-	A, B  Tensor // [rank, in] and [out, rank]
-	Scale float32
-}
-
 // MatrixPart is one weight of a checkpoint. Dimensions after the first are its inputs.
 type MatrixPart struct {
-	Weight  Tensor
-	Updates map[Adapter]LowRank
+	Name   string // what an adapter calls it
+	Weight Tensor
 }
 
 // MatrixUse is the one operation that a matrix is laid out for.
@@ -84,7 +75,7 @@ type MatrixSpec struct {
 	Use   MatrixUse
 	Parts []MatrixPart
 	Bias  *Tensor // only with ForLinear and a single part
-	// Adapters lists those that will run with this matrix. One without an update gets the base.
+	// Adapters lists those that will run with this matrix, for a device that merges them.
 	Adapters []Adapter
 }
 
@@ -106,6 +97,7 @@ type Capacity struct {
 	PromptTokens int // the longest sequence, with what it resumes from
 	Patches      int // 0 without a vision tower
 	Images       int
+	Slots        int // for the batch's adapters together, and all that the device has
 }
 
 // Rows is the most rows of this kind that a batch can have.
@@ -156,4 +148,5 @@ type Footprint struct {
 	Page       int64
 	State      int64
 	FeatureRow int64
+	Slot       int64 // 0 where slots are only a record
 }

@@ -6,7 +6,7 @@ type Ops interface {
 	LanguageOps
 	VisionOps
 
-	// Linear is out = activation(weights·in + bias), under the batch's adapter.
+	// Linear is out = activation(weights·in + bias), each row under its adapter.
 	Linear(out, in Buffer, weights Matrix, activation Activation)
 }
 

@@ -11,12 +11,12 @@ import (
 
 // Options says what to load.
 type Options struct {
-	// Adapters are numbered by their place here. A nil one is the base model, and so is none.
+	// Adapters are loaded with the weights. A nil one is the base model, and so is none.
 	Adapters []checkpoint.Adapter
-	// VisionAdapter is the one adapter that the vision tower runs with.
-	VisionAdapter device.Adapter
-	// Letters gives the token ids of A to Z. It is called once the matrices are on the device,
-	// so it may wait for a tokenizer that loads meanwhile.
+	// VisionAdapter is the place among them of the one that is merged into the vision tower.
+	VisionAdapter int
+	// Letters gives the token ids of A to Z. It is called as late as can be, so it may wait for a
+	// tokenizer that loads meanwhile.
 	Letters func() ([device.Letters]int32, error)
 	// Capacity bounds a batch. The vision tower is loaded only if Patches is above 0.
 	Capacity device.Capacity
@@ -24,6 +24,8 @@ type Options struct {
 
 // Model is a checkpoint on a device.
 type Model struct {
+	device   device.Device
+	letters  func() ([device.Letters]int32, error)
 	layout   device.Layout
 	adapters []device.Adapter
 	language *language
@@ -34,27 +36,31 @@ type Model struct {
 // Reserve and Prepare, and may close the checkpoint.
 func Load(dev device.Device, source *checkpoint.Checkpoint, options Options) (*Model, error) {
 	config := source.Config
-	m := &Model{layout: config.Layout()}
+	m := &Model{device: dev, letters: options.Letters, layout: config.Layout()}
 	if len(options.Adapters) == 0 {
 		options.Adapters = []checkpoint.Adapter{nil}
 	}
-	for i := range options.Adapters {
-		m.adapters = append(m.adapters, device.Adapter(i))
-	}
 	if err := options.check(config); err != nil {
 		return nil, err
+	}
+	for _, changes := range options.Adapters {
+		adapter, err := m.NewAdapter(source, changes)
+		if err != nil {
+			return nil, err
+		}
+		m.adapters = append(m.adapters, adapter)
 	}
 
 	plan := &plan{device: dev, tensors: source.Tensors, options: options}
 	m.language = newLanguage(scope{plan: plan, adapters: m.adapters}, config)
 	if options.Capacity.Patches > 0 {
 		m.layout.VisionHeads = config.Vision.Heads
-		m.tower = newTower(scope{plan, checkpoint.VisionPrefix, []device.Adapter{options.VisionAdapter}}, config)
+		m.tower = newTower(scope{plan, checkpoint.VisionPrefix, m.adapters[options.VisionAdapter:][:1]}, config)
 	}
 	if err := plan.makeMatrices(); err != nil {
 		return nil, err
 	}
-	letters, err := letterRows(source, options.Letters)
+	letters, err := m.letterRows(source.Head())
 	if err != nil {
 		return nil, err
 	}
@@ -75,7 +81,7 @@ func (o Options) check(config checkpoint.Config) error {
 	if config.Vision == nil {
 		return errors.New("the checkpoint is text-only: it has no vision tower for images")
 	}
-	if o.VisionAdapter < 0 || int(o.VisionAdapter) >= len(o.Adapters) {
+	if o.VisionAdapter < 0 || o.VisionAdapter >= len(o.Adapters) {
 		return fmt.Errorf("the vision tower needs adapter %d, but there are %d", o.VisionAdapter, len(o.Adapters))
 	}
 	return nil
@@ -86,7 +92,7 @@ func (m *Model) Layout() device.Layout {
 	return m.layout
 }
 
-// Adapters is for the device's Prepare.
+// Adapters has a handle for each of Options.Adapters.
 func (m *Model) Adapters() []device.Adapter {
 	return m.adapters
 }

@@ -25,13 +25,20 @@ type recorder struct {
 	buffers  int
 }
 
+type recordedAdapter struct{ device.AdapterSpec }
+
+func (r *recorder) NewAdapter(spec device.AdapterSpec) (device.Adapter, error) {
+	r.calls = append(r.calls, "adapters")
+	for _, update := range spec.Updates {
+		r.tensors = append(r.tensors, update.A.Name)
+	}
+	return &recordedAdapter{spec}, nil
+}
+
 func (r *recorder) NewMatrix(spec device.MatrixSpec) (device.Matrix, error) {
 	r.calls, r.matrices = append(r.calls, "matrices"), append(r.matrices, spec)
 	for _, part := range spec.Parts {
 		r.tensors = append(r.tensors, part.Weight.Name)
-		for _, update := range part.Updates {
-			r.tensors = append(r.tensors, update.A.Name)
-		}
 	}
 	if spec.Bias != nil {
 		r.tensors = append(r.tensors, spec.Bias.Name)
@@ -66,7 +73,7 @@ func TestEveryTensorIsLoadedOnceAndInOrder(t *testing.T) {
 	loaded := load(t, dev, source.Checkpoint, model.Options{
 		Adapters: []checkpoint.Adapter{source.Text, source.Multimodal}, VisionAdapter: 1, Capacity: device.Capacity{Patches: 256},
 	})
-	if calls := slices.Compact(dev.calls); !slices.Equal(calls, []string{"matrices", "vectors", "buffers"}) {
+	if calls := slices.Compact(dev.calls); !slices.Equal(calls, []string{"adapters", "matrices", "vectors", "buffers"}) {
 		t.Errorf("loaded %v", calls)
 	}
 	want := len(source.Tensors) + len(source.Text) + len(source.Multimodal)
@@ -74,7 +81,7 @@ func TestEveryTensorIsLoadedOnceAndInOrder(t *testing.T) {
 		t.Errorf("loaded %d tensors, %d of them distinct, want %d", len(dev.tensors), distinct, want)
 	}
 	for _, matrix := range dev.matrices {
-		name, want := matrix.Parts[0].Weight.Name, []device.Adapter{0, 1}
+		name, want := matrix.Parts[0].Weight.Name, loaded.Adapters()
 		if strings.Contains(name, checkpoint.VisionPrefix) {
 			want = want[1:]
 		}

@@ -1,10 +1,8 @@
 package model
 
 import (
-	"bytes"
 	"fmt"
 
-	"github.com/s1q/s1q/engine/checkpoint"
 	"github.com/s1q/s1q/engine/device"
 )
 
@@ -85,16 +83,10 @@ func (s scope) matrix(handle *device.Matrix, use device.MatrixUse, modules ...st
 	spec := device.MatrixSpec{Use: use, Adapters: s.adapters}
 	for _, module := range modules {
 		name := s.prefix + module + ".weight"
-		part := device.MatrixPart{Weight: s.tensors[name], Updates: map[device.Adapter]device.LowRank{}}
-		for _, adapter := range s.adapters {
-			if update, adapted := s.options.Adapters[adapter][name]; adapted {
-				part.Updates[adapter] = update
-			}
-		}
 		if bias, biased := s.tensors[s.prefix+module+".bias"]; biased {
 			spec.Bias = &bias
 		}
-		spec.Parts = append(spec.Parts, part)
+		spec.Parts = append(spec.Parts, device.MatrixPart{Name: name, Weight: s.tensors[name]})
 	}
 	s.matrices = append(s.matrices, request[device.MatrixSpec]{(*any)(handle), spec})
 }
@@ -122,29 +114,4 @@ func (s scope) outputs(modules []string) int {
 		width += s.tensors[s.prefix+module+".weight"].Shape[0]
 	}
 	return width
-}
-
-// letterRows reads the only rows of the output head that a decision needs.
-func letterRows(source *checkpoint.Checkpoint, tokens func() ([device.Letters]int32, error)) (device.Tensor, error) {
-	letters, err := tokens()
-	if err != nil {
-		return device.Tensor{}, err
-	}
-	head := source.Tensors[checkpoint.Embeddings]
-	if source.Config.Untied {
-		head = source.Tensors[checkpoint.OutputHead]
-	}
-	hidden := source.Config.Hidden
-	rowBytes := hidden * head.DType.Size()
-	rows := make([]byte, len(letters)*rowBytes)
-	for i, token := range letters {
-		if token < 0 || int(token) >= source.Config.Vocabulary {
-			return device.Tensor{}, fmt.Errorf("the letter %c is token %d, outside the model's vocabulary of %d", 'A'+i, token, source.Config.Vocabulary)
-		}
-		if err := head.ReadRaw(rows[i*rowBytes:][:rowBytes], int(token)*hidden); err != nil {
-			return device.Tensor{}, err
-		}
-	}
-	head.Shape, head.Data = []int{len(letters), hidden}, bytes.NewReader(rows)
-	return head, nil
 }

@@ -6,6 +6,7 @@ package checkpointtest
 import (
 	"encoding/json"
 	"io/fs"
+	"path"
 	"regexp"
 	"strings"
 	"testing"
@@ -14,10 +15,13 @@ import (
 	"github.com/s1q/s1q/engine/device"
 )
 
-const rank = 16
-
-// adapted matches the weights that Cua-S1's adapters update.
-var adapted = regexp.MustCompile(`(self_attn\.[qkvo]_proj|mlp\.(gate|up|down)_proj|linear_fc[12])\.weight$`)
+// The modules that an adapter updates, as patterns.
+const (
+	// Usual is those that Cua-S1's adapters do.
+	Usual = `self_attn\.[qkvo]_proj|mlp\.(gate|up|down)_proj|linear_fc[12]`
+	// AllLinear is PEFT's all-linear.
+	AllLinear = Usual + `|_proj(_[a-z]+)?|attn\.(qkv|proj)`
+)
 
 // Size4B is the configuration of Qwen3.5-4B.
 func Size4B() checkpoint.Config {
@@ -94,9 +98,11 @@ func Files(config checkpoint.Config, seed uint64) (base, adapters fs.FS) {
 	baseFiles.addLarge("model.safetensors", source.safetensors(weights))
 
 	adapterFiles := newFolder()
-	addAdapter(adapterFiles, checkpoint.TextAdapter, config, source)
+	textOnly := config
+	textOnly.Vision = nil
+	addAdapter(adapterFiles, checkpoint.TextAdapter, textOnly, 16, Usual, source)
 	if config.Vision != nil {
-		addAdapter(adapterFiles, checkpoint.MultimodalAdapter, config, source)
+		addAdapter(adapterFiles, checkpoint.MultimodalAdapter, config, 16, Usual, source)
 	}
 	return baseFiles, adapterFiles
 }
@@ -112,26 +118,27 @@ func storedName(name string, fullLayout bool) string {
 	}
 }
 
-func addAdapter(files folder, name string, config checkpoint.Config, source *source) {
-	multimodal := name == checkpoint.MultimodalAdapter
-	targets := []string{"q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj"}
-	if multimodal {
-		targets = append(targets, "linear_fc1", "linear_fc2")
-	} else {
-		config.Vision = nil
-	}
+// Adapter makes a plain PEFT folder. It updates the vision tower if the configuration has one.
+func Adapter(config checkpoint.Config, rank int, targets string, seed uint64) fs.FS {
+	files := newFolder()
+	addAdapter(files, ".", config, rank, targets, newSource(seed))
+	return files
+}
+
+func addAdapter(files folder, name string, config checkpoint.Config, rank int, targets string, source *source) {
+	multimodal, adapted := config.Vision != nil, regexp.MustCompile(`(`+targets+`)\.weight$`)
 	updates := map[string]tensor{}
 	for weight, shape := range config.Shapes() {
 		if adapted.MatchString(weight) {
 			module := "base_model.model." + strings.TrimSuffix(storedName(weight, multimodal), ".weight")
-			a, b := lowRankRecipe(weight, shape[1])
+			a, b := lowRankRecipe(weight, shape[1], rank)
 			updates[module+".lora_A.weight"] = tensor{[]int{rank, shape[1]}, a}
 			updates[module+".lora_B.weight"] = tensor{[]int{shape[0], rank}, b}
 		}
 	}
-	files.addLarge(name+"/adapter_model.safetensors", source.safetensors(updates))
-	files.add(name+"/adapter_config.json", toJSON(object{
-		"peft_type": "LORA", "r": rank, "lora_alpha": 2 * rank, "target_modules": targets,
+	files.addLarge(path.Join(name, "adapter_model.safetensors"), source.safetensors(updates))
+	files.add(path.Join(name, "adapter_config.json"), toJSON(object{
+		"peft_type": "LORA", "r": rank, "lora_alpha": 2 * rank, "target_modules": ".*(" + targets + ")",
 	}))
 }
 

@@ -74,6 +74,6 @@ func gain(name string) float64 {
 }
 
 // lowRankRecipe makes an update about a fifth the size of its weight, at a scale of 2.
-func lowRankRecipe(name string, inputs int) (a, b distribution) {
-	return normal(0, 1/math.Sqrt(float64(inputs))).inF32(), normal(0, 0.1*gain(name)/math.Sqrt(rank)).inF32()
+func lowRankRecipe(name string, inputs, rank int) (a, b distribution) {
+	return normal(0, 1/math.Sqrt(float64(inputs))).inF32(), normal(0, 0.1*gain(name)/math.Sqrt(float64(rank))).inF32()
 }

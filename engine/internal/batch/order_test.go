@@ -32,11 +32,11 @@ func TestAShortJobNeverWaitsForLongOnes(t *testing.T) {
 	for name, want := range map[string]struct {
 		spec   Spec
 		passes int
-	}{"same adapter": {Spec{}, 1}, "other adapter": {Spec{Adapter: 1}, 2}, "alone": {Spec{Alone: true}, 2}} {
+	}{"no adapter": {Spec{}, 1}, "an adapter that needs its slot": {Spec{Adapter: adapters[2]}, 2}, "alone": {Spec{Alone: true}, 2}} {
 		r := newRig(t, uncached())
 		var long []*Ticket
 		for i := range 6 {
-			long = append(long, r.submit(Spec{}, text(0, i, 15000)))
+			long = append(long, r.submit(Spec{Adapter: adapters[1]}, text(0, i, 15000)))
 		}
 		for i := 0; len(long[5].tasks) > 0; i++ {
 			before := len(r.device.batches)
@@ -129,6 +129,7 @@ func TestALargeImageLetsTextThroughBetweenItsSteps(t *testing.T) {
 // idle computes nothing, which leaves the scheduler's own time.
 type idle struct{ logits [64]device.Logits }
 
+func (d *idle) Place(device.Adapter, []device.Slot) error  { return nil }
 func (d *idle) Run(*device.Batch) ([]device.Logits, error) { return d.logits[:], nil }
 func (d *idle) RunTower(*device.ImageBatch) error          { return nil }
 

@@ -14,14 +14,15 @@ type packer struct {
 	starved    [cache.Priorities]*Ticket
 	bulkIsOwed bool
 
-	batch   device.Batch
-	members []*task // one for each sequence
-	tokens  int
+	batch    device.Batch
+	adapters *adapterSet
+	members  []*task // one for each sequence
+	tokens   int
 }
 
 // pack reports whether the batch has anything.
-func (p *packer) pack(offers []offer, bulkIsOwed bool) bool {
-	p.bulkIsOwed = bulkIsOwed
+func (p *packer) pack(offers []offer, adapters *adapterSet, bulkIsOwed bool) bool {
+	p.adapters, p.bulkIsOwed = adapters, bulkIsOwed
 	for priority, t := range p.starved {
 		if t != nil && len(t.tasks) == 0 {
 			p.starved[priority] = nil
@@ -46,7 +47,7 @@ func (p *packer) clear() {
 
 // add packs what it can of a job.
 func (p *packer) add(o offer) {
-	if len(p.members) > 0 && !o.joins(p.members[0].ticket) {
+	if len(p.members) > 0 && !o.joins(p.members[0].ticket) || !p.adapters.admits(o.spec.Adapter.Weights) {
 		return
 	}
 	for _, member := range o.tasks {
@@ -81,7 +82,8 @@ func (p *packer) advance(member *task, tokens int) {
 	}
 	t.begin()
 	member.running = true
-	p.batch.Adapter = t.spec.Adapter
+	sequence.Adapter = t.spec.Adapter.Weights
+	p.adapters.add(sequence.Adapter)
 	p.batch.Sequences = append(p.batch.Sequences, sequence)
 	p.members = append(p.members, member)
 	p.tokens += tokens

@@ -38,7 +38,7 @@ func (r *rig) flood(spec Spec, jobs, tokens int) *flood {
 func (r *rig) floodOfImages(priority cache.Priority, jobs, tokens int) *flood {
 	f := &flood{rig: r, jobs: make([]*Ticket, jobs)}
 	f.submit = func(number int) *Ticket {
-		return r.submit(Spec{Adapter: 1, Priority: priority}, pictures(1, 100, [2]int{number, tokens})...)
+		return r.submit(Spec{Adapter: adapters[1], Priority: priority}, pictures(1, 100, [2]int{number, tokens})...)
 	}
 	return f.refill()
 }
@@ -182,7 +182,7 @@ func TestASmallImageOvertakesALargeOne(t *testing.T) {
 		large := r.floodOfImages(priority, 3, 8160)
 		for i := range 40 {
 			r.run(1+i%2, large)
-			small := r.submit(Spec{Adapter: 1, Priority: priority}, pictures(1, 100, [2]int{i, 880})...)
+			small := r.submit(Spec{Adapter: adapters[1], Priority: priority}, pictures(1, 100, [2]int{i, 880})...)
 			if passes := r.passesFor(small, large); passes > 4 {
 				t.Fatalf("priority %d: small image %d took %d passes", priority, i, passes)
 			}

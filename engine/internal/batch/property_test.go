@@ -25,7 +25,7 @@ func tightConfig(random *rand.Rand) Config {
 	return Config{
 		Capacity: device.Capacity{
 			Tokens: block * (1 + random.IntN(12)), Sequences: 1 + random.IntN(8),
-			Patches: largestImage * device.MergedPatches, Images: 1 + random.IntN(3),
+			Patches: largestImage * device.MergedPatches, Images: 1 + random.IntN(3), Slots: 3 + some(5),
 		},
 		Pools: device.Pools{
 			Pages: longestPrompt/block + spare.Pages + budget.Pages, States: states,
@@ -42,14 +42,17 @@ func randomJob(random *rand.Rand) (Spec, []*Round) {
 	for range random.IntN(2) * random.IntN(4) {
 		images = append(images, [2]int{random.IntN(2), []int{20, 49, 90}[random.IntN(3)]})
 	}
-	spec, prompts := Spec{Adapter: 1}, pictures(1+random.IntN(4), length(), images...)
+	spec, prompts := Spec{Adapter: adapters[1]}, pictures(1+random.IntN(4), length(), images...)
 	if random.IntN(2) > 0 {
-		spec = Spec{Adapter: device.Adapter(random.IntN(2))}
+		spec = Spec{Adapter: adapters[random.IntN(2)]}
 		for i := range prompts {
 			head := length()
 			prompts[i] = text(head, random.IntN(2), head, random.IntN(2), length(), random.IntN(3), length())
 			prompts[i].Series = cache.Series{Episode: fmt.Sprint(random.IntN(3)), Question: fmt.Sprint(i)}
 		}
+	}
+	if random.IntN(2) > 0 {
+		spec.Adapter = adapters[random.IntN(len(adapters))]
 	}
 	spec.Alone, spec.Priority = random.IntN(8) == 0, cache.Priority(random.IntN(2))
 	rounds := make([]*Round, len(prompts))

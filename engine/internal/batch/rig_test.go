@@ -21,7 +21,7 @@ type rig struct {
 
 func roomy() Config {
 	return Config{
-		Capacity:   device.Capacity{Tokens: 2048, Sequences: 64, PromptTokens: 32768, Patches: 65536, Images: 16},
+		Capacity:   device.Capacity{Tokens: 2048, Sequences: 64, PromptTokens: 32768, Patches: 65536, Images: 16, Slots: 1},
 		Pools:      device.Pools{Pages: 2000, States: 60, FeatureRows: 49152 + 60*cache.TailRows},
 		Spare:      cache.Spare{Pages: 256, FeatureRows: 16384},
 		Budget:     cache.Budget{Pages: 1200, States: 40},
@@ -147,7 +147,7 @@ const imageOffset = 79
 
 // screenshot is an image of some tokens, with the prompts of its questions.
 func screenshot(pixels byte, tokens, questions, tail int) (Spec, []cache.Input) {
-	return Spec{Adapter: 1}, pictures(questions, tail, [2]int{int(pixels), tokens})
+	return Spec{Adapter: adapters[1]}, pictures(questions, tail, [2]int{int(pixels), tokens})
 }
 
 // pictures gives the prompts of some questions about images, each given as its pixels and its tokens.

@@ -1,8 +1,10 @@
 // Package batch decides what the device computes next. Whenever the device is free it fills a
-// token budget from the prompts that are ready; there is no timer. The rules are in policy.go.
+// token budget from the prompts that are ready; there is no timer. The rules are in policy.go, and
+// those for adapters in slots.go.
 package batch
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -22,6 +24,7 @@ var (
 
 // Runner is a device with a model on it. An error is fatal.
 type Runner interface {
+	Place(adapter device.Adapter, slots []device.Slot) error
 	Run(batch *device.Batch) ([]device.Logits, error)
 	RunTower(batch *device.ImageBatch) error
 }
@@ -52,6 +55,7 @@ type Stats struct {
 	Tokens              [cache.Priorities]int64 // computed
 	Passes, TowerPasses int64
 	Images              int64 // encoded
+	Placements          int64 // of adapters in slots
 	Busy                time.Duration
 	Cache               cache.Stats
 }
@@ -74,6 +78,7 @@ type Scheduler struct {
 	stats     Stats
 	packer    packer
 	policy    policy
+	slots     *slots
 }
 
 // class is the work of one priority. Its language passes and those of its tower take turns.
@@ -91,7 +96,7 @@ func Start(runner Runner, config Config) *Scheduler {
 }
 
 func newScheduler(runner Runner, config Config) *Scheduler {
-	s := &Scheduler{config: config, runner: runner, now: time.Now, stopped: make(chan struct{})}
+	s := &Scheduler{config: config, runner: runner, now: time.Now, stopped: make(chan struct{}), slots: newSlots(config.Capacity.Slots)}
 	s.work.L = &s.mu
 	s.cache = cache.New(config.Pools, config.Budget, config.Spare)
 	s.packer = packer{cache: s.cache, sequences: config.Capacity.Sequences}
@@ -211,7 +216,7 @@ func (s *Scheduler) serve(priority cache.Priority, now time.Time) bool {
 		return true
 	}
 	s.cache.BeginPass(now)
-	if s.packer.pack(offers, s.policy.bulkIsOwed()) {
+	if s.packer.pack(offers, s.slots.newSet(priority, now), s.policy.bulkIsOwed()) {
 		s.runLanguage(priority)
 		class.towersTurn = true
 		return true
@@ -226,7 +231,7 @@ func (s *Scheduler) runLanguage(priority cache.Priority) {
 	pass := Pass{Tokens: s.packer.tokens, Sequences: len(members)}
 	s.policy.passes[priority]++
 	s.charge(priority, pass.Tokens)
-	ok := s.call(pass, func() (err error) {
+	ok := s.call(pass, s.packer.adapters, func() (err error) {
 		logits, err = s.runner.Run(batch)
 		return err
 	})
@@ -254,12 +259,13 @@ func (s *Scheduler) runTower(priority cache.Priority, offers []offer, tokens int
 	if s.config.TowerSteps == 0 {
 		return false
 	}
-	track := s.classes[priority].tower.next(offers, tokens)
+	adapters := s.slots.newSet(priority, s.now())
+	track := s.classes[priority].tower.next(offers, adapters, tokens)
 	if track == nil {
 		return false
 	}
 	s.charge(priority, track.tokens())
-	if s.call(Pass{Images: len(track.batch.Images)}, func() error { return s.runner.RunTower(&track.batch) }) {
+	if s.call(Pass{Images: len(track.batch.Images)}, adapters, func() error { return s.runner.RunTower(&track.batch) }) {
 		s.stats.TowerPasses++
 		s.stats.Images += int64(track.settle())
 	}
@@ -271,12 +277,20 @@ func (s *Scheduler) charge(priority cache.Priority, tokens int) {
 	s.policy.charge(priority, tokens, len(s.classes[other].tickets) > 0)
 }
 
-// call runs the device without the lock, and reports whether it succeeded.
-func (s *Scheduler) call(pass Pass, run func() error) bool {
+// call places the adapters and runs the device, without the lock, and reports whether it succeeded.
+func (s *Scheduler) call(pass Pass, adapters *adapterSet, run func() error) bool {
+	arrivals := adapters.settle()
+	s.stats.Placements += int64(len(arrivals))
 	s.mu.Unlock()
 	began := time.Now()
 	s.passBegan.Store(&began)
-	err := run()
+	var err error
+	for _, r := range arrivals {
+		err = cmp.Or(err, s.runner.Place(r.adapter, r.slots))
+	}
+	if err == nil {
+		err = run()
+	}
 	s.passBegan.Store(nil)
 	pass.Duration = time.Since(began)
 	if err == nil && s.config.Observe != nil {

@@ -12,7 +12,7 @@ func TestAHeadOfOneBlockIsSkipped(t *testing.T) {
 	r := newRig(t, roomy())
 	equal(t, "cold", r.decide(Spec{}, text(64, 1, 64, 2, 100)), 0)
 	equal(t, "warm", r.decide(Spec{}, text(64, 1, 64, 3, 1)), 64)
-	equal(t, "another adapter", r.decide(Spec{Adapter: 1}, text(64, 1, 64, 3, 1)), 0)
+	equal(t, "another adapter", r.decide(Spec{Adapter: adapters[1]}, text(64, 1, 64, 3, 1)), 0)
 	equal(t, "one token changed", r.decide(Spec{}, text(64, 1, 63, 3, 2)), 0)
 	equal(t, "passes", len(r.device.batches), 4)
 	r.audit()
@@ -135,7 +135,7 @@ func TestPromptsShareThePicturesThatTheyStartWith(t *testing.T) {
 		images           [][2]int
 		skipped, encoded int
 	}{{[][2]int{a, b}, 0, 2}, {[][2]int{a, b}, 1792, 2}, {[][2]int{a, c, b}, 896, 4}, {[][2]int{a}, 896, 4}, {[][2]int{b, a}, 64, 6}} {
-		equal(t, fmt.Sprint("skipped by job ", i), r.decide(Spec{Adapter: 1}, pictures(1, 100+i, want.images...)...), want.skipped)
+		equal(t, fmt.Sprint("skipped by job ", i), r.decide(Spec{Adapter: adapters[1]}, pictures(1, 100+i, want.images...)...), want.skipped)
 		equal(t, fmt.Sprint("encoded after job ", i), int(r.stats.Images), want.encoded)
 	}
 	r.audit()

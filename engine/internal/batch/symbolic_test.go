@@ -22,11 +22,27 @@ func mix(a, b uint64) uint64 {
 	return maphash.Comparable(seed, [2]uint64{a, b})
 }
 
+type symbolicAdapter struct {
+	number, slots int
+}
+
+func (a symbolicAdapter) Slots() int { return a.slots }
+
+// adapters starts with the base model. The last two take several slots.
+var adapters = func() []Adapter {
+	all := []Adapter{{}}
+	for i, slots := range []int{1, 1, 1, 1, 1, 1, 2, 3} {
+		all = append(all, Adapter{symbolicAdapter{i + 1, slots}, [32]byte{byte(i + 1)}})
+	}
+	return all
+}()
+
 // symbolic is a device whose memory holds a hash of what it was computed from. It refuses a
 // batch that breaks the rules of package device, or reads anything but its own prefix.
 type symbolic struct {
 	capacity            device.Capacity
 	pages, states, rows []uint64
+	residents           device.Residents
 	paused              [device.Tracks]device.ImageBatch
 
 	batches [][]device.Sequence
@@ -37,13 +53,24 @@ type symbolic struct {
 func newSymbolic(config Config) *symbolic {
 	pools := config.Pools
 	return &symbolic{
-		capacity: config.Capacity,
-		pages:    make([]uint64, pools.Pages), states: make([]uint64, pools.States), rows: make([]uint64, pools.FeatureRows),
+		capacity: config.Capacity, residents: device.NewResidents(config.Capacity.Slots),
+		pages: make([]uint64, pools.Pages), states: make([]uint64, pools.States), rows: make([]uint64, pools.FeatureRows),
 	}
 }
 
-func feature(pixels []byte, token int) uint64 {
-	return mix(maphash.Bytes(seed, pixels), uint64(token))
+func (d *symbolic) Place(adapter device.Adapter, slots []device.Slot) error {
+	return d.residents.Place(adapter, slots)
+}
+
+// number fails for an adapter that is not in its slots.
+func (d *symbolic) number(adapter device.Adapter) (uint64, error) {
+	_, err := d.residents.SlotsOf(adapter)
+	known, _ := adapter.(symbolicAdapter)
+	return uint64(known.number), err
+}
+
+func feature(adapter uint64, pixels []byte, token int) uint64 {
+	return mix(maphash.Bytes(seed, pixels)+adapter, uint64(token))
 }
 
 func logitsOf(hash uint64) device.Logits {
@@ -52,12 +79,12 @@ func logitsOf(hash uint64) device.Logits {
 
 // expected is what the prompt gives alone and cold.
 func expected(prompt cache.Input) device.Logits {
-	hash := uint64(prompt.Adapter)
+	hash := uint64(prompt.Adapter[0])
 	for i, token := range prompt.Tokens {
 		input := uint64(token)
 		for _, image := range prompt.Images {
 			if i >= image.Offset && i < image.Offset+image.Tokens {
-				input = feature(image.Digest[:], i-image.Offset)
+				input = feature(uint64(prompt.Adapter[0]), image.Digest[:], i-image.Offset)
 			}
 		}
 		hash = mix(hash, input)
@@ -72,7 +99,11 @@ func (d *symbolic) Run(batch *device.Batch) ([]device.Logits, error) {
 	d.batches = append(d.batches, slices.Clone(batch.Sequences))
 	var logits []device.Logits
 	for _, s := range batch.Sequences {
-		hash, pages := uint64(batch.Adapter), uint64(0)
+		hash, err := d.number(s.Adapter)
+		if err != nil {
+			return nil, err
+		}
+		var pages uint64
 		for _, page := range s.Pages[:s.Start/block] {
 			pages = mix(pages, d.pages[page])
 		}
@@ -146,10 +177,14 @@ func (d *symbolic) check(batch *device.Batch) error {
 func (d *symbolic) RunTower(batch *device.ImageBatch) error {
 	patches := 0
 	for _, image := range batch.Images {
+		adapter, err := d.number(image.Adapter)
+		if err != nil {
+			return err
+		}
 		patches += image.Patches()
 		for token, row := range image.Features {
 			if d.rows[row] = 0; batch.Steps.To == towerSteps {
-				d.rows[row] = feature(image.Pixels, token)
+				d.rows[row] = feature(adapter, image.Pixels, token)
 			}
 		}
 	}

@@ -16,7 +16,7 @@ var ErrNeedsPixels = errors.New("the job's pixels are needed again")
 
 // Spec is what the prompts of a job have in common.
 type Spec struct {
-	Adapter  device.Adapter
+	Adapter  Adapter
 	Priority cache.Priority
 	// Alone keeps every other job out of this job's passes.
 	Alone bool
@@ -158,7 +158,7 @@ func (t *Ticket) open(round *Round) []*task {
 	tasks := make([]*task, len(round.Inputs))
 	for i := range round.Inputs {
 		input := &round.Inputs[i]
-		if input.Adapter, input.Priority = t.spec.Adapter, t.spec.Priority; s.config.Isolate {
+		if input.Adapter, input.Priority = t.spec.Adapter.Digest, t.spec.Priority; s.config.Isolate {
 			input.Owner = t.number
 		}
 		tasks[i] = &task{ticket: t, round: round, index: i, lease: s.cache.Open(input)}
@@ -189,7 +189,9 @@ func (t *Ticket) begin() {
 
 // joins reports whether two jobs of one priority may share a pass.
 func (t *Ticket) joins(other *Ticket) bool {
-	return t == other || t.spec.Adapter == other.spec.Adapter && !t.spec.Alone && !other.spec.Alone
+	own, others := t.spec.Adapter.Weights, other.spec.Adapter.Weights
+	fit := own == others || slotsFor(own)+slotsFor(others) <= t.scheduler.slots.count
+	return t == other || fit && !t.spec.Alone && !other.spec.Alone
 }
 
 // needsTower returns a task whose features are missing, or nil.

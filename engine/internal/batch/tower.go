@@ -43,7 +43,7 @@ func newTower(priority cache.Priority, capacity device.Capacity, steps int) towe
 }
 
 // next returns the track whose batch is to run, for about as long as these tokens would take, or nil.
-func (t *tower) next(offers []offer, tokens int) *track {
+func (t *tower) next(offers []offer, adapters *adapterSet, tokens int) *track {
 	budget := patchesPerToken * tokens
 	switch {
 	case len(t.main.images) == 0:
@@ -58,7 +58,7 @@ func (t *tower) next(offers []offer, tokens int) *track {
 	if len(chosen.images) == 0 {
 		return nil
 	}
-	chosen.advance(budget)
+	chosen.advance(adapters, budget)
 	t.overtaken = chosen == &t.passing && chosen.batch.Steps.To == chosen.steps
 	return chosen
 }
@@ -114,26 +114,31 @@ func (t *track) load(tasks []*task, budget int, eligible func([]device.Image) bo
 			return
 		}
 		for i, e := range encodings {
-			images[i].Features = e.Rows
+			images[i].Adapter, images[i].Features = ticket.spec.Adapter.Weights, e.Rows
 			t.images = append(t.images, encoding{e, images[i]})
 		}
 		if ticket.begin(); first == nil {
-			first, t.batch.Adapter = ticket, ticket.spec.Adapter
+			first = ticket
 		}
 	}
 }
 
 // advance sets the steps of the next pass, after making a batch if none is under way.
-func (t *track) advance(budget int) {
+func (t *track) advance(adapters *adapterSet, budget int) {
 	if len(t.batch.Images) == 0 {
 		cost, patches := 0, 0
 		for i, e := range t.images[:min(len(t.images), t.capacity.Images)] {
 			cost, patches = cost+towerCost(e.image), patches+e.image.Patches()
-			if i > 0 && (cost > budget || patches > t.capacity.Patches) {
+			if i > 0 && (cost > budget || patches > t.capacity.Patches || !adapters.admits(e.image.Adapter)) {
 				break
 			}
+			adapters.add(e.image.Adapter)
 			t.batch.Images = append(t.batch.Images, e.image)
 		}
+	}
+	// A batch that has paused may have lost its slots, and gets them again.
+	for _, image := range t.batch.Images {
+		adapters.add(image.Adapter)
 	}
 	steps := &t.batch.Steps
 	stride := max(t.steps*budget/towerCost(t.batch.Images...), 1)

@@ -8,7 +8,7 @@ import (
 
 // Input is a prompt as the model takes it. It is never changed.
 type Input struct {
-	Adapter   device.Adapter
+	Adapter   [32]byte // its digest
 	Priority  Priority
 	Tokens    []int32
 	Positions []device.Position

@@ -1,10 +1,8 @@
 package cache
 
-import "github.com/s1q/s1q/engine/device"
-
 // scope parts prompts that may share nothing.
 type scope struct {
-	adapter  device.Adapter
+	adapter  [32]byte
 	owner    uint64
 	priority Priority
 }

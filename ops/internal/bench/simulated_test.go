@@ -23,11 +23,23 @@ type simulated struct {
 	bytes int64
 }
 
-func (*simulated) Info() device.Info                                       { return device.Info{Kind: "cuda", Name: "simulated"} }
+func (*simulated) Info() device.Info {
+	return device.Info{Kind: "cuda", Name: "simulated", AdapterMode: device.Merged}
+}
 func (*simulated) NewMatrix(device.MatrixSpec) (device.Matrix, error)      { return 0, nil }
 func (*simulated) NewVector(device.Tensor) (device.Vector, error)          { return 0, nil }
 func (*simulated) Prepare(_ []device.Adapter, _, _ func(device.Ops)) error { return nil }
 func (*simulated) Close() error                                            { return nil }
+
+// merged takes the only slot. Its field keeps two of them from being equal.
+type merged struct{ device.AdapterSpec }
+
+func (*merged) Slots() int { return 1 }
+
+func (*simulated) NewAdapter(spec device.AdapterSpec) (device.Adapter, error) {
+	return &merged{spec}, nil
+}
+func (*simulated) Place(device.Adapter, []device.Slot) error { return nil }
 
 func (*simulated) NewBuffer(device.Rows, int, device.Capacity) (device.Buffer, error) { return 0, nil }
 

@@ -5,23 +5,19 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
-	"hash"
 	"io/fs"
-	"maps"
 	"slices"
+	"strings"
 
 	"github.com/s1q/s1q/engine/checkpoint"
-	"github.com/s1q/s1q/engine/device"
 )
-
-const sampleBytes = 2048
 
 // Summary describes a checkpoint with its adapters.
 type Summary struct {
 	// Fingerprint tells sets of weights apart, wherever and however they are stored. It reads a
 	// sample of every tensor, which training changes; it is no check against damage.
 	Fingerprint string
-	Adapters    []string // the folders found
+	Adapters    []string // those found: text and multimodal, or plain
 	Parameters  int64    // of the base model
 	// Adapted counts the parameters of the weights that the text adapter updates.
 	Adapted int64
@@ -40,25 +36,24 @@ func Summarize(base, adapters fs.FS) (Summary, error) {
 func summarize(c *checkpoint.Checkpoint, adapters fs.FS) (Summary, error) {
 	var summary Summary
 	digest := sha256.New()
-	for _, name := range slices.Sorted(maps.Keys(c.Tensors)) {
-		summary.Parameters += elements(c.Tensors[name])
-		if err := sample(digest, name, c.Tensors[name]); err != nil {
-			return Summary{}, err
-		}
+	if err := c.Sample(digest); err != nil {
+		return Summary{}, err
+	}
+	for _, tensor := range c.Tensors {
+		summary.Parameters += int64(tensor.Len())
 	}
 	for _, folder := range adapterFolders(adapters) {
 		adapter, err := c.OpenAdapter(adapters, folder)
+		if err == nil {
+			err = adapter.Sample(digest, folder)
+		}
 		if err != nil {
 			return Summary{}, err
 		}
-		summary.Adapters = append(summary.Adapters, folder)
-		for _, name := range slices.Sorted(maps.Keys(adapter)) {
-			if folder == checkpoint.TextAdapter {
-				summary.Adapted += elements(c.Tensors[name])
-			}
-			update := adapter[name]
-			if err := sample(digest, fmt.Sprint(folder, name, update.Scale), update.A, update.B); err != nil {
-				return Summary{}, err
+		summary.Adapters = append(summary.Adapters, strings.Replace(folder, ".", "plain", 1))
+		for name := range adapter {
+			if folder == checkpoint.TextAdapter && name != checkpoint.OutputHead {
+				summary.Adapted += int64(c.Tensors[name].Len())
 			}
 		}
 	}
@@ -70,29 +65,6 @@ func adapterFolders(adapters fs.FS) []string {
 	if adapters == nil {
 		return nil
 	}
-	return slices.DeleteFunc([]string{checkpoint.TextAdapter, checkpoint.MultimodalAdapter}, func(folder string) bool {
-		_, err := fs.Stat(adapters, folder)
-		return errors.Is(err, fs.ErrNotExist)
-	})
-}
-
-// sample adds a label, and the shape and middle bytes of each tensor, to a digest.
-func sample(digest hash.Hash, label string, tensors ...device.Tensor) error {
-	for _, tensor := range tensors {
-		size := elements(tensor) * int64(tensor.DType.Size())
-		middle := make([]byte, min(size, sampleBytes))
-		if read, err := tensor.Data.ReadAt(middle, (size-int64(len(middle)))/2); read < len(middle) {
-			return fmt.Errorf("tensor %q: %w", tensor.Name, err)
-		}
-		digest.Write(append(fmt.Append(nil, label, tensor.Shape), middle...))
-	}
-	return nil
-}
-
-func elements(tensor device.Tensor) int64 {
-	count := int64(1)
-	for _, size := range tensor.Shape {
-		count *= int64(size)
-	}
-	return count
+	text, multimodal := checkpoint.AdapterFolders(adapters)
+	return slices.DeleteFunc(slices.Compact([]string{text, multimodal}), func(folder string) bool { return folder == "" })
 }

@@ -1,0 +1,239 @@
+//go:build cgo && linux
+
+package cuda
+
+import (
+	"fmt"
+	"math"
+	"slices"
+	"testing"
+
+	"github.com/s1q/s1q/engine/device"
+)
+
+var (
+	bothAdapterModes = map[string]Options{"merged": {}, "separate": {Separate: true}, "portable": {Portable: true}}
+	separateAdapters = map[string]Options{"native": {Separate: true}, "portable": {Separate: true, Portable: true}}
+	activations      = []device.Activation{device.Identity, device.GELUTanh, device.GELUErf}
+)
+
+func (r *rig) parts(inputs int, outputs ...int) (parts []device.MatrixPart) {
+	for i, count := range outputs {
+		parts = append(parts, device.MatrixPart{Name: fmt.Sprint("part ", i), Weight: r.tensor(0, 1/math.Sqrt(float64(inputs)), count, inputs)})
+	}
+	return parts
+}
+
+// adapter updates each part at its rank, unless that is 0, by as much as a third of the weight.
+func (r *rig) adapter(parts []device.MatrixPart, ranks ...int) device.Adapter {
+	spec := device.AdapterSpec{Updates: map[string]device.LowRank{}}
+	for i, part := range parts {
+		if rank, outputs, inputs := ranks[i], part.Weight.Shape[0], part.Weight.Shape[1]; rank > 0 {
+			spec.Updates[part.Name] = device.LowRank{
+				A: r.tensor(0, 1/math.Sqrt(float64(inputs)), rank, inputs), B: r.tensor(0, 0.16/math.Sqrt(float64(rank)), outputs, rank), Scale: 2,
+			}
+		}
+	}
+	return r.add(spec)
+}
+
+func (r *rig) add(spec device.AdapterSpec) device.Adapter {
+	adapter, err := r.NewAdapter(spec)
+	must(r, err)
+	r.adapters = append(r.adapters, adapter)
+	return adapter
+}
+
+// unlikeAdapters makes the base model and adapters of one to four slots, some of which skip a part.
+func (r *rig) unlikeAdapters(parts []device.MatrixPart) {
+	r.adapters = []device.Adapter{nil}
+	for _, ranks := range [][]int{{16, 16, 16, 16}, {64, 4, 0, 33}, {0, 24, 8, 0}, {1, 0, 0, 0}} {
+		r.adapter(parts, ranks...)
+	}
+}
+
+// mixedBatch has bands of 16 rows with one adapter, with several, and with one on both sides of another.
+func (r *rig) mixedBatch(last int) device.Batch {
+	batch := batchOf(r.random, 1, 2, 3, 5, 5, 40, 9, 64, 17, last)
+	for i, adapter := range []int{1, 2, 1, 0, 3, 2, 4, 4, 0, 1} {
+		batch.Sequences[i].Adapter = r.adapters[adapter]
+	}
+	return batch
+}
+
+func (r *rig) linearSpec(activation device.Activation, inputs int, outputs ...int) (spec device.MatrixSpec, width int) {
+	if activation != device.Identity {
+		bias := r.tensor(0, 0.5, outputs[0])
+		spec.Bias, outputs = &bias, outputs[:1]
+	}
+	spec.Parts = r.parts(inputs, outputs...)
+	for _, count := range outputs {
+		width += count
+	}
+	return spec, width
+}
+
+func TestKernelLinear(t *testing.T) {
+	for _, activation := range activations {
+		t.Run(fmt.Sprint("activation ", activation), func(t *testing.T) {
+			againstCPU(t, 2*roundedInputs, bothAdapterModes, func(r *rig) {
+				spec, width := r.linearSpec(activation, 320, 128, 64, 4)
+				r.adapter(spec.Parts, 16, 0, 0)
+				r.adapter(spec.Parts, 16, 16, 0)
+				r.adapter(spec.Parts, 0, 0, 0)
+				weights := r.matrix(spec)
+				r.capacity.Tokens = 128
+				out, in := r.buffer(device.TokenRows, width), r.buffer(device.TokenRows, 320)
+				pass := func(ops device.Ops) { ops.Linear(out, in, weights, activation) }
+				r.start(pass, nil)
+				for i, adapter := range r.adapters {
+					batch := batchOf(r.random, 1+50*i)
+					batch.Sequences[0].Adapter = adapter
+					rows, _ := r.run(batch, pass, in)
+					r.keep(fmt.Sprint("adapter ", i), out, rows)
+				}
+			})
+		})
+	}
+}
+
+func TestKernelMixedAdapters(t *testing.T) {
+	// The depths are within one split of a sum, and past the four that are loaded at once. The parts
+	// end inside a lane's eight outputs.
+	for i, depth := range []int{10256, 320, 2576} {
+		activation := activations[i]
+		t.Run(fmt.Sprint("activation ", activation), func(t *testing.T) {
+			againstCPU(t, 2*roundedInputs, separateAdapters, func(r *rig) {
+				spec, width := r.linearSpec(activation, depth, 552, 66, 2, 6)
+				r.unlikeAdapters(spec.Parts)
+				weights := r.matrix(spec)
+				r.capacity.Tokens = 192
+				out, in := r.buffer(device.TokenRows, width), r.buffer(device.TokenRows, depth)
+				finalOut, finalIn := r.buffer(device.FinalRows, width), r.buffer(device.FinalRows, depth)
+				pass := func(ops device.Ops) {
+					ops.Linear(out, in, weights, activation)
+					ops.KeepFinal(finalIn, in)
+					ops.Linear(finalOut, finalIn, weights, activation)
+				}
+				r.start(pass, nil)
+				for _, last := range []int{46, 1} {
+					batch := r.mixedBatch(last)
+					batch.Sequences[1].Final = last > 1
+					rows, logits := r.run(batch, pass, in)
+					r.keep("tokens", out, rows)
+					r.keep("final rows", finalOut, len(logits))
+				}
+			})
+		})
+	}
+}
+
+func TestKernelMixedAdaptersInTheTower(t *testing.T) {
+	againstCPU(t, 2*roundedInputs, separateAdapters, func(r *rig) {
+		spec, width := r.linearSpec(device.GELUTanh, 128, 256)
+		r.unlikeAdapters(spec.Parts)
+		weights := r.matrix(spec)
+		r.capacity.Patches = 512
+		out, in := r.buffer(device.PatchRows, width), r.buffer(device.PatchRows, 128)
+		mergedOut, mergedIn := r.buffer(device.MergedRows, width), r.buffer(device.MergedRows, 128)
+		tower := func(ops device.Ops) {
+			ops.Linear(out, in, weights, device.GELUTanh)
+			ops.Linear(mergedOut, mergedIn, weights, device.GELUTanh)
+		}
+		r.start(func(device.Ops) {}, tower)
+		images := []device.Image{picture(r.random, 160, 480, 0), picture(r.random, 32, 32, 200), picture(r.random, 288, 64, 300)}
+		images[0].Adapter, images[2].Adapter = r.adapters[2], r.adapters[1]
+		const patches = 300 + 4 + 72
+		r.write(in, patches, 1)
+		r.write(mergedIn, patches/device.MergedPatches, 1)
+		r.placer.placeFor(r, r, nil, images)
+		must(r, r.RunTower(&device.ImageBatch{Images: images}, tower))
+		r.keep("patches", out, patches)
+		r.keep("merged rows", mergedOut, patches/device.MergedPatches)
+	})
+}
+
+func TestKernelLettersOfAnAdapter(t *testing.T) {
+	againstCPU(t, roundedOnce, bothAdapterModes, func(r *rig) {
+		own := r.tensor(0, 1, device.Letters, 320)
+		adapters := []device.Adapter{r.add(device.AdapterSpec{Letters: &own}), r.add(device.AdapterSpec{})}
+		letters := r.vector(device.Letters*320, 0, 1)
+		tokens, final := r.buffer(device.TokenRows, 320), r.buffer(device.FinalRows, 320)
+		pass := func(ops device.Ops) {
+			ops.KeepFinal(final, tokens)
+			ops.LetterLogits(final, letters)
+		}
+		r.start(pass, nil)
+		for _, adapter := range adapters {
+			batch := batchOf(r.random, 3, 5)
+			batch.Sequences[0].Adapter, batch.Sequences[1].Adapter = adapter, adapter
+			_, logits := r.run(batch, pass, tokens)
+			r.results = append(r.results, result{"logits", device.Letters, view[float32](logits)})
+		}
+	})
+}
+
+// forceGatedTile replaces the timed choices with one of our kernels, or with cuBLASLt for 0.
+func forceGatedTile(r *rig, pass func(device.Ops), tileRows int) {
+	d, onGPU := r.inspected.(*Device)
+	if !onGPU || d.card.hopper == 0 {
+		return
+	}
+	d.dropGraphs()
+	for shape, use := range d.surveyProducts([]device.Adapter{d.mergedIn(r.adapters[0])}, pass, nil) {
+		trial := d.newTrial(use)
+		choice, _ := trial.standard()
+		choice.GatedTileRows = tileRows
+		if !trial.agrees(choice) {
+			r.Errorf("the tile of %d rows gives other bits than cuBLASLt for %s", tileRows, shape)
+		}
+		trial.close()
+		d.algorithms[shape] = []algorithm{choice}
+	}
+}
+
+// runEveryGatedTile gives each kernel the same inputs, and holds them to the same bits.
+func runEveryGatedTile(r *rig, parts []device.MatrixPart, batches ...device.Batch) {
+	width, depth := parts[0].Weight.Shape[0], parts[0].Weight.Shape[1]
+	weights := r.matrix(device.MatrixSpec{Use: device.ForGatedLinear, Parts: parts})
+	r.capacity.Tokens = 640
+	out, in := r.buffer(device.TokenRows, width), r.buffer(device.TokenRows, depth)
+	pass := func(ops device.Ops) { ops.GatedLinear(out, in, weights) }
+	r.start(pass, nil)
+	for _, tileRows := range []int{0, 128, 192, 256} {
+		forceGatedTile(r, pass, tileRows)
+		r.reseed()
+		for i, batch := range batches {
+			rows, _ := r.run(batch, pass, in)
+			r.keep(fmt.Sprintf("%d rows in tiles of %d", rows, tileRows), out, rows)
+			if latest := r.results[len(r.results)-1]; !slices.Equal(latest.values, r.results[i].values) {
+				r.Errorf("%s: the bits are not those of %s", latest.name, r.results[i].name)
+			}
+		}
+	}
+}
+
+// gatedWidth has a thread block take several tiles, and is not a whole number of them.
+const gatedWidth = 4160
+
+func TestKernelGatedLinear(t *testing.T) {
+	againstCPU(t, 2*roundedInside, bothAdapterModes, func(r *rig) {
+		parts := r.parts(448, gatedWidth, gatedWidth)
+		short, long := batchOf(r.random, 3), batchOf(r.random, 590)
+		short.Sequences[0].Adapter = r.adapter(parts, 16, 16)
+		long.Sequences[0].Adapter = short.Sequences[0].Adapter
+		runEveryGatedTile(r, parts, short, long)
+	})
+}
+
+func TestKernelGatedMixedAdapters(t *testing.T) {
+	for _, size := range [][2]int{{gatedWidth, 448}, {200, 2624}} {
+		t.Run(fmt.Sprint("depth ", size[1]), func(t *testing.T) {
+			againstCPU(t, 2*roundedInside, separateAdapters, func(r *rig) {
+				parts := r.parts(size[1], size[0], size[0])
+				r.unlikeAdapters(parts)
+				runEveryGatedTile(r, parts, r.mixedBatch(444))
+			})
+		})
+	}
+}

@@ -1,0 +1,175 @@
+package engine
+
+import (
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io/fs"
+	"path"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/s1q/s1q/engine/checkpoint"
+	"github.com/s1q/s1q/engine/device"
+	"github.com/s1q/s1q/engine/internal/batch"
+	"github.com/s1q/s1q/engine/internal/watch"
+	"github.com/s1q/s1q/messages"
+)
+
+const pollInterval = time.Second
+
+// extras serves each subfolder of Options.ExtraAdapters as a model. An adapter is read whole into
+// host memory, so the jobs that have begun with it never need its files again.
+type extras struct {
+	engine *Engine
+	// source stays open for the rows of its head, which an adapter may update.
+	source      *checkpoint.Checkpoint
+	baseSample  []byte
+	stock       *servedModel
+	folder      watch.Folder[*servedModel]
+	unreadable  bool
+	stop, ended chan struct{}
+}
+
+// serveExtras loads the subfolders that are there now, and then follows them.
+func (e *Engine) serveExtras(source *checkpoint.Checkpoint) error {
+	sample := sha256.New()
+	if err := source.Sample(sample); err != nil {
+		return err
+	}
+	x := &extras{
+		engine: e, source: source, baseSample: sample.Sum(nil), stock: e.menu.Load().first,
+		stop: make(chan struct{}), ended: make(chan struct{}),
+	}
+	x.folder = watch.Folder[*servedModel]{FS: e.options.ExtraAdapters, Load: x.load}
+	for _, folder := range []string{".", checkpoint.TextAdapter, checkpoint.MultimodalAdapter} {
+		x.folder.Files = append(x.folder.Files, path.Join(folder, checkpoint.AdapterConfigFile), path.Join(folder, checkpoint.AdapterWeightsFile))
+	}
+	if text, multimodal := checkpoint.AdapterFolders(x.folder.FS); text != "" || multimodal != "" {
+		return errors.New("the folder of adapters is itself an adapter: give the folder above it, or give this one as the model's own adapter")
+	}
+	if err := x.poll(); err != nil {
+		return fmt.Errorf("read the folder of adapters: %w", err)
+	}
+	e.extras = x
+	go x.follow(e.options.pollInterval)
+	return nil
+}
+
+func (x *extras) follow(interval time.Duration) {
+	defer close(x.ended)
+	for {
+		select {
+		case <-x.stop:
+			return
+		case <-time.After(interval): // not a ticker, whose next poll could follow a slow one at once
+		}
+		err := x.poll()
+		if err != nil && !x.unreadable {
+			x.engine.options.Log.Warn().Err(err).Msg("the folder of adapters cannot be read; those loaded from it are still served")
+		}
+		x.unreadable = err != nil
+	}
+}
+
+func (x *extras) close() error {
+	close(x.stop)
+	<-x.ended
+	return x.source.Close()
+}
+
+func (x *extras) poll() error {
+	events, err := x.folder.Poll()
+	if len(events) == 0 {
+		return err
+	}
+	loaded := x.folder.Loaded()
+	x.engine.menu.Store(newMenu(x.stock, loaded, x.folder.Failed()))
+	for _, event := range events {
+		log, served := x.engine.options.Log.With().Str("folder", event.Name).Logger(), "nothing"
+		if i := slices.IndexFunc(loaded, func(m *servedModel) bool { return strings.HasPrefix(m.Name, event.Name+"@") }); i >= 0 {
+			served = loaded[i].Name
+		}
+		switch {
+		case event.Removed:
+			log.Info().Msg("an adapter was removed")
+		case event.Err != nil:
+			log.Warn().Err(event.Err).Str("serving", served).Msg("an adapter cannot be loaded")
+		default:
+			log.Info().Str("model", served).Msg("loaded an adapter")
+		}
+	}
+	return nil
+}
+
+var extraName = regexp.MustCompile(`^[\pL\pN_][\pL\pM\pN_.+-]{0,99}$`)
+
+func (x *extras) checkName(name string) error {
+	switch {
+	case !extraName.MatchString(name):
+		return errors.New("the folder's name must be 1 to 100 letters, digits and _ . + -, and start with a letter, a digit or _")
+	case strings.HasPrefix(name, "jev-"):
+		return errors.New("names that start with jev- mean the default model: rename the folder")
+	case slices.Contains(x.stock.OwnNames(), name):
+		return fmt.Errorf("%s goes by the same name: rename the folder", x.stock.Name)
+	}
+	return nil
+}
+
+// load names the model by the base and by its own adapters, and so alike on every worker.
+func (x *extras) load(name string, fsys fs.FS) (*servedModel, error) {
+	if err := x.checkName(name); err != nil {
+		return nil, err
+	}
+	folders := adapterFolders(fsys)
+	if len(folders) == 0 {
+		return nil, fmt.Errorf("it has neither %s nor text/ or multimodal/", checkpoint.AdapterConfigFile)
+	}
+	m := &servedModel{Model: Model{Family: x.stock.Family, Precision: x.stock.Precision, Extra: true}, adapters: map[messages.Kind]batch.Adapter{}}
+	fingerprint, read := sha256.New(), map[string]batch.Adapter{}
+	fingerprint.Write(x.baseSample)
+	for _, kind := range allKinds {
+		folder, present := folders[kind]
+		if !present {
+			continue
+		}
+		// A kind that is not served here is still part of the name.
+		served := slices.Contains(x.engine.kinds, kind)
+		adapter, known := read[folder]
+		if !known || served && adapter.Weights == nil {
+			var err error
+			if adapter, err = x.read(fsys, folder, served); err != nil {
+				return nil, err
+			}
+			read[folder] = adapter
+		}
+		fingerprint.Write(append([]byte(kind), adapter.Digest[:]...))
+		if served {
+			m.Kinds, m.adapters[kind] = append(m.Kinds, kind), adapter
+		}
+	}
+	if len(m.Kinds) == 0 {
+		return nil, fmt.Errorf("it has no adapter for %s jobs, which are all that is served here", x.engine.kinds[0])
+	}
+	m.Name = fmt.Sprintf("%s@%.6x", name, fingerprint.Sum(nil))
+	return m, nil
+}
+
+func (x *extras) read(fsys fs.FS, folder string, served bool) (adapter batch.Adapter, err error) {
+	err = x.source.WithAdapter(fsys, folder, func(changes checkpoint.Adapter) (err error) {
+		if adapter.Digest, err = changes.Digest(); err != nil || !served {
+			return err
+		}
+		most := min(x.engine.memory.capacity.Slots, device.MostSlots) * device.SlotRank
+		for name, change := range changes {
+			if change.Rank() > most && name != checkpoint.OutputHead {
+				return fmt.Errorf("its rank is %d, and the slots here allow %d", change.Rank(), most)
+			}
+		}
+		adapter.Weights, err = x.engine.model.NewAdapter(x.source, changes)
+		return err
+	})
+	return adapter, err
+}

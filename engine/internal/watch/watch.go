@@ -1,0 +1,170 @@
+// Package watch keeps something loaded from each subfolder of a folder, as subfolders come and go.
+//
+// It polls, since mounted and networked folders send no events. A subfolder is loaded once its files
+// have stayed the same from one poll to the next, and the result is thrown away if they changed
+// during the load. If a load fails, what was loaded before stays, and the next try waits for a change.
+package watch
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"path"
+	"runtime"
+	"slices"
+	"strings"
+
+	"golang.org/x/sync/errgroup"
+)
+
+// retryPolls is how often a failed load is tried again without a change, for a fault that passes.
+const retryPolls = 60
+
+// Folder is used by one goroutine.
+type Folder[T any] struct {
+	FS fs.FS
+	// Files are the paths within a subfolder that Load may read.
+	Files []string
+	// Load is called for several subfolders at once.
+	Load func(name string, folder fs.FS) (T, error)
+
+	polls   int
+	entries map[string]*entry[T]
+}
+
+type entry[T any] struct {
+	seen, tried string // stamps; seen is empty once the subfolder is missing
+	triedAt     int
+	value       *T
+	err         error
+}
+
+// Event is a subfolder that was loaded, failed to load with Err, or was removed.
+type Event struct {
+	Name    string
+	Removed bool
+	Err     error
+}
+
+// Poll looks once. The first poll loads what it finds without waiting. If the folder itself cannot
+// be read, nothing changes.
+func (f *Folder[T]) Poll() ([]Event, error) {
+	stamps, err := f.look()
+	if err != nil {
+		return nil, err
+	}
+	if f.polls++; f.polls == 1 {
+		f.entries = map[string]*entry[T]{}
+	}
+	var events []Event
+	for name, e := range f.entries {
+		// One poll's absence may be the moment between the two renames of a replacement.
+		if _, found := stamps[name]; !found && e.seen == "" {
+			delete(f.entries, name)
+			events = append(events, Event{Name: name, Removed: true})
+		} else if !found {
+			e.seen = ""
+		}
+	}
+	var due []string
+	for _, name := range slices.Sorted(maps.Keys(stamps)) {
+		e, stamp := f.entries[name], stamps[name]
+		if e == nil {
+			e = &entry[T]{}
+			f.entries[name] = e
+		}
+		settled := e.seen == stamp || f.polls == 1
+		if e.seen = stamp; settled && (e.tried != stamp || e.err != nil && f.polls-e.triedAt >= retryPolls) {
+			due = append(due, name)
+		}
+	}
+	return append(events, f.loadAll(due)...), nil
+}
+
+func (f *Folder[T]) loadAll(names []string) []Event {
+	events := make([]Event, len(names))
+	var loaders errgroup.Group
+	loaders.SetLimit(max(runtime.GOMAXPROCS(0)/2, 1))
+	for i, name := range names {
+		loaders.Go(func() error {
+			if e := f.entries[name]; f.load(name, e) {
+				events[i] = Event{Name: name, Err: e.err}
+			}
+			return nil
+		})
+	}
+	_ = loaders.Wait() // each entry keeps its own error
+	return slices.DeleteFunc(events, func(event Event) bool { return event.Name == "" })
+}
+
+// load reports whether there is news.
+func (f *Folder[T]) load(name string, e *entry[T]) bool {
+	var value T
+	folder, err := fs.Sub(f.FS, name)
+	if err == nil {
+		value, err = f.Load(name, folder)
+	}
+	if f.stamp(name) != e.seen {
+		return false
+	}
+	repeated := e.tried == e.seen && err != nil
+	if e.tried, e.triedAt, e.err = e.seen, f.polls, err; err == nil {
+		e.value = &value
+	}
+	return !repeated
+}
+
+// Loaded lists the latest good load of each subfolder, by name.
+func (f *Folder[T]) Loaded() (values []T) {
+	for _, name := range slices.Sorted(maps.Keys(f.entries)) {
+		if value := f.entries[name].value; value != nil {
+			values = append(values, *value)
+		}
+	}
+	return values
+}
+
+// Failed lists the subfolders whose latest load failed.
+func (f *Folder[T]) Failed() (names []string) {
+	for name, e := range f.entries {
+		if e.err != nil {
+			names = append(names, name)
+		}
+	}
+	slices.Sort(names)
+	return names
+}
+
+// look stamps each subfolder. It follows links, and skips files and hidden names.
+func (f *Folder[T]) look() (map[string]string, error) {
+	entries, err := fs.ReadDir(f.FS, ".")
+	if err != nil {
+		return nil, err
+	}
+	stamps := map[string]string{}
+	for _, entry := range entries {
+		name := entry.Name()
+		if strings.HasPrefix(name, ".") || entry.Type().IsRegular() {
+			continue
+		}
+		// One that cannot be examined is left for Load to report.
+		if info, err := fs.Stat(f.FS, name); err != nil || info.IsDir() {
+			stamps[name] = f.stamp(name)
+		}
+	}
+	return stamps, nil
+}
+
+// stamp changes when one of a subfolder's files does.
+func (f *Folder[T]) stamp(name string) string {
+	var stamp []byte
+	for _, file := range f.Files {
+		if info, err := fs.Stat(f.FS, path.Join(name, file)); err == nil {
+			stamp = fmt.Appendln(stamp, info.Size(), info.ModTime().UnixNano(), identity(info))
+		} else {
+			stamp = fmt.Appendln(stamp, errors.Is(err, fs.ErrNotExist))
+		}
+	}
+	return string(stamp)
+}
