@@ -1,0 +1,191 @@
+"""A job's way through the queue, as docs/contract.md describes it and the Go client takes it."""
+
+import asyncio
+import base64
+import hashlib
+import itertools
+import json
+import math
+import random
+import time
+import uuid
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from nats.aio.msg import Msg
+
+from ._errors import Error, Forbidden, Overloaded, Unavailable
+from ._link import Link, Unacknowledged
+from ._results import Result, decode
+from ._streams import Lookout, OptionalStream, Place
+
+T = TypeVar("T")
+
+MAX_INLINE_BYTES = 256 << 10
+_CHUNK_BYTES = 512 << 10
+_FIRST_LOOK, _LONGEST_LOOK = 0.25, 4.0
+_BODY_KEPT = 20 * 60  # workers reclaim a body that no job has named for twice as long, as behind a full queue
+
+
+@dataclass
+class Call:
+    """One job on its way."""
+
+    kind: str
+    bulk: bool
+    episode: str
+    id: str
+    body: bytes = b""
+    headers: dict[str, str] = field(default_factory=dict)
+    may_be_stored: bool = False
+    place: Place | None = None
+
+
+class Queue:
+    def __init__(self, link: Link, namespace: str, retry_for: float) -> None:
+        self._link, self._namespace, self._retry_for = link, namespace, retry_for
+        live = self._asset("text")
+        self._lookout = Lookout(link, self._asset("routed"))
+        self._bulk = OptionalStream(link, self._asset("text", bulk=True), live, "bulk jobs are sent as live ones")
+        self._cancels = OptionalStream(
+            link, self._asset("cancels"), live, "jobs that nobody waits for are still computed"
+        )
+
+    def _asset(self, name: str, bulk: bool = False) -> str:
+        return f"{self._namespace}_{name}{'_bulk' if bulk else ''}".upper()
+
+    async def exchange(self, call: Call) -> Result:
+        """Sends the job again if it vanishes, or if a worker finds its model's queue full."""
+        pauses = self._pauses()
+        while True:
+            with self._link.expect() as (reply_subject, reply):
+                # One message id for every attempt to publish, so that the broker keeps one copy.
+                call.headers |= {"Nats-Msg-Id": uuid.uuid4().hex, "S1q-Reply": reply_subject, "S1q-Reply-Early": "true"}
+                await self._publish(call)
+                result = await self._await_result(call, reply)
+            if result is None:
+                continue
+            try:
+                return decode(result)
+            except Overloaded:
+                if (pause := next(pauses, None)) is None:
+                    raise
+            await asyncio.sleep(pause)
+
+    async def _publish(self, call: Call) -> None:
+        if call.bulk and await self._bulk.usable():
+            try:
+                return await self._publish_at(call, bulk=True)
+            except Forbidden:
+                self._bulk.do_without()
+        await self._publish_at(call, bulk=False)
+
+    async def _publish_at(self, call: Call, bulk: bool) -> None:
+        subject = f"{self._namespace}.{'bulk' if bulk else 'job'}.{call.kind}.{call.episode}.{call.id}"
+        store, headers = self._asset("bodies", bulk), dict(call.headers)
+        # Half of a small max_payload leaves room for headers, and for a worker's.
+        large, uploaded = len(call.body) > min(MAX_INLINE_BYTES, self._half_a_message()), -math.inf
+        call.may_be_stored = False
+
+        async def attempt() -> int:
+            nonlocal uploaded
+            if large and not call.may_be_stored and time.monotonic() - uploaded > _BODY_KEPT:
+                headers["S1q-Object"], uploaded = await self._upload(store, call.body), time.monotonic()
+            before, call.may_be_stored = call.may_be_stored, True
+            try:
+                return await self._link.store(subject, b"" if large else call.body, headers)
+            except Error as error:
+                call.may_be_stored = before or isinstance(error, Unacknowledged)
+                raise
+
+        try:
+            call.place = Place(self._asset(call.kind, bulk), await self._retry(attempt))
+        finally:
+            if "S1q-Object" in headers and not call.may_be_stored:
+                await self._discard(store, headers["S1q-Object"])
+
+    def _half_a_message(self) -> int:
+        return max(self._link.connection.max_payload // 2, 1024)
+
+    def _pauses(self) -> Iterator[float]:
+        """Backs off, until retry_for has passed since now."""
+        give_up = time.monotonic() + self._retry_for
+        pauses = (min(0.02 * 1.5 ** min(n, 10), 1.0) * random.uniform(0.5, 1.5) for n in itertools.count())
+        return itertools.takewhile(lambda pause: time.monotonic() + pause <= give_up, pauses)
+
+    async def _retry(self, attempt: Callable[[], Awaitable[T]]) -> T:
+        """Repeats an attempt for as long as its failure may pass."""
+        pauses = self._pauses()
+        while True:
+            try:
+                return await attempt()
+            except Error as error:
+                if not error.retryable or (pause := next(pauses, None)) is None:
+                    raise
+            await asyncio.sleep(pause)
+
+    async def _upload(self, store: str, body: bytes) -> str:
+        """Stores a large body, all of it or none, and returns its name. The worker removes it.
+
+        nats-py's own put cleans up after a full store with a purge, which senders may not do.
+        """
+        name = uuid.uuid4().hex
+        # A chunk reaches the worker in base64, and must still fit in a message.
+        size = min(_CHUNK_BYTES, self._half_a_message())
+        starts = range(0, len(body), size)
+        digest = "SHA-256=" + base64.urlsafe_b64encode(hashlib.sha256(body).digest()).decode()
+        info = {"name": name, "bucket": store, "nuid": name, "size": len(body), "chunks": len(starts), "digest": digest}
+        try:
+            for start in starts:
+                await self._link.store(f"$O.{store}.C.{name}", body[start : start + size])
+            spelled = base64.urlsafe_b64encode(name.encode()).decode()
+            await self._link.store(f"$O.{store}.M.{spelled}", json.dumps(info).encode())
+        except BaseException:
+            await self._discard(store, name)
+            raise
+        return name
+
+    async def _discard(self, store: str, name: str) -> None:
+        """Replaces the chunks of a body that no job names with one empty message."""
+        with suppress(Error):  # at worst, they stay until they expire
+            await self._link.publish(f"$O.{store}.C.{name}", headers={"Nats-Rollup": "sub"})
+
+    async def _await_result(self, call: Call, reply: asyncio.Future[Msg]) -> bytes | None:
+        """Returns None if the broker has neither the job nor its result, as after the loss of its store.
+
+        A reply is lost if either end is disconnected just then, so this looks for the stored result too.
+        """
+        pause = _FIRST_LOOK
+        while True:
+            await asyncio.wait([reply], timeout=pause)
+            if reply.done():
+                return reply.result().data
+            # A result is stored before its job leaves the queue, so the queue is looked at first.
+            left = pause == _LONGEST_LOOK and call.place and await self._lookout.has_left(call.place)
+            with suppress(Unavailable, Forbidden):
+                if (stored := await self._stored_result(call)) or left and not reply.done():
+                    return stored
+            pause = min(2 * pause, _LONGEST_LOOK)
+
+    async def _stored_result(self, call: Call) -> bytes | None:
+        stored = f"{self._namespace}.stored.{call.episode}.{call.id}"
+        found = await self._link.request(f"{self._link.api}.DIRECT.GET.{self._asset('results')}.{stored}")
+        # The result of an earlier use of the id does not count: other weights may have given it.
+        return found.data if (found.headers or {}).get("S1q-Job-Msg-Id") == call.headers["Nats-Msg-Id"] else None
+
+    async def withdraw(self, call: Call) -> None:
+        with suppress(Error):  # at worst, the job is computed for nobody
+            if await self._cancels.usable():
+                await self._link.publish(f"{self._namespace}.cancel.{call.episode}.{call.id}")
+
+    async def cancel_episode(self, episode: str) -> None:
+        """The mark gives the time of each stream's last job, so that no two clocks need agree."""
+        link = self._link
+        if await self._retry(lambda: link.stream_state(self._asset("cancels"))) is None:
+            raise Unavailable("this fleet cannot cancel jobs; upgrade its workers, and the broker's permissions")
+        names = [self._asset(kind, bulk) for bulk in (False, True) for kind in ("text", "image")]
+        states = await self._retry(lambda: asyncio.gather(*map(link.stream_state, names)))
+        mark = {name: state["last_ts"] for name, state in zip(names, states, strict=True) if state}
+        await self._retry(lambda: link.store(f"{self._namespace}.cancel.{episode}", json.dumps(mark).encode()))
