@@ -8,7 +8,7 @@ device: cuda # unlike auto, this fails when the GPU is unusable
 cache_bytes: auto # a share of the memory that the weights leave free
 
 cuda:
-  adapter_mode: merged # separate needs one copy of the weights in place of one for each adapter
+  # adapter_mode: separate # one copy of the weights in place of one for each adapter
 
 # To take requests from other machines, listen on 0.0.0.0:8080 and put keys in S1Q_GATEWAY_KEYS.
 http: 127.0.0.1:8080

@@ -10,7 +10,9 @@ import "time"
 // The tags are key, help, oneof (the allowed words), and min (a number's least value).
 type Settings struct {
 	Model         string   `key:"model" help:"a checkpoint folder, the name of a model that s1q pull knows, or demo, which is built in"`
-	Adapter       string   `key:"adapter" help:"a folder holding the text/ and multimodal/ adapters"`
+	Adapter       string   `key:"adapter" help:"the model's own adapter: a PEFT folder, or a folder holding text/ and multimodal/"`
+	Adapters      string   `key:"adapters" help:"a folder whose subfolders are adapters, each served as a model of that name; it may change while s1q runs"`
+	AdapterSlots  int      `key:"adapter_slots" min:"1" help:"with adapters, how many of rank 16 are on the device at a time"`
 	Aliases       []string `key:"aliases" help:"other names that a job's model field may give"`
 	Kinds         []string `key:"kinds" oneof:"text image" help:"the kinds of job to answer; empty means all that the model can"`
 	Device        Device   `key:"device" help:"auto, cpu, cuda or cuda:N"`
@@ -59,7 +61,7 @@ type Log struct {
 
 // CUDA applies to the CUDA device alone.
 type CUDA struct {
-	AdapterMode string `key:"adapter_mode" oneof:"merged separate" help:"merged is fastest; separate follows the reference more closely, in less memory"`
+	AdapterMode string `key:"adapter_mode" oneof:"merged separate" help:"merged is fastest; separate follows the reference more closely, in less memory, and is the default with adapters"`
 	Graphs      bool   `key:"graphs" help:"replay passes from CUDA Graphs"`
 	Portable    bool   `key:"portable" help:"use the sm_80 kernels on newer cards too"`
 	Library     string `key:"library" help:"the path of libs1q_cuda.so; empty looks beside the binary and in ../lib"`
@@ -117,6 +119,7 @@ func Defaults() *Settings {
 	return &Settings{
 		Model:         "cua-s1-4b-0.2",
 		Aliases:       []string{"cua-s1-4b-0.2", "jev-latest"},
+		AdapterSlots:  32,
 		Device:        Device{Kind: "auto"},
 		CacheBytes:    Budget{Auto: true},
 		Confidence:    "entropy",
@@ -137,6 +140,14 @@ func Defaults() *Settings {
 			PromptTokens: 32768, JobTokens: 262144, Nesting: 64, Result: 960 << 10,
 		},
 	}
+}
+
+// AdapterMode is the GPU's mode: the one that was given, or else the fastest that can serve.
+func (s *Settings) AdapterMode() string {
+	if s.Adapters != "" && !s.Given("cuda.adapter_mode") {
+		return "separate"
+	}
+	return s.CUDA.AdapterMode
 }
 
 // Given reports whether a flag, a variable or the file set this key.

@@ -36,7 +36,7 @@ func (a *app) cudaOptions() cuda.Options {
 	settings := a.settings.CUDA
 	options := cuda.Options{
 		Index: a.settings.Device.Index, Library: settings.Library, SelectionDir: settings.Selections,
-		Separate: settings.AdapterMode == "separate", NoGraphs: !settings.Graphs, Portable: settings.Portable,
+		Separate: a.settings.AdapterMode() == "separate", NoGraphs: !settings.Graphs, Portable: settings.Portable,
 		Log: a.log,
 	}
 	// Without a cache folder the selections are made again at every start.

@@ -3,6 +3,8 @@ package cli
 import (
 	"context"
 	"fmt"
+	"io/fs"
+	"os"
 	"slices"
 	"sync"
 	"time"
@@ -39,12 +41,16 @@ func (a *app) loadEngine(model modelFiles, changes []func(*engine.Options)) (*en
 	began := time.Now()
 	fullName := sync.OnceValues(model.fullName)
 	go func() { _, _ = fullName() }() // while the driver starts
+	extras, err := a.findExtraAdapters()
+	if err != nil {
+		return nil, err
+	}
 	dev, err := a.openDevice()
 	if err != nil {
 		return nil, err
 	}
 	options := a.engineOptions()
-	options.Checkpoint, options.Adapters = model.checkpoint, model.adapters
+	options.Checkpoint, options.Adapters, options.ExtraAdapters = model.checkpoint, model.adapters, extras
 	if options.Name, err = fullName(); err != nil {
 		_ = dev.Close() // it holds nothing yet
 		return nil, a.modelError(err)
@@ -61,6 +67,18 @@ func (a *app) loadEngine(model modelFiles, changes []func(*engine.Options)) (*en
 	}
 	a.logLoaded(options.Name, e.Stats(), time.Since(began))
 	return e, nil
+}
+
+// findExtraAdapters returns nil unless a folder of adapters was given.
+func (a *app) findExtraAdapters() (fs.FS, error) {
+	switch folder := a.settings.Adapters; {
+	case folder == "":
+		return nil, nil
+	case !isFolder(folder):
+		return nil, wrongCall("--adapters %q is not a folder", folder)
+	default:
+		return os.DirFS(folder), nil
+	}
 }
 
 func (a *app) modelError(err error) error {
@@ -87,6 +105,8 @@ func (a *app) engineOptions() engine.Options {
 	s := a.settings
 	options := engine.Options{
 		Aliases:                s.Aliases,
+		AdapterSlots:           s.AdapterSlots,
+		Log:                    a.log,
 		CacheBytes:             int64(s.CacheBytes.Size),
 		BatchTokens:            s.BatchTokens,
 		Limits:                 a.limits(),
