@@ -7,6 +7,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/s1q/s1q/messages"
+	"github.com/s1q/s1q/messages/queue"
 	demomodel "github.com/s1q/s1q/ops/internal/demo/model"
 	"github.com/s1q/s1q/ops/internal/eval"
 	"github.com/s1q/s1q/tests/harness"
@@ -85,6 +87,12 @@ func TestEvalThroughAFleetEqualsDecide(t *testing.T) {
 	summary := runEvalCommand(t, 1, rows, "--nats", url, "--baseline", decided)
 	if all := summary.Overall(); summary.Comparison.Identical != 2 || summary.Failed != 1 || all.Questions != 3 || all.Failed != 1 {
 		t.Errorf("got %+v and %+v", summary.Comparison, all)
+	}
+	q := harness.Connect(t, url)
+	for _, kind := range queue.Kinds {
+		if stream, err := q.JetStream.Stream(t.Context(), q.At(messages.Bulk).JobStream(kind)); err != nil || stream.CachedInfo().State.LastSeq != 1 {
+			t.Errorf("the %s job did not go as bulk work (%v)", kind, err)
+		}
 	}
 }
 

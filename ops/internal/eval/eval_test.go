@@ -118,6 +118,14 @@ func TestFailedJobsCountAsWrong(t *testing.T) {
 	}
 }
 
+func TestAMisspeltFieldIsNotScoredInSilence(t *testing.T) {
+	misspelt := strings.Replace(noulRow("true"), `"type"`, `"instruction":"Saved?","type"`, 1)
+	warnings := mustEvaluate(t, noulRow("true")+misspelt+misspelt, strings.Repeat(noulResult(0.9), 3), "").Warnings
+	if len(warnings) != 1 || warnings[0].Line != 2 || warnings[0].Jobs != 2 || !strings.Contains(warnings[0].Text, "instruction") {
+		t.Errorf("got %+v", warnings)
+	}
+}
+
 func TestEveryFigureCanBeWrittenWhateverTheAnswers(t *testing.T) {
 	for result, temperature := range map[string]string{noulResult(0): "over 16", noulResult(1): "under 0.06", noulResult(0.5): "1.00", failedResult: ""} {
 		summary := mustEvaluate(t, noulRow("true"), result, failedResult)

@@ -24,7 +24,7 @@ func (p prediction) isRight(label int) bool { return !p.failed() && p.chosen == 
 func predictions(job *messages.Job, result *messages.Result) ([]prediction, error) {
 	all := make([]prediction, len(job.Questions))
 	if result.Error != nil {
-		return all, nil
+		return all, nil //nolint:nilerr // a failed job is counted, and ends nothing
 	}
 	for i := range job.Questions {
 		question := &job.Questions[i]

@@ -12,6 +12,7 @@ type Run struct {
 	Jobs     int            `json:"jobs"`
 	Failed   int            `json:"failed"`
 	Failures []Failure      `json:"first_failures"`
+	Warnings []Warning      `json:"first_warnings"`
 	// Unlabelled counts the questions that are in no score.
 	Unlabelled int `json:"unlabelled_questions"`
 	// Scores has each type that has labels, and last "all". It is empty without any.
@@ -35,6 +36,13 @@ type Failure struct {
 	Place
 	Code   messages.Code `json:"code"`
 	Detail string        `json:"detail"`
+}
+
+// Warning is one that some jobs got, such as for a misspelt field, with the place of the first.
+type Warning struct {
+	Place
+	Text string `json:"text"`
+	Jobs int    `json:"jobs"`
 }
 
 // Mistake is a wrong answer. The worst give the right option the least probability.
@@ -87,6 +95,7 @@ type scorer struct {
 
 func (s *scorer) add(r row, result *messages.Result, predicted []prediction) {
 	s.count(r.Place, result)
+	s.warn(r, result)
 	s.all.failed += r.lostLabels // which have no type
 	for i, label := range r.labels {
 		if label == unlabelled {
@@ -124,9 +133,23 @@ func (s *scorer) count(place Place, result *messages.Result) {
 	}
 }
 
+// warn takes the job's own warnings too, since a job that was encoded again has lost its unknown fields.
+func (s *scorer) warn(r row, result *messages.Result) {
+	texts := slices.Concat(r.job.Warnings, result.Warnings)
+	slices.Sort(texts)
+	for _, text := range slices.Compact(texts) {
+		if i := slices.IndexFunc(s.run.Warnings, func(w Warning) bool { return w.Text == text }); i >= 0 {
+			s.run.Warnings[i].Jobs++
+		} else if len(s.run.Warnings) < listed {
+			s.run.Warnings = append(s.run.Warnings, Warning{r.Place, text, 1})
+		}
+	}
+}
+
 func (s *scorer) finish() Run {
 	run := s.run
 	run.Scores, run.Failures, run.Mistakes = []Scores{}, orEmpty(run.Failures), orEmpty(s.mistakes.items)
+	run.Warnings = orEmpty(run.Warnings)
 	for i := range s.byType {
 		if t := &s.byType[i]; t.questions() > 0 {
 			run.Scores = append(run.Scores, t.scores(string(questionTypes[i])))

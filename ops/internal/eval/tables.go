@@ -22,7 +22,7 @@ const (
 // Tables returns those that have something to show, with at most this many questions in a list.
 func (s *Summary) Tables(longestList int) []Table {
 	tables := []Table{s.jobsTable(), s.scoresTable()}
-	lists := []Table{s.failuresTable(), s.mistakesTable()}
+	lists := []Table{s.failuresTable(), s.warningsTable(), s.mistakesTable()}
 	if c := s.Comparison; c != nil {
 		tables = append(tables, c.table())
 		lists = append(lists, shiftsTable("Changed choices, by shift", c.Changes))
@@ -145,10 +145,18 @@ func (s *Summary) latencyTable() Table {
 func (s *Summary) failuresTable() Table {
 	return s.perRun("First failed jobs", []string{"ROW", "CODE", "DETAIL"}, func(r *Run) (rows [][]string) {
 		for _, f := range r.Failures {
-			rows = append(rows, []string{f.short(), string(f.Code), clip(strings.TrimPrefix(f.Detail, f.Place.String()+": "), 200)})
+			rows = append(rows, []string{f.short(), string(f.Code), clip(strings.TrimPrefix(f.Detail, f.String()+": "), 200)})
 		}
 		return rows
 	})
+}
+
+func (s *Summary) warningsTable() Table {
+	table := Table{"Warnings", [][]string{{"FIRST ROW", "JOBS", "WARNING"}}}
+	for _, w := range s.Warnings {
+		table.Rows = append(table.Rows, []string{w.short(), strconv.Itoa(w.Jobs), clip(w.Text, 200)})
+	}
+	return table
 }
 
 func (s *Summary) mistakesTable() Table {

@@ -68,7 +68,7 @@ func (e *Entry) takeLabels(job, row object) {
 
 // pictures returns those that a row holds outside its request, to which they belong.
 func (o object) pictures() object {
-	return slices.DeleteFunc(o.only("image", "images"), func(f field) bool {
+	return slices.DeleteFunc(o.only("image", "images", "media", "assets"), func(f field) bool {
 		return string(f.value) == "null" || string(bytes.Join(bytes.Fields(f.value), nil)) == "[]"
 	})
 }
