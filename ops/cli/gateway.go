@@ -17,7 +17,8 @@ func (a *app) gatewayCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "gateway",
 		Short: "Serve the HTTP API in front of a queue",
-		Long: `Answers POST /v1/systemone and GET /v1/models through the workers of a broker.
+		Long: `Answers POST /v1/systemone, GET /v1/models and Cua Driver's POST /decide through the workers
+of a broker.
 
 To listen beyond loopback, set bearer keys in S1Q_GATEWAY_KEYS, with commas between.`,
 		Example: `  s1q gateway --nats nats://broker:4222

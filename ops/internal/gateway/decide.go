@@ -5,128 +5,134 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"net/http"
-	"strings"
+	"time"
 
 	"github.com/s1q/s1q/messages"
 	"github.com/s1q/s1q/messages/client"
 )
 
-const (
-	headerEpisode = "X-Episode-Id"
-	// maxTraceparent is generous: today's format has 55 characters.
-	maxTraceparent = 256
-)
-
-func largestBody(limits messages.Limits) int64 {
-	return int64(max(limits.TextBytes, limits.ImageBytes))
+// Exchange is a request that held a valid job, and its outcome.
+type Exchange struct {
+	Job      *messages.Job
+	Episode  string // as the caller named it, or else the hash of its goal
+	Received time.Time
+	Status   int
+	Result   *messages.Result // a worker's, or the gateway's own refusal
 }
 
 func overloaded(format string, args ...any) error {
 	return messages.Errorf(messages.CodeOverloaded, format, args...)
 }
 
-func (g *Gateway) decide(w http.ResponseWriter, r *http.Request) {
-	contentType := r.Header.Get("Content-Type")
-	if !g.requests.TryAcquire(1) {
-		g.fail(w, messages.DetectEncoding(contentType, nil), overloaded("the gateway has %d requests in flight, its limit", g.options.MaxRequests))
-		return
+// deciding returns the handler of a route that takes jobs.
+func (g *Gateway) deciding(read protocol) http.HandlerFunc {
+	var handler http.Handler = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { g.decide(w, r, read) })
+	if g.options.Wrap != nil {
+		handler = g.options.Wrap(handler)
 	}
-	defer g.requests.Release(1)
-	body, err := g.readBody(w, r)
-	defer g.bytes.Release(int64(len(body)))
-	encoding := messages.DetectEncoding(contentType, body)
-	if err != nil {
-		g.fail(w, encoding, err)
-		return
-	}
-	response, err := g.forward(r, body, encoding)
-	if err != nil {
-		g.fail(w, encoding, err)
-		return
-	}
-	meta := response.Result.Meta
-	w.Header().Set("Server-Timing", fmt.Sprintf("queue;dur=%.3f, compute;dur=%.3f", meta.QueueMS, meta.ComputeMS))
-	g.options.Log.Debug().Str("request", w.Header().Get(headerRequest)).Str("episode", meta.Episode).Str("id", meta.ID).Msg("forwarded")
-	status := http.StatusOK
-	if failure := response.Result.Error; failure != nil {
-		status = failure.Status()
-	}
-	write(w, status, encoding, response.Body)
+	return sameSiteOnly(g.keys.guard(handler.ServeHTTP))
 }
 
-// readBody returns a body whose length is charged to g.bytes, or nil and an error.
-func (g *Gateway) readBody(w http.ResponseWriter, r *http.Request) (body []byte, err error) {
-	limit := largestBody(g.options.Limits)
-	tooLarge := func() error {
-		return messages.Errorf(messages.CodeTooLarge, "body: over the limit of %d bytes", limit)
+func (g *Gateway) decide(w http.ResponseWriter, r *http.Request, read protocol) {
+	exchange := Exchange{Received: time.Now()}
+	share := &share{budget: g.budget}
+	defer share.release()
+	wishes, err := readWishes(r.Header, exchange.Received)
+	o := order{replyIn: messages.DetectEncoding(r.Header.Get("Content-Type"), nil)}
+	if err == nil {
+		var body []byte
+		if body, err = (bodyReader{largestBody(g.options.Limits), share, wishes.priority}).read(r); err == nil {
+			o, err = read(r, body, g.options.Limits)
+		}
 	}
-	if coding := r.Header.Get("Content-Encoding"); coding != "" && !strings.EqualFold(coding, "identity") {
-		return nil, messages.Errorf(messages.CodeMalformed, "Content-Encoding: %.20q is not supported; send the body uncompressed", coding)
+	if err != nil {
+		writeResult(w, o.replyIn, g.refusal(w, o.job, err))
+		return
 	}
-	reserved := r.ContentLength
-	if reserved > limit {
-		return nil, tooLarge()
-	} else if reserved < 0 {
-		reserved = limit
-	}
-	if !g.bytes.TryAcquire(reserved) {
-		return nil, overloaded("the gateway holds too many large bodies")
-	}
-	defer func() { g.bytes.Release(reserved - int64(len(body))) }()
-	if r.ContentLength >= 0 {
-		body = make([]byte, r.ContentLength)
-		_, err = io.ReadFull(r.Body, body)
+	exchange.Job = o.job
+	if response, err := g.forward(r.Context(), o, wishes, share); err != nil {
+		exchange.Result = g.refusal(w, o.job, err)
+		exchange.Status = writeResult(w, o.replyIn, exchange.Result)
 	} else {
-		body, err = io.ReadAll(http.MaxBytesReader(w, r.Body, limit))
+		exchange.Result = response.Result
+		exchange.Status = g.answer(w, o, response)
 	}
-	if _, over := errors.AsType[*http.MaxBytesError](err); over {
-		return nil, tooLarge()
-	} else if err != nil {
-		return nil, messages.Errorf(messages.CodeMalformed, "body: it did not arrive whole: %v", err)
+	if g.options.Observe != nil {
+		exchange.Episode, _ = episodeOf(o.job, wishes)
+		g.options.Observe(r.Context(), exchange)
 	}
-	return body, nil
 }
 
-// forward sends the body as it came. It is decoded here to find its subject.
-func (g *Gateway) forward(r *http.Request, body []byte, encoding messages.Encoding) (*client.Response, error) {
-	job, err := messages.DecodeJob(body, encoding, g.options.Limits)
-	if err != nil {
+// forward sends the job and waits for its result.
+func (g *Gateway) forward(ctx context.Context, o order, wishes wishes, share *share) (*client.Response, error) {
+	job := o.job
+	request := client.Request{
+		Kind: job.Kind(), ID: job.ID, Encoding: o.encoding, Body: o.body,
+		Priority: cmp.Or(wishes.priority, job.Priority), Traceparent: wishes.traceparent,
+	}
+	// A request counts only from here, so that stalled uploads cannot keep others out.
+	if err := share.grow(load{requests: 1}, request.Priority); err != nil {
 		return nil, err
 	}
 	workers, err := g.workersFor(job)
 	if err != nil {
 		return nil, err
 	}
-	request := client.Request{Kind: job.Kind(), ID: job.ID, Encoding: encoding, Body: body}
-	if trace := r.Header.Get(messages.HeaderTraceparent); len(trace) <= maxTraceparent {
-		request.Traceparent = trace
+	episode, derived := episodeOf(job, wishes)
+	if request.Episode = episode; derived {
+		lane := g.lanes.take(episode)
+		defer g.lanes.release(episode, lane)
+		request.Episode = laneEpisode(episode, lane, owners(workers, job.Kind()))
 	}
-	switch given := cmp.Or(r.Header.Get(headerEpisode), job.Episode); {
-	case messages.ValidName(given):
-		request.Episode = given
-	case given != "":
-		request.Episode = hashedName(given)
-	default:
-		key := hashedName(job.Questions[0].Instructions.Text())
-		lane := g.lanes.take(key)
-		defer g.lanes.release(key, lane)
-		request.Episode = laneEpisode(key, lane, owners(workers, job.Kind()))
+	if job.ID != "" {
+		// The job outlives a caller who hangs up, since its result can be fetched. It keeps its share meanwhile.
+		ctx = context.WithoutCancel(ctx)
 	}
-	ctx, cancel := context.WithTimeout(r.Context(), g.options.Timeout)
+	ctx, cancel := context.WithDeadline(ctx, wishes.noLaterThan(time.Now().Add(g.options.Timeout)))
 	defer cancel()
 	return g.client.Send(ctx, request)
 }
 
-// fail answers for a job that no worker answered.
-func (g *Gateway) fail(w http.ResponseWriter, encoding messages.Encoding, err error) {
+// episodeOf derives an episode from the goal, if the caller names none.
+func episodeOf(job *messages.Job, wishes wishes) (episode string, derived bool) {
+	switch given := cmp.Or(wishes.episode, job.Episode); {
+	case messages.ValidName(given):
+		return given, false
+	case given != "":
+		return hashedName(given), false
+	default:
+		return hashedName(job.Questions[0].Instructions.Text()), true
+	}
+}
+
+func (g *Gateway) answer(w http.ResponseWriter, o order, response *client.Response) (status int) {
+	meta := response.Result.Meta
+	w.Header().Set("Server-Timing", fmt.Sprintf("queue;dur=%.3f, compute;dur=%.3f", meta.QueueMS, meta.ComputeMS))
+	g.options.Log.Debug().Str("request", w.Header().Get(headerRequest)).Str("episode", meta.Episode).Str("id", meta.ID).Msg("forwarded")
+	status, body := o.reply(response)
+	write(w, status, o.replyIn, body)
+	return status
+}
+
+// refusal returns the result of a job that no worker answered. The job may be nil.
+func (g *Gateway) refusal(w http.ResponseWriter, job *messages.Job, err error) *messages.Result {
 	failure, known := errors.AsType[*messages.Error](err)
-	if !known {
-		if !errors.Is(err, context.Canceled) { // which only means that the caller left
-			g.options.Log.Warn().Err(err).Str("request", w.Header().Get(headerRequest)).Msg("could not queue a job")
-		}
+	switch {
+	case known:
+	case errors.Is(err, context.Canceled):
+		failure = messages.Errorf(messages.CodeCancelled, "the caller hung up")
+	default:
+		g.options.Log.Warn().Err(err).Str("request", w.Header().Get(headerRequest)).Msg("could not queue a job")
 		failure = messages.Errorf(messages.CodeOverloaded, "%v", err)
 	}
-	writeFailure(w, encoding, failure)
+	result := &messages.Result{Error: failure}
+	if job != nil {
+		result.Warnings = job.Warnings
+	}
+	return result
+}
+
+func (g *Gateway) fail(w http.ResponseWriter, encoding messages.Encoding, err error) {
+	writeResult(w, encoding, g.refusal(w, nil, err))
 }

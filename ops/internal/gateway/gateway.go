@@ -1,57 +1,59 @@
-// Package gateway serves the /v1/systemone HTTP API by passing each request through the queue.
+// Package gateway serves the /v1/systemone HTTP API, and Cua Driver's /decide, by passing each request through the queue.
 package gateway
 
 import (
 	"context"
+	"log/slog"
 	"net/http"
 	"time"
 
 	"github.com/rs/zerolog"
-	"golang.org/x/sync/semaphore"
 
 	"github.com/s1q/s1q/messages"
 	"github.com/s1q/s1q/messages/client"
 	"github.com/s1q/s1q/messages/queue"
 )
 
-// Options bound a gateway. Only Keys may be empty.
+// Options bound a gateway. Only Keys and the functions may be empty.
 type Options struct {
 	Keys        []string // with none, anyone who can connect is served
 	Limits      messages.Limits
 	MaxRequests int           // in flight; more are refused
 	Timeout     time.Duration // for a request's result
 	Log         zerolog.Logger
-}
 
-// bodyBudget bounds the bodies in flight, which MaxRequests alone would let reach many gigabytes.
-const bodyBudget = 1 << 30
+	// Wrap goes around the routes that take jobs, inside the check of keys.
+	Wrap func(http.Handler) http.Handler
+	// Observe is told of each valid job, once its response has been written.
+	Observe func(context.Context, Exchange)
+}
 
 // Gateway is the API. Routes added to its ServeMux are served beside it.
 type Gateway struct {
 	*http.ServeMux
-	options  Options
-	queue    *queue.Queue
-	client   *client.Client
-	fleet    *queue.Fleet
-	keys     keyring
-	lanes    lanes
-	requests *semaphore.Weighted
-	bytes    *semaphore.Weighted
-	stop     context.CancelFunc
+	options Options
+	queue   *queue.Queue
+	client  *client.Client
+	fleet   *queue.Fleet
+	keys    keyring
+	lanes   lanes
+	budget  *budget
+	stop    context.CancelFunc
 }
 
 // New returns a gateway onto q. Close releases it.
 func New(q *queue.Queue, options Options) (*Gateway, error) {
-	jobs, err := client.New(q.Conn, client.Options{Namespace: string(q.Namespace), Domain: q.Domain, FailWhenFull: true})
+	jobs, err := client.New(q.Conn, client.Options{
+		Namespace: string(q.Namespace), Domain: q.Domain, FailWhenFull: true, Log: slog.New(zerolog.NewSlogHandler(options.Log)),
+	})
 	if err != nil {
 		return nil, err
 	}
 	ctx, stop := context.WithCancel(context.Background())
 	g := &Gateway{
 		ServeMux: http.NewServeMux(), options: options, queue: q, client: jobs, stop: stop,
-		keys:     newKeyring(options.Keys),
-		requests: semaphore.NewWeighted(int64(options.MaxRequests)),
-		bytes:    semaphore.NewWeighted(max(bodyBudget, largestBody(options.Limits))),
+		keys:   newKeyring(options.Keys),
+		budget: newBudget(options),
 	}
 	// Without the roll call, the first requests would be refused for want of workers.
 	if g.fleet, err = q.WatchFleet(ctx); err == nil {
@@ -61,7 +63,8 @@ func New(q *queue.Queue, options Options) (*Gateway, error) {
 		g.Close()
 		return nil, err
 	}
-	g.route(http.MethodPost, "/v1/systemone", g.keys.guard(g.decide))
+	g.route(http.MethodPost, "/v1/systemone", g.deciding(readSystemOne))
+	g.route(http.MethodPost, "/decide", g.deciding(readCuaDriver))
 	g.route(http.MethodGet, "/v1/models", g.keys.guard(g.listModels))
 	g.route(http.MethodGet, "/livez", reportAlive)
 	g.route(http.MethodGet, "/readyz", g.reportHealth)

@@ -35,16 +35,20 @@ type site struct {
 }
 
 func newSite(t *testing.T, change func(*Options, *queue.Settings)) *site {
+	return newSiteWith(t, func(e *standin.Engine) worker.Engine { return textOnly{e} }, change)
+}
+
+func newSiteWith(t *testing.T, serves func(*standin.Engine) worker.Engine, change func(*Options, *queue.Settings)) *site {
 	t.Parallel()
 	options := Options{Limits: messages.DefaultLimits(), MaxRequests: 8, Timeout: harness.Patience}
 	settings := queue.Settings{Partitions: 2}
 	if change != nil {
 		change(&options, &settings)
 	}
-	s := &site{t: t, started: make(chan string, 100), stopped: make(chan error, 1)}
+	s := &site{t: t, started: make(chan string, 1000), stopped: make(chan error, 1)}
 	s.engine = &standin.Engine{OnDecide: func(request engine.Request) { s.started <- request.Job.State.Text() }}
 	q := harness.Connect(t, harness.StartServer(t))
-	s.worker = worker.New(q, textOnly{s.engine}, worker.Options{Queue: settings})
+	s.worker = worker.New(q, serves(s.engine), worker.Options{Queue: settings})
 	go func() { _ = s.worker.Run(context.Background()) }()
 	t.Cleanup(s.worker.Abort)
 	listener, err := Listen("127.0.0.1:0", false)
@@ -95,6 +99,18 @@ func (s *site) hold() <-chan reply {
 	go func() { held <- s.post(job("hold", "goal")) }()
 	<-s.started
 	return held
+}
+
+// awaitLoad waits until the requests in flight hold exactly this much.
+func (s *site) awaitLoad(want load) {
+	s.t.Helper()
+	harness.Eventually(s.t, "the gateway's load", func() bool { return s.load() == want })
+}
+
+func (s *site) load() load {
+	s.gateway.budget.mutex.Lock()
+	defer s.gateway.budget.mutex.Unlock()
+	return s.gateway.budget.all
 }
 
 func (r reply) want(status int, text string) reply {
@@ -155,14 +171,15 @@ func TestRefusals(t *testing.T) {
 		options.Limits.TextBytes, options.Limits.ImageBytes = 200, 300
 	})
 	s.post(`{"state":`).want(400, `"code":"malformed"`)
-	s.post(job("s", ""), "Content-Encoding", "gzip").want(400, "uncompressed")
+	s.post(job("s", ""), "Content-Encoding", "br").want(400, "uncompressed")
 	s.post(`{"state":"s"}`).want(422, "questions: missing")
 	s.post(job(strings.Repeat("x", 150), "")).want(413, "200 bytes")
 	s.post(job(strings.Repeat("x", 400), "")).want(413, "300 bytes")
 	s.call("POST", "/v1/systemone", io.MultiReader(strings.NewReader(strings.Repeat(" ", 400)))).want(413, "300 bytes")
 	s.post(`{"state":{"image":"data:;base64,AAAA"},"questions":{"q":{"type":"noul"}}}`).want(503, "no live worker takes image jobs")
 	s.post(job("s", "")).want(200, "answers")
-	harness.Eventually(t, "the whole budget to be free", func() bool { return s.gateway.bytes.TryAcquire(bodyBudget) })
+	s.awaitLoad(load{})
+	harness.Check((&share{budget: s.gateway.budget}).grow(load{bytes: bodyBudget}, messages.Live))
 	s.post(job("s", "")).want(503, "too many large bodies")
 }
 

@@ -41,9 +41,9 @@ func writeJSON(w http.ResponseWriter, status int, value any) {
 	write(w, status, messages.JSON, body)
 }
 
-func writeFailure(w http.ResponseWriter, encoding messages.Encoding, failure *messages.Error) {
-	result := messages.Result{Error: failure}
-	write(w, failure.Status(), encoding, result.Encode(encoding))
+func writeResult(w http.ResponseWriter, encoding messages.Encoding, result *messages.Result) (status int) {
+	write(w, statusOf(result), encoding, result.Encode(encoding))
+	return statusOf(result)
 }
 
 // refuse writes an error that only HTTP has, in the shape of a job's.

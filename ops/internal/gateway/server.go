@@ -14,7 +14,7 @@ import (
 )
 
 const (
-	headerTimeout = 5 * time.Second
+	headersTimeout = 5 * time.Second
 	// transferTimeout is for reading a request, and again for writing a response.
 	transferTimeout = 30 * time.Second
 	idleTimeout     = 2 * time.Minute
@@ -46,7 +46,7 @@ type Server struct {
 
 // Start answers on listener until Close, or the end of Serve.
 func Start(listener net.Listener, options Options) *Server {
-	return start(listener, options, headerTimeout, transferTimeout)
+	return start(listener, options, headersTimeout, transferTimeout)
 }
 
 func start(listener net.Listener, options Options, header, transfer time.Duration) *Server {
@@ -80,7 +80,7 @@ func answerWhileStarting(w http.ResponseWriter, r *http.Request) {
 	case "/readyz", "/health":
 		writeJSON(w, http.StatusServiceUnavailable, health{Status: "unavailable", Detail: detail})
 	default:
-		writeFailure(w, messages.DetectEncoding(r.Header.Get("Content-Type"), nil), messages.Errorf(messages.CodeOverloaded, detail))
+		writeResult(w, messages.DetectEncoding(r.Header.Get("Content-Type"), nil), &messages.Result{Error: messages.Errorf(messages.CodeOverloaded, detail)})
 	}
 }
 

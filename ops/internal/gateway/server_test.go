@@ -52,7 +52,7 @@ func TestAStalledBodyIsCutOffButASlowAnswerIsNot(t *testing.T) {
 	}
 	s.engine.Release()
 	(<-held).want(200, "answers")
-	harness.Eventually(t, "the whole budget to be free", func() bool { return s.gateway.bytes.TryAcquire(bodyBudget) })
+	s.awaitLoad(load{})
 }
 
 func TestAServerWithoutItsGatewayIsLiveButNotReady(t *testing.T) {

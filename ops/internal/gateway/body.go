@@ -1,0 +1,124 @@
+package gateway
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"io"
+	"net/http"
+	"strings"
+	"sync"
+
+	"github.com/klauspost/compress/gzip"
+	"github.com/klauspost/compress/zstd"
+	"golang.org/x/sync/semaphore"
+
+	"github.com/s1q/s1q/messages"
+)
+
+func largestBody(limits messages.Limits) int { return max(limits.TextBytes, limits.ImageBytes) }
+
+// bodyReader reads bodies of up to limit bytes, and charges a share for each byte as it comes.
+// A stalled upload thus holds only what it has sent.
+type bodyReader struct {
+	limit    int
+	share    *share
+	priority messages.Priority
+}
+
+// read returns a request's body, decompressed.
+func (b bodyReader) read(r *http.Request) ([]byte, error) {
+	coding := strings.ToLower(strings.Join(r.Header.Values("Content-Encoding"), ", "))
+	decompress, isCompressed := decompressors[coding]
+	if !isCompressed && coding != "" && coding != "identity" {
+		return nil, messages.Errorf(messages.CodeMalformed, "Content-Encoding: %.20q is not supported; send the body as zstd, as gzip or uncompressed", coding)
+	}
+	if r.ContentLength > int64(b.limit) {
+		return nil, b.tooLarge()
+	}
+	// All of it comes first, so that a slow sender holds no decompressor.
+	sent, err := b.readAll(r.Body)
+	if err != nil || !isCompressed {
+		return sent, explained(err, "it did not arrive whole")
+	}
+	defer b.share.shrink(load{bytes: len(sent)})
+	if err := decompressing.Acquire(context.WithoutCancel(r.Context()), 1); err != nil {
+		return nil, err
+	}
+	defer decompressing.Release(1)
+	body, err := decompress(bytes.NewReader(sent), b.readAll)
+	return body, explained(err, "it is not valid "+coding)
+}
+
+// explained turns an error of reading into the job's, unless it is that already.
+func explained(err error, what string) error {
+	if _, isVerdict := errors.AsType[*messages.Error](err); isVerdict || err == nil {
+		return err
+	}
+	return messages.Errorf(messages.CodeMalformed, "body: %s: %v", what, err)
+}
+
+func (b bodyReader) tooLarge() error {
+	return messages.Errorf(messages.CodeTooLarge, "body: over the limit of %d bytes (limits.image_body)", b.limit)
+}
+
+func (b bodyReader) readAll(source io.Reader) ([]byte, error) {
+	total := 0
+	body, err := io.ReadAll(readerFunc(func(into []byte) (int, error) {
+		count, err := source.Read(into)
+		if total += count; total > b.limit {
+			return 0, b.tooLarge()
+		}
+		if refusal := b.share.grow(load{bytes: count}, b.priority); refusal != nil {
+			return 0, refusal
+		}
+		return count, err
+	}))
+	if err != nil {
+		return nil, err
+	}
+	return body, nil
+}
+
+type readerFunc func(into []byte) (int, error)
+
+func (read readerFunc) Read(into []byte) (int, error) { return read(into) }
+
+// decompressing bounds the memory of zstd's windows, which no share is charged for.
+var decompressing = semaphore.NewWeighted(4)
+
+// maxZstdWindow is four times what RFC 9659 lets an HTTP sender use.
+const maxZstdWindow = 32 << 20
+
+type readAllFunc = func(io.Reader) ([]byte, error)
+
+var decompressors = map[string]func(io.Reader, readAllFunc) ([]byte, error){
+	"gzip": readGzip, "x-gzip": readGzip, "zstd": readZstd,
+}
+
+func readGzip(compressed io.Reader, readAll readAllFunc) ([]byte, error) {
+	reader, err := gzip.NewReader(compressed)
+	if err != nil {
+		return nil, err
+	}
+	return readAll(reader)
+}
+
+// With a concurrency of one, a decoder starts no goroutine and needs no closing.
+var zstdDecoders = sync.Pool{New: func() any {
+	decoder, _ := zstd.NewReader(nil, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(maxZstdWindow)) // the options are valid
+	return decoder
+}}
+
+func readZstd(compressed io.Reader, readAll readAllFunc) ([]byte, error) {
+	decoder := zstdDecoders.Get().(*zstd.Decoder)
+	defer zstdDecoders.Put(decoder)
+	if err := decoder.Reset(compressed); err != nil {
+		return nil, err
+	}
+	body, err := readAll(decoder)
+	if errors.Is(err, zstd.ErrWindowSizeExceeded) || errors.Is(err, zstd.ErrDecoderSizeExceeded) {
+		return nil, messages.Errorf(messages.CodeTooLarge, "body: its zstd window is over %d bytes; compress it at a lower level", maxZstdWindow)
+	}
+	return body, err
+}

@@ -1,0 +1,68 @@
+package gateway
+
+import (
+	"net/http"
+	"time"
+
+	"github.com/s1q/s1q/messages"
+)
+
+const (
+	headerEpisode  = "X-Episode-Id"
+	headerPriority = "X-Priority"
+	headerTimeout  = "X-Timeout"
+	// maxTraceparent is generous: today's format has 55 characters.
+	maxTraceparent = 256
+)
+
+// wishes are what a request's headers say about its job. Any may be empty.
+type wishes struct {
+	episode, traceparent string
+	priority             messages.Priority
+	ownDeadline          time.Time
+}
+
+func readWishes(header http.Header, received time.Time) (wishes, error) {
+	w := wishes{episode: header.Get(headerEpisode)}
+	if trace := header.Get(messages.HeaderTraceparent); len(trace) <= maxTraceparent {
+		w.traceparent = trace
+	}
+	if text := header.Get(headerPriority); w.priority.UnmarshalText([]byte(text)) != nil {
+		return w, messages.Errorf(messages.CodeInvalid, `%s: must be "live" or "bulk", not %.40q`, headerPriority, text)
+	}
+	if text := header.Get(messages.HeaderDeadline); text != "" {
+		var err error
+		if w.ownDeadline, err = time.Parse(time.RFC3339, text); err != nil {
+			return w, messages.Errorf(messages.CodeInvalid, "%s: must be an RFC 3339 time, not %.40q", messages.HeaderDeadline, text)
+		}
+	}
+	if text := header.Get(headerTimeout); text != "" {
+		timeout, err := time.ParseDuration(text)
+		if err != nil || timeout <= 0 {
+			// A bare number is seconds to some clients and milliseconds to others.
+			return w, messages.Errorf(messages.CodeInvalid, "%s: must be a time above zero with its unit, such as 2s or 500ms, not %.40q", headerTimeout, text)
+		}
+		w.ownDeadline = w.noLaterThan(received.Add(timeout))
+	}
+	return w, nil
+}
+
+// noLaterThan returns the request's own deadline, or latest if that comes first.
+func (w wishes) noLaterThan(latest time.Time) time.Time {
+	if w.ownDeadline.IsZero() || latest.Before(w.ownDeadline) {
+		return latest
+	}
+	return w.ownDeadline
+}
+
+// sameSiteOnly keeps a web page from using a gateway on its reader's machine, which often has no keys.
+func sameSiteOnly(handle http.HandlerFunc) http.HandlerFunc {
+	protection := http.NewCrossOriginProtection()
+	return func(w http.ResponseWriter, r *http.Request) {
+		if protection.Check(r) != nil {
+			refuse(w, http.StatusForbidden, "forbidden", "a browser may not send jobs from another site's page")
+			return
+		}
+		handle(w, r)
+	}
+}
