@@ -8,7 +8,7 @@ from pathlib import Path
 
 from PIL import Image
 
-from jobs import Json, image_state, write_lines
+from jobs import Json, data_url, image_state, write_lines
 
 SEED = 1
 SCREENS = Path(__file__).resolve().parent.parent / "testdata" / "screens"
@@ -90,6 +90,19 @@ def image_jobs(rng: random.Random) -> Iterator[Json]:
         yield job(f"drawn-{width}x{height}", image_state(drawn_screen(rng, width, height)), questions)
     for path in page_screenshots():
         yield job(path.stem, image_state(path.read_bytes()), {"next": choice(rng, 16)})
+    yield from several_picture_jobs(rng)
+
+
+def several_picture_jobs(rng: random.Random) -> Iterator[Json]:
+    """Pictures with text and with each other. Wide, tall and square ones each move the positions otherwise."""
+    wide, tall, square, odd = (
+        data_url(drawn_screen(rng, width, height)) for width, height in [(512, 256), (256, 512), (256, 256), (333, 777)]
+    )
+    yield job("picture-with-text", tree(rng, 8), {"next": choice(rng, 10)}) | {"images": [wide]}
+    yield {"x_name": "two-pictures", "images": [tall, wide], "questions": {"next": choice(rng, 10)}}
+    yield job("one-picture-twice", "Did image 2 change?", {"next": choice(rng, 10)}) | {"images": [square, square]}
+    state = {"before": "image 1", "after": "image 4", "tree": tree(rng, 5)}
+    yield job("four-pictures-with-text", state, four_questions(rng)) | {"images": [wide, odd, square, tall]}
 
 
 def main() -> None:

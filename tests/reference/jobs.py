@@ -53,16 +53,31 @@ def as_text(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
+def data_url(data: bytes, media_type: str = "image/png") -> str:
+    return f"data:{media_type};base64,{base64.b64encode(data).decode()}"
+
+
 def image_state(data: bytes, media_type: str = "image/png") -> Json:
-    return {"image": f"data:{media_type};base64,{base64.b64encode(data).decode()}"}
+    return {"image": data_url(data, media_type)}
+
+
+def screen_of(job: Json) -> tuple[list[str], Any]:
+    """Gives the pictures' data URLs, and the rest of the state or None.
+
+    Of the contract's shapes it reads two: a state that is one `image`, and a list of `images` beside any state.
+    """
+    state = job.get("state")
+    if isinstance(state, dict) and list(state) == ["image"]:
+        return [state["image"]], None
+    return job.get("images", []), state
 
 
 def kind_of(job: Json) -> str:
-    return "image" if isinstance(job["state"], dict) and "image" in job["state"] else "text"
+    return "image" if screen_of(job)[0] else "text"
 
 
-def image_of(job: Json) -> bytes:
-    return base64.b64decode(job["state"]["image"].partition(",")[2])
+def images_of(job: Json) -> list[bytes]:
+    return [base64.b64decode(url.partition(",")[2]) for url in screen_of(job)[0]]
 
 
 def options_of(question: Json) -> list[Option]:
@@ -75,7 +90,7 @@ def options_of(question: Json) -> list[Option]:
         criteria = {str(index): level for index, level in enumerate(criteria)}
     elements = question.get("x_elements", {})
     return [
-        Option(key, key if label is None else as_text(label), **elements.get(key, {}))
+        Option(key, key if label in (None, "") else as_text(label), **elements.get(key, {}))
         for key, label in criteria.items()
     ]
 
@@ -86,10 +101,11 @@ def user_text(job: Json, question: Json, options: Sequence[Option]) -> str:
     app = job.get("x_app", "Cua Driver")
     family = job.get("x_task_family", "closed-candidate decision")
     paragraphs.append(f"App: {app}\nTask family: {family}")
-    if kind_of(job) == "image":
+    pictures, state = screen_of(job)
+    if pictures:
         paragraphs.append("The current screenshot is attached.")
-    else:
-        paragraphs.append(f"Accessibility tree:\n{as_text(job['state'])}")
+    if state is not None:
+        paragraphs.append(f"Accessibility tree:\n{as_text(state)}")
     lines = (option.line(LETTERS[index]) for index, option in enumerate(options))
     paragraphs += ["Options:\n" + "\n".join(lines), "Answer with a single letter."]
     return "\n\n".join(paragraphs)

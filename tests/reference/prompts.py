@@ -6,7 +6,7 @@ from typing import Any
 
 from transformers import AutoImageProcessor, AutoTokenizer, Qwen3VLProcessor, Qwen3VLVideoProcessor
 
-from jobs import LETTERS, SYSTEM, Json, Option, image_of, kind_of, options_of, user_text
+from jobs import LETTERS, SYSTEM, Json, Option, images_of, kind_of, options_of, screen_of, user_text
 from pictures import open_image
 
 
@@ -29,7 +29,7 @@ class Prompter:
     def chat(self, job: Json, question: Json, options: Sequence[Option] | None = None) -> str:
         """Renders the prompt, by default with all of the question's options."""
         text = user_text(job, question, options or options_of(question))
-        parts = [{"type": "image"}, {"type": "text", "text": text}]
+        parts = [*({"type": "image"} for _ in screen_of(job)[0]), {"type": "text", "text": text}]
         messages = [
             {"role": "system", "content": SYSTEM},
             {"role": "user", "content": parts if kind_of(job) == "image" else text},
@@ -45,7 +45,8 @@ class Prompter:
         chat = self.chat(job, question, options)
         if kind_of(job) == "text":
             return dict(self.tokenizer([chat], return_tensors="pt"))
-        return dict(self.processor(text=[chat], images=[open_image(image_of(job))], return_tensors="pt"))
+        images = [open_image(data) for data in images_of(job)]
+        return dict(self.processor(text=[chat], images=images, return_tensors="pt"))
 
     def token_ids(self, job: Json, question: Json, options: Sequence[Option] | None = None) -> list[int]:
         return list(self.inputs(job, question, options)["input_ids"][0].tolist())

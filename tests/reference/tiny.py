@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from expect import write_expectations
-from inputs import SCREEN_SIZES, choice, drawn_screen, four_questions, job, page_screenshots, tree
+from inputs import SCREEN_SIZES, choice, drawn_screen, four_questions, job, page_screenshots, several_picture_jobs, tree
 from jobs import SYSTEM, Json, image_state, options_of, user_text, write_lines
 from prompts import Prompter
 from random_weights import write_random
@@ -106,7 +106,7 @@ def main() -> None:
     write_random(FOLDER, tiny_shape(first_added_token), SEED, "cpu", shards=2)
     prompter = Prompter(base)
     jobs = [job_of_length(rng, prompter, tokens, options) for tokens, options in LENGTHS.items()]
-    jobs += [*feature_jobs(rng), *screenshot_jobs(rng)]
+    jobs += [*feature_jobs(rng), *screenshot_jobs(rng), *several_picture_jobs(rng)]
     write_lines(FOLDER / "jobs.jsonl", jobs)
     write_expectations(base, FOLDER / "adapters", jobs, FOLDER / "expected.jsonl", "cpu")
 
