@@ -17,6 +17,7 @@ import (
 )
 
 func (a *app) pullCommand() *cobra.Command {
+	var noWeights bool
 	command := &cobra.Command{
 		Use:   "pull [MODEL]",
 		Short: "Download and verify a model",
@@ -26,26 +27,31 @@ digest. Run it again to resume a download, or to verify and repair the files.
 MODEL is a pinned name (` + strings.Join(configs.ModelNames(), ", ") + `) or OWNER/REPOSITORY[@REVISION]; it
 defaults to the model setting. The output names the folders, which --model and --adapter take.
 
-It follows HF_ENDPOINT, HF_TOKEN, HF_HOME, HF_HUB_CACHE, HF_HUB_OFFLINE and
-HF_HUB_DOWNLOAD_TIMEOUT.`,
+It follows HF_ENDPOINT, HF_TOKEN, HF_HOME, HF_HUB_CACHE, HF_HUB_OFFLINE, HF_HUB_DOWNLOAD_TIMEOUT
+and HF_HUB_DISABLE_IMPLICIT_TOKEN, and the older HUGGINGFACE_HUB_CACHE and HUGGING_FACE_HUB_TOKEN.
+When the hub limits its rate, it waits for as long as it is told, up to an hour.`,
 		Example: `  s1q pull
   s1q pull Qwen/Qwen3.5-0.8B`,
 		Args:      cobra.MaximumNArgs(1),
 		ValidArgs: configs.ModelNames(),
-		RunE:      a.runPull,
+		RunE:      func(command *cobra.Command, args []string) error { return a.runPull(command, args, noWeights) },
 	}
+	command.Flags().BoolVar(&noWeights, "no-weights", false, "download only the tokenizer and the settings, which are enough for s1q prompt")
 	addSettingFlags(command, "model")
 	return command
 }
 
-func (a *app) runPull(command *cobra.Command, args []string) error {
+func (a *app) runPull(command *cobra.Command, args []string, noWeights bool) error {
 	name := a.settings.Model
 	if len(args) > 0 {
 		name = args[0]
 	}
-	model, err := modelToPull(command.Context(), name)
+	model, err := a.modelToPull(command.Context(), name)
 	if err != nil {
 		return err
+	}
+	if noWeights {
+		model = hub.WithoutWeights(model)
 	}
 	folders, err := a.pull(command.Context(), model)
 	if err != nil {
@@ -58,14 +64,14 @@ func (a *app) runPull(command *cobra.Command, args []string) error {
 	}{model.Weights(), folders.Base, folders.Adapters})
 }
 
-func modelToPull(ctx context.Context, name string) (configs.Model, error) {
+func (a *app) modelToPull(ctx context.Context, name string) (configs.Model, error) {
 	if model, ok := configs.PinnedModel(name); ok {
 		return model, nil
 	}
 	if info, err := os.Stat(name); name == "demo" || err == nil && info.IsDir() {
 		return configs.Model{}, wrongCall("the model %q is on this machine already: there is nothing to pull", name)
 	}
-	model, err := hub.FromEnvironment().Describe(ctx, name)
+	model, err := a.hub().Describe(ctx, name)
 	if errors.Is(err, hub.ErrBadName) {
 		return configs.Model{}, wrongCall("unknown model %q: give one of %s, or OWNER/REPOSITORY[@REVISION]",
 			name, strings.Join(configs.ModelNames(), ", "))
@@ -73,9 +79,17 @@ func modelToPull(ctx context.Context, name string) (configs.Model, error) {
 	return model, err
 }
 
+func (a *app) hub() *hub.Client {
+	client := hub.FromEnvironment()
+	client.Throttled = func(wait time.Duration) {
+		a.log.Warn().Stringer("wait", wait.Round(time.Second)).Msg("waiting for the hub's rate limit")
+	}
+	return client
+}
+
 // pull downloads and verifies a model, and shows its progress on standard error.
 func (a *app) pull(ctx context.Context, model configs.Model) (hub.Folders, error) {
-	client := hub.FromEnvironment()
+	client := a.hub()
 	a.log.Info().Str("weights", model.Weights()).Str("cache", client.Cache).Msg("pulling")
 	progress := a.logPullProgress()
 	if isTerminal(os.Stderr) {

@@ -29,6 +29,45 @@ func (c *Client) Find(model configs.Model) (Folders, error) {
 	return c.folders(model), nil
 }
 
+// FindNamed returns the folder that a pull of OWNER/REPOSITORY[@REVISION] has left, by s1q or by the
+// Python client. It makes no request, so it cannot tell whether the folder is whole.
+func (c *Client) FindNamed(name string) (string, error) {
+	id, revision, err := splitName(name)
+	if err != nil {
+		return "", err
+	}
+	repository := configs.Repository{ID: id, Revision: revision}
+	if commit, err := os.ReadFile(c.refFile(repository)); err == nil {
+		repository.Revision = strings.TrimSpace(string(commit))
+	}
+	folder := c.snapshotFolder(repository)
+	if _, err := os.Stat(folder); err != nil || !hexDigest.MatchString(repository.Revision) {
+		return "", fmt.Errorf("%s is %w", name, ErrNotPulled)
+	}
+	return folder, nil
+}
+
+// refFile holds the commit that a branch or a tag last stood for.
+func (c *Client) refFile(repository configs.Repository) string {
+	return filepath.Join(c.Cache, folderName(repository), "refs", repository.Revision)
+}
+
+// remember lets FindNamed find a model by the branch or tag that it was pulled by.
+func (c *Client) remember(model configs.Model) error {
+	id, revision, err := splitName(model.Name)
+	if pinned := err != nil; pinned || revision == model.Base.Revision {
+		return nil
+	}
+	file := c.refFile(configs.Repository{ID: id, Revision: revision})
+	if known, _ := os.ReadFile(file); string(known) == model.Base.Revision {
+		return nil
+	}
+	if err := os.MkdirAll(filepath.Dir(file), 0o755); err != nil {
+		return err
+	}
+	return os.WriteFile(file, []byte(model.Base.Revision), 0o644)
+}
+
 // entry is one file's places in the cache. Its content is a blob, named by its digest, to which
 // each revision's snapshot links.
 type entry struct {

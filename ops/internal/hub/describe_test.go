@@ -4,9 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
+	"net/http/httptest"
 	"os"
 	"slices"
+	"strings"
 	"testing"
+	"time"
 
 	"github.com/s1q/s1q/configs"
 	"github.com/s1q/s1q/engine/checkpoint"
@@ -33,13 +37,56 @@ func TestAModelThatIsNotPinnedIsVerifiedByTheHubsDigests(t *testing.T) {
 	if err != nil || model.Weights() != "acme/base@"+revision || len(model.Base.Files) != 2 {
 		t.Fatalf("got %+v, %v", model, err)
 	}
+	if _, err := h.FindNamed("acme/base"); !errors.Is(err, ErrNotPulled) {
+		t.Errorf("before the pull: %v", err)
+	}
 	h.model = model
+	folders := h.expectPull(t)
+	for _, name := range []string{"acme/base", "acme/base@main", "acme/base@" + revision} {
+		if found, err := h.FindNamed(name); err != nil || found != folders.Base {
+			t.Errorf("%s: found %q, %v", name, found, err)
+		}
+	}
+}
+
+func TestEveryPageOfAListingIsRead(t *testing.T) {
+	other := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { t.Error("the token left the endpoint") }))
+	defer other.Close()
+	pages := map[string]struct{ file, link string }{
+		"":    {"model-1.safetensors", `</first>; rel="first", <?cursor=b,1>; title="x"; rel="prev next"`},
+		"b,1": {"model-2.safetensors", `<` + other.URL + `/api/tree?cursor=c>; rel=next`},
+		"c":   {"head.pt", `<?cursor=b,1>; rel="prev"`},
+	}
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if !strings.Contains(r.URL.Path, "/tree/") {
+			fmt.Fprintf(w, `{"sha": %q}`, revision)
+			return
+		}
+		page := pages[r.URL.Query().Get("cursor")]
+		w.Header().Set("Link", page.link)
+		fmt.Fprintf(w, `[{"type": "file", "path": %q, "size": 2, "oid": %q}]`, page.file, configObjectID)
+	}))
+	defer server.Close()
+	client := Client{Endpoint: server.URL, Token: "made-up", Patience: time.Minute}
+	if model, err := client.Describe(t.Context(), "acme/base"); err != nil || len(model.Base.Files) != len(pages) {
+		t.Errorf("got %+v, %v", model, err)
+	}
+}
+
+func TestAModelWithoutItsWeights(t *testing.T) {
+	h := newLocalHub(t)
+	whole := h.model
+	h.model = WithoutWeights(whole)
 	h.expectPull(t)
+	h.expectRanges(t)
+	if _, err := h.Find(whole); !errors.Is(err, ErrNotPulled) {
+		t.Errorf("the whole model: %v", err)
+	}
 }
 
 func TestDescribeRefusesBadNamesAndListings(t *testing.T) {
 	h := listingHub(t, "../config.json")
-	for _, name := range []string{"", "base", "../base", "acme/base/more"} {
+	for _, name := range []string{"", "base", "../base", "acme/base/more", "acme/base@../../x"} {
 		if _, err := h.Describe(t.Context(), name); !errors.Is(err, ErrBadName) {
 			t.Errorf("%q: %v", name, err)
 		}

@@ -57,7 +57,7 @@ func (c *Client) complete(ctx context.Context, e entry, p partial) error {
 	resumed := p.seen > 0
 	if p.seen < e.Size {
 		path := url.URL{Path: "/" + e.repository.ID + "/resolve/" + e.repository.Revision + "/" + e.Path}
-		if err := c.get(ctx, path.EscapedPath(), p.seen, p.receive); err != nil {
+		if err := c.get(ctx, c.Endpoint+path.EscapedPath(), p.seen, p.receive); err != nil {
 			return err
 		}
 	}

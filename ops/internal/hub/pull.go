@@ -48,6 +48,8 @@ func (c *Client) Pull(ctx context.Context, model configs.Model, progress Progres
 	if err := group.Wait(); err != nil {
 		return Folders{}, err
 	}
+	// A whole cache may be read-only, and the folders serve without the name.
+	_ = c.remember(model)
 	return c.folders(model), nil
 }
 

@@ -8,6 +8,7 @@ import (
 	"net/http/httptest"
 	"os"
 	"path/filepath"
+	"reflect"
 	"slices"
 	"sync"
 	"testing"
@@ -71,6 +72,8 @@ func TestPullGivesUpClearly(t *testing.T) {
 		"forbidden":     {[]fault{status(403)}, []string{"403 Forbidden", "HF_TOKEN", "--model DIR"}},
 		"not found":     {[]fault{status(404)}, []string{"404 Not Found", "check the name"}},
 		"down":          {slices.Repeat([]fault{status(502)}, 1+retries), []string{"502 Bad Gateway"}},
+		"throttled":     {slices.Repeat([]fault{refuse(429, "Retry-After", "0")}, 1+retries), []string{"429 Too Many Requests", "HF_TOKEN"}},
+		"for a day":     {[]fault{refuse(503, "Retry-After", "86400")}, []string{"a wait of 24h"}},
 		"other content": {[]fault{corrupted(serve)}, []string{"digest is", "not the expected"}},
 		"other size":    {[]fault{shorter}, []string{"has 10 bytes, not the expected 100000"}},
 		"no headway":    {slices.Repeat([]fault{ignoringRange(sendOnly(1000))}, 1+retries), []string{"broke off at 1000 of 100000"}},
@@ -84,6 +87,47 @@ func TestPullGivesUpClearly(t *testing.T) {
 			}
 			h.expectPull(t)
 		})
+	}
+}
+
+func refuse(code int, headers ...string) fault {
+	return func(w http.ResponseWriter, _ *http.Request, _ []byte) {
+		for header := range slices.Chunk(headers, 2) {
+			w.Header().Set(header[0], header[1])
+		}
+		w.WriteHeader(code)
+	}
+}
+
+func TestPullWaitsOutARateLimit(t *testing.T) {
+	var lifted time.Time
+	h := newLocalHub(t,
+		func(w http.ResponseWriter, r *http.Request, _ []byte) {
+			lifted = time.Now().Add(time.Second)
+			refuse(429, "RateLimit", `"resolvers";r=0;t=1`, "Retry-After", "9")(w, r, nil)
+		},
+		func(w http.ResponseWriter, r *http.Request, _ []byte) {
+			if time.Now().Before(lifted) {
+				t.Error("asked again too early")
+			}
+			refuse(429, "RateLimit", `"resolvers";r=7;t=300`, "Retry-After", "0")(w, r, nil)
+		},
+		refuse(503, "Retry-After", "Wed, 21 Oct 2015 07:28:00 GMT"),
+	)
+	var waits []time.Duration
+	h.Throttled = func(wait time.Duration) { waits = append(waits, wait) }
+	h.expectPull(t)
+	if want := []time.Duration{time.Second, 0, 0}; !slices.Equal(waits, want) {
+		t.Errorf("waited for %v, want %v", waits, want)
+	}
+}
+
+func TestAnInterruptEndsTheWait(t *testing.T) {
+	h := newLocalHub(t, refuse(429, "Retry-After", "3000"))
+	ctx, interrupt := context.WithCancel(t.Context())
+	h.Throttled = func(time.Duration) { interrupt() }
+	if err := h.pull(ctx); !errors.Is(err, context.Canceled) {
+		t.Error(err)
 	}
 }
 
@@ -161,7 +205,8 @@ func TestPullSendsTheTokenAndFollowsRedirects(t *testing.T) {
 
 func TestFromEnvironment(t *testing.T) {
 	home := t.TempDir()
-	for _, name := range []string{"HF_HOME", "HF_HUB_CACHE", "HF_TOKEN", "HF_TOKEN_PATH", "HF_ENDPOINT", "HF_HUB_OFFLINE", "XDG_CACHE_HOME"} {
+	for _, name := range []string{"HF_HOME", "HF_HUB_CACHE", "HF_TOKEN", "HF_TOKEN_PATH", "HF_ENDPOINT", "HF_HUB_OFFLINE", "XDG_CACHE_HOME",
+		"HUGGINGFACE_HUB_CACHE", "HUGGING_FACE_HUB_TOKEN", "HF_HUB_DISABLE_IMPLICIT_TOKEN"} {
 		t.Setenv(name, "")
 	}
 	t.Setenv("HOME", home)
@@ -169,11 +214,11 @@ func TestFromEnvironment(t *testing.T) {
 	if err := os.WriteFile(filepath.Join(home, "token"), []byte("saved\n"), 0o600); err != nil {
 		t.Fatal(err)
 	}
-	want := Client{"https://huggingface.co", "", home + "/.cache/huggingface/hub", false, 7 * time.Second, 500 * time.Millisecond}
+	want := Client{"https://huggingface.co", "", home + "/.cache/huggingface/hub", false, 7 * time.Second, 500 * time.Millisecond, nil}
 	set := func(name, value string) {
 		t.Helper()
 		t.Setenv(name, value)
-		if got := *FromEnvironment(); got != want {
+		if got := *FromEnvironment(); !reflect.DeepEqual(got, want) {
 			t.Errorf("with %s=%s: got %+v, want %+v", name, value, got, want)
 		}
 	}
@@ -184,10 +229,16 @@ func TestFromEnvironment(t *testing.T) {
 	set("XDG_CACHE_HOME", "~/xdg")
 	want.Cache, want.Token = home+"/hub", "saved"
 	set("HF_HOME", home)
+	want.Cache = "/older"
+	set("HUGGINGFACE_HUB_CACHE", "/older")
+	want.Token = "older"
+	set("HUGGING_FACE_HUB_TOKEN", "older")
 	want.Cache = "/models"
 	set("HF_HUB_CACHE", "/models")
 	want.Token = "given"
 	set("HF_TOKEN", "given")
+	want.Token = ""
+	set("HF_HUB_DISABLE_IMPLICIT_TOKEN", "1")
 	want.Endpoint = "http://127.0.0.1:1"
 	set("HF_ENDPOINT", "http://127.0.0.1:1/")
 }

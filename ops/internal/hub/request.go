@@ -22,9 +22,31 @@ func (c *Client) retryPolicy(ctx context.Context) backoff.BackOff {
 	return backoff.WithContext(backoff.WithMaxRetries(waits, retries), ctx)
 }
 
-// get requests a path from the byte offset on, and hands a successful response to read. Errors
-// that a retry cannot mend are backoff.Permanent.
-func (c *Client) get(ctx context.Context, path string, offset int64, read func(*http.Response) error) error {
+// get requests an address from the byte offset on, and hands a successful response to read. It
+// waits out the hub's rate limit. Errors that a retry cannot mend are backoff.Permanent.
+func (c *Client) get(ctx context.Context, address string, offset int64, read func(*http.Response) error) error {
+	for waits := 0; ; waits++ {
+		err := c.getOnce(ctx, address, offset, read)
+		refusal, isThrottled := errors.AsType[throttled](err)
+		if !isThrottled {
+			return err
+		}
+		if waits == retries || refusal.wait > longestWait {
+			return backoff.Permanent(err)
+		}
+		if c.Throttled != nil {
+			c.Throttled(refusal.wait)
+		}
+		// The headers count whole seconds, so the limit may last a little longer.
+		select {
+		case <-time.After(refusal.wait + 2*c.FirstRetry):
+		case <-ctx.Done():
+			return backoff.Permanent(ctx.Err())
+		}
+	}
+}
+
+func (c *Client) getOnce(ctx context.Context, address string, offset int64, read func(*http.Response) error) error {
 	if c.Offline {
 		return backoff.Permanent(errors.New("that needs the hub, which HF_HUB_OFFLINE forbids; unset it, or use a copy with --model DIR"))
 	}
@@ -33,7 +55,7 @@ func (c *Client) get(ctx context.Context, path string, offset int64, read func(*
 	silence := time.AfterFunc(c.Patience, func() { cancel(fmt.Errorf("the hub sent nothing for %v", c.Patience)) })
 	defer silence.Stop()
 
-	request, err := c.newRequest(ctx, path, offset)
+	request, err := c.newRequest(ctx, address, offset)
 	if err != nil {
 		return backoff.Permanent(err)
 	}
@@ -42,15 +64,15 @@ func (c *Client) get(ctx context.Context, path string, offset int64, read func(*
 		return unreachable(err)
 	}
 	defer func() { _ = response.Body.Close() }()
-	if err := c.checkStatus(response.StatusCode); err != nil {
+	if err := c.checkStatus(response); err != nil {
 		return err
 	}
 	response.Body = watchedBody{response.Body, silence, c.Patience}
 	return read(response)
 }
 
-func (c *Client) newRequest(ctx context.Context, path string, offset int64) (*http.Request, error) {
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, c.Endpoint+path, nil)
+func (c *Client) newRequest(ctx context.Context, address string, offset int64) (*http.Request, error) {
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, address, nil)
 	if err != nil || request.URL.Host == "" || request.URL.Scheme != "http" && request.URL.Scheme != "https" {
 		return nil, errors.New("HF_ENDPOINT is not an http or https URL")
 	}
@@ -78,17 +100,23 @@ func unreachable(err error) error {
 	return err
 }
 
-func (c *Client) checkStatus(status int) error {
+func (c *Client) checkStatus(response *http.Response) error {
+	status := response.StatusCode
 	if status == http.StatusOK || status == http.StatusPartialContent {
 		return nil
 	}
 	err := fmt.Errorf("the hub answered %d %s", status, http.StatusText(status))
 	if status >= 500 || status == http.StatusTooManyRequests || status == http.StatusRequestTimeout {
+		if wait, demanded := demandedWait(response); demanded {
+			return throttled{err, wait}
+		}
 		return err
 	}
 	advice := "set HF_TOKEN to a token that may read the repository"
 	if c.Token != "" {
 		advice = "check that HF_TOKEN may read the repository"
+	} else if isOn("HF_HUB_DISABLE_IMPLICIT_TOKEN") {
+		advice = "unset HF_HUB_DISABLE_IMPLICIT_TOKEN if the repository needs a token"
 	}
 	if status == http.StatusNotFound {
 		advice = "check the name and the revision, " + advice
