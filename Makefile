@@ -118,7 +118,7 @@ REFERENCE := $(TOOLS)/venv/bin/python tests/reference
 
 reference: $(TOOLS)/venv/.installed
 	$(REFERENCE)/tiny.py
-	$(REFERENCE)/pixel_expectations.py
+	$(REFERENCE)/pixel_expectations.py $(if $(S1Q_TEST_DATA),"$(S1Q_TEST_DATA)")
 	$(if $(S1Q_TEST_DATA),$(REFERENCE)/token_expectations.py "$(S1Q_TEST_DATA)",@echo "Without S1Q_TEST_DATA, tests/testdata/tokens stays as it is.")
 
 demo-model: $(TOOLS)/venv/.installed

@@ -22,6 +22,9 @@ func (e *Engine) load() error {
 	if err != nil {
 		return err
 	}
+	for _, warning := range source.Warnings {
+		e.options.Log.Warn().Msg(warning)
+	}
 	if err = e.loadModel(source); err == nil {
 		err = e.prepareDevice()
 	}
@@ -51,8 +54,7 @@ func (e *Engine) prepareDevice() error {
 
 // loadModel loads the tokenizer beside the weights.
 func (e *Engine) loadModel(source *checkpoint.Checkpoint) error {
-	limits := &e.options.Limits
-	limits.PromptTokens = min(limits.PromptTokens, source.Config.MaxPositions)
+	e.options.follow(source.Config)
 	waitForLetters := sync.OnceValues(func() ([device.Letters]int32, error) {
 		if err := e.loadTokenizer(source.Config.Vocabulary); err != nil {
 			return [device.Letters]int32{}, err
@@ -143,6 +145,8 @@ func (e *Engine) openAdapters(source *checkpoint.Checkpoint) (adapters []checkpo
 		var lack error
 		folder, present := folders[kind]
 		switch {
+		case kind == messages.Image && source.Config.UnfitVision != nil:
+			lack = fmt.Errorf("image jobs need a vision tower that s1q can run: %w", source.Config.UnfitVision)
 		case kind == messages.Image && source.Config.Vision == nil:
 			lack = errors.New("image jobs need a vision tower, and the checkpoint is text-only")
 		case !present:

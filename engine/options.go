@@ -10,6 +10,7 @@ import (
 
 	"github.com/rs/zerolog"
 
+	"github.com/s1q/s1q/engine/checkpoint"
 	"github.com/s1q/s1q/engine/device"
 	"github.com/s1q/s1q/engine/internal/picture"
 	"github.com/s1q/s1q/messages"
@@ -68,6 +69,7 @@ type Options struct {
 	Log                zerolog.Logger
 
 	pollInterval time.Duration // of ExtraAdapters
+	pictureArea  checkpoint.Area
 }
 
 func (o Options) complete(info device.Info) (Options, error) {
@@ -90,8 +92,16 @@ func (o Options) complete(info device.Info) (Options, error) {
 	return o, checkBatchTokens(o.BatchTokens)
 }
 
+// follow takes on the checkpoint's own bounds.
+func (o *Options) follow(config checkpoint.Config) {
+	o.Limits.PromptTokens = min(o.Limits.PromptTokens, config.MaxPositions)
+	o.pictureArea = config.PictureArea
+}
+
 func (o Options) pictureLimits() picture.Limits {
-	return picture.Limits{Pixels: o.Limits.Pixels, ResizePixels: o.ImagePixels}
+	return picture.Limits{
+		Pixels: o.Limits.Pixels, ResizePixels: o.ImagePixels, LeastArea: o.pictureArea.Least, MostArea: o.pictureArea.Most,
+	}
 }
 
 func checkBatchTokens(tokens int) error {

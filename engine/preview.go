@@ -58,7 +58,7 @@ func OpenPreviewer(options Options) (*Previewer, error) {
 	if err != nil {
 		return nil, err
 	}
-	options.Limits.PromptTokens = min(options.Limits.PromptTokens, config.MaxPositions)
+	options.follow(config)
 	e, kinds := &Engine{options: options, host: newHost()}, allKinds
 	if config.Vision == nil {
 		kinds = []messages.Kind{messages.Text}

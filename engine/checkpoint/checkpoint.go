@@ -4,11 +4,13 @@
 package checkpoint
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
 	"maps"
+	"path"
 	"slices"
 	"strings"
 
@@ -44,10 +46,43 @@ func Open(fsys fs.FS) (*Checkpoint, error) {
 	if config.UnfitVision != nil {
 		c.Warnings = append(c.Warnings, "the vision tower is not used, so only text jobs are answered: "+config.UnfitVision.Error())
 	}
+	if _, err := fs.Stat(fsys, AdapterConfigFile); err == nil {
+		c.Warnings = append(c.Warnings, AdapterConfigFile+" lies beside the weights, but its adapter is used only if the setting adapter names this folder")
+	}
 	if warning := templateWarning(fsys); warning != "" {
 		c.Warnings = append(c.Warnings, warning)
 	}
 	return c, nil
+}
+
+// BaseOf names the base model of a folder that holds adapters and no weights of its own, as
+// NAME[@REVISION]. It is empty for any other folder.
+func BaseOf(fsys fs.FS) (string, error) {
+	text, multimodal := AdapterFolders(fsys)
+	_, indexErr := fs.Stat(fsys, indexFile)
+	_, singleErr := fs.Stat(fsys, weightsFile)
+	if text+multimodal == "" || indexErr == nil || singleErr == nil {
+		return "", nil
+	}
+	if err := CheckFamily(fsys, "."); err != nil {
+		return "", err
+	}
+	var config struct {
+		Base     string `json:"base_model_name_or_path"`
+		Revision string `json:"revision"`
+	}
+	file := path.Join(cmp.Or(text, multimodal), AdapterConfigFile)
+	content, err := fs.ReadFile(fsys, file)
+	if err != nil {
+		return "", err
+	}
+	if err := json.Unmarshal(content, &config); err != nil {
+		return "", fmt.Errorf("%s: %w", file, err)
+	}
+	if config.Base == "" {
+		return "", fmt.Errorf("it is an adapter, and %s names no base model", file)
+	}
+	return strings.TrimSuffix(config.Base+"@"+config.Revision, "@"), nil
 }
 
 // Close closes the files. A device that has loaded the model no longer needs them.

@@ -125,6 +125,18 @@ func TestTheSingleFileWinsOverAnOldIndex(t *testing.T) {
 	requireWarning(t, f.open(), "")
 }
 
+func TestAnAdapterBesideTheWeightsIsNamed(t *testing.T) {
+	f := saved(t, 1)
+	f.write(checkpoint.AdapterConfigFile, []byte(`{"base_model_name_or_path":"acme/base","revision":"v2"}`))
+	requireWarning(t, f.open(), "adapter_config.json lies beside the weights")
+	for _, want := range []string{"", "acme/base@v2"} {
+		if base, err := checkpoint.BaseOf(f); err != nil || base != want {
+			t.Errorf("the base is %q, %v; want %q", base, err, want)
+		}
+		delete(f.MapFS, weights)
+	}
+}
+
 func TestACheckpointsOwnBoundsOnPictures(t *testing.T) {
 	const plain, nested = "preprocessor_config.json", "processor_config.json"
 	const size = `"size":{"shortest_edge":4096,"longest_edge":262144}`

@@ -84,7 +84,7 @@ func awaitEmptyQueue(ctx context.Context, q *queue.Queue) {
 
 func (a *app) chooseDemoModel() {
 	if !a.settings.Given("model") {
-		if _, err := findCheckpoint(a.settings.Model); err != nil {
+		if _, err := findCheckpoint(a.settings.Model, false); err != nil {
 			a.settings.Model = demoModel
 		} else {
 			a.log.Info().Msg("Cua-S1 is on disk, so the demo uses it; --model demo runs the embedded toy")

@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/s1q/s1q/configs"
+	"github.com/s1q/s1q/engine/checkpoint"
 	demomodel "github.com/s1q/s1q/ops/internal/demo/model"
 	"github.com/s1q/s1q/ops/internal/hub"
 	"github.com/s1q/s1q/ops/internal/weights"
@@ -33,34 +34,68 @@ type modelFiles struct {
 
 // findModel reads no weights and makes no request. A name wins over a folder of the same name,
 // which ./NAME reaches.
-func (a *app) findModel() (modelFiles, error) {
-	model, err := findCheckpoint(a.settings.Model)
-	if err != nil || a.settings.Adapter == "" {
+func (a *app) findModel() (modelFiles, error) { return a.locateModel(false) }
+
+// findTokenizer also accepts what `s1q pull --no-weights` has fetched.
+func (a *app) findTokenizer() (modelFiles, error) { return a.locateModel(true) }
+
+func (a *app) locateModel(withoutWeights bool) (modelFiles, error) {
+	asked, adapter := a.settings.Model, a.settings.Adapter
+	model, err := findCheckpoint(asked, withoutWeights)
+	if err != nil {
 		return model, err
 	}
-	if !isFolder(a.settings.Adapter) {
-		return model, wrongCall("the adapter %q is not a folder", a.settings.Adapter)
+	base, err := checkpoint.BaseOf(model.checkpoint)
+	switch {
+	case err != nil:
+		return model, a.modelError(err)
+	case base != "" && adapter != "":
+		return model, wrongCall("the model %q is an adapter itself; with --adapter, give its base, %s, as the model", asked, base)
+	case base != "":
+		over, err := findCheckpoint(base, withoutWeights)
+		if err == nil && over.adapters != nil {
+			err = errors.New("that has adapters of its own")
+		}
+		if err != nil {
+			return model, wrongCall("the model %q is an adapter for %s. Fetch that with `s1q pull %[2]s`, or give its folder as --model and this one as --adapter (%v)", asked, base, err)
+		}
+		over.alias = "" // The base's name must not lead to other weights.
+		return over.with(model.checkpoint, model.name), nil
+	case adapter == "":
+		return model, nil
+	case !isFolder(adapter):
+		return model, wrongCall("the adapter %q is not a folder", adapter)
 	}
-	model.adapters, model.revision = os.DirFS(a.settings.Adapter), ""
-	if pinned, isPinned := configs.PinnedModel(a.settings.Model); isPinned {
+	if pinned, isPinned := configs.PinnedModel(asked); isPinned {
 		model.name = pinned.Base.ID
 	}
-	model.name += "+" + folderName(a.settings.Adapter)
-	return model, nil
+	return model.with(os.DirFS(adapter), folderName(adapter)), checkpoint.CheckFamily(os.DirFS(adapter), ".")
 }
 
-func findCheckpoint(asked string) (modelFiles, error) {
+func (m modelFiles) with(adapters fs.FS, name string) modelFiles {
+	m.adapters, m.name, m.revision = adapters, m.name+"+"+name, ""
+	return m
+}
+
+func findCheckpoint(asked string, withoutWeights bool) (modelFiles, error) {
 	if asked == demoModel {
 		return modelFiles{checkpoint: demomodel.Checkpoint(), adapters: demomodel.Adapters(), name: toyName, alias: asked}, nil
 	}
 	if pinned, isPinned := configs.PinnedModel(asked); isPinned {
+		if withoutWeights {
+			pinned = hub.WithoutWeights(pinned)
+		}
 		return findPinned(pinned)
 	}
-	if !isFolder(asked) {
-		return modelFiles{}, wrongCall("the model %q is not a folder, %s, or a pinned name (%s); for another repository, give the folder that `s1q pull OWNER/REPOSITORY` prints",
+	if isFolder(asked) {
+		return modelFiles{checkpoint: os.DirFS(asked), name: folderName(asked)}, nil
+	}
+	folder, err := hub.FromEnvironment().FindNamed(asked)
+	if err != nil {
+		return modelFiles{}, wrongCall("the model %q is not a folder, %s, a pinned name (%s), or a repository that `s1q pull OWNER/REPOSITORY` has fetched",
 			asked, demoModel, strings.Join(configs.ModelNames(), ", "))
 	}
-	return modelFiles{checkpoint: os.DirFS(asked), name: folderName(asked)}, nil
+	return modelFiles{checkpoint: os.DirFS(folder), name: folderName(folder)}, nil
 }
 
 func findPinned(pinned configs.Model) (modelFiles, error) {

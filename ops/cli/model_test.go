@@ -1,9 +1,12 @@
 package cli
 
 import (
+	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 	"regexp"
+	"strings"
 	"testing"
 
 	"github.com/s1q/s1q/configs"
@@ -39,6 +42,46 @@ func TestNamesInResults(t *testing.T) {
 			t.Errorf("%s is named %s, want %s and a fingerprint", c.model, got, c.want)
 		}
 	}
+}
+
+func TestAnAdapterGivenAsTheModelFindsItsBase(t *testing.T) {
+	cache, adapter := t.TempDir(), filepath.Join(t.TempDir(), "tuned")
+	t.Setenv("HF_HUB_CACHE", cache)
+	tiny, commit := harness.Path("tests/testdata/tiny"), strings.Repeat("a", 40)
+	write := func(path, text string) {
+		if err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o700), os.WriteFile(path, []byte(text), 0o600)); err != nil {
+			t.Fatal(err)
+		}
+	}
+	refused := func(want string) {
+		t.Helper()
+		if _, err := (&app{settings: &configs.Settings{Model: adapter}}).findModel(); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v, want %q", err, want)
+		}
+	}
+	nameBase := func(base string) {
+		write(adapter+"/adapter_config.json", fmt.Sprintf(`{"r":16,"lora_alpha":32,"base_model_name_or_path":%q}`, base))
+	}
+	if err := errors.Join(os.CopyFS(adapter, os.DirFS(tiny+"/adapters/multimodal")),
+		os.CopyFS(cache+"/models--acme--tiny/snapshots/"+commit, os.DirFS(tiny+"/base"))); err != nil {
+		t.Fatal(err)
+	}
+	want := nameOf(t, tiny+"/base", adapter)
+
+	nameBase(tiny + "/base")
+	if got := nameOf(t, adapter, ""); got != want {
+		t.Errorf("over a folder: got %s, want %s", got, want)
+	}
+	nameBase("acme/tiny")
+	refused("`s1q pull acme/tiny`")
+	write(cache+"/models--acme--tiny/refs/main", commit)
+	if got := nameOf(t, adapter, ""); got != "acme/tiny"+strings.TrimPrefix(want, "base") {
+		t.Errorf("over a repository: got %s, where the folder gave %s", got, want)
+	}
+	nameBase("")
+	refused("names no base model")
+	write(adapter+"/head.pt", "")
+	refused("Kev")
 }
 
 func TestAFoldersNameFollowsItsWeights(t *testing.T) {

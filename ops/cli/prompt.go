@@ -48,7 +48,7 @@ func (a *app) runPrompt(command *cobra.Command, paths []string, image string, as
 	if err != nil {
 		return err
 	}
-	model, err := a.findModel()
+	model, err := a.findTokenizer()
 	if err != nil {
 		return err
 	}
