@@ -172,11 +172,11 @@ func TestReplayKeepsThinkTimeAndCountsFailures(t *testing.T) {
 
 func TestReadTraceNamesTheLine(t *testing.T) {
 	for text, want := range map[string]string{
-		"":                                     "no requests",
-		traceRequest("a", "one", nil):          "line 1: expected the header",
-		traceHeader + "\n{":                    "line 3",
-		traceHeader + traceRequest("a", "", 1): "line 2",
-		traceHeader + `{"type": "Request", "request": {}}`: `line 2: it holds a request, but its type is "Request"`,
+		"":                            "no requests",
+		traceRequest("a", "one", nil): "line 1: expected the header",
+		traceHeader + "\n{":           "line 3",
+		traceHeader + `{"type": "request", "request": {"state": null}}`: "line 2",
+		traceHeader + `{"type": "Request", "request": {}}`:              `line 2: it holds a request, but its type is "Request"`,
 	} {
 		if _, err := ReadTrace(strings.NewReader(text), messages.DefaultLimits()); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%q: got %v, want %q", text, err, want)
