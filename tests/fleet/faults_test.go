@@ -26,10 +26,13 @@ type quietRun []outcome
 
 const distinctJobs = 101
 
+// variedStep makes every other episode a bulk one. The quiet run is live.
 func variedStep(episode, step int) *messages.Job {
 	number := (7*episode + step) % distinctJobs
 	state := fmt.Sprintf("- Link %q [%d]", strings.Repeat("page ", number%9), number)
-	return standin.Job(state)
+	job := standin.Job(state)
+	job.Priority = queue.Priorities[episode%2]
+	return job
 }
 
 func (f *fleet) runQuietly() (quiet quietRun) {

@@ -7,6 +7,7 @@ package fleet
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"flag"
 	"fmt"
 	"os"
@@ -18,6 +19,7 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
 	"github.com/rs/zerolog"
 
 	"github.com/s1q/s1q/engine"
@@ -56,7 +58,11 @@ func runStandIn(args []string) error {
 	flags.StringVar(&options.Name, "name", "", "")
 	flags.DurationVar(&options.HangTimeout, "hang-timeout", 0, "")
 	flags.DurationVar(&device.Pass, "pass", 0, "")
+	models := flags.String("models", "stand-in", "")
+	flags.IntVar(&options.Queue.Replicas, "replicas", 0, "")
+	flags.DurationVar(&options.Queue.ResultTTL, "result-ttl", 0, "")
 	check(flags.Parse(args))
+	device.Serve(strings.Split(*models, ",")...)
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM)
 	defer stop()
 	conn := must(queue.Connect(ctx, queue.Connection{URL: *url, Log: options.Log}))
@@ -71,6 +77,8 @@ type fleet struct {
 	broker *harness.Broker
 	url    string
 	client *client.Client
+	// patience is how long a job may take.
+	patience time.Duration
 }
 
 func newFleet(t testing.TB, brokerFlags ...string) *fleet {
@@ -84,7 +92,7 @@ func newFleet(t testing.TB, brokerFlags ...string) *fleet {
 func joinFleet(t testing.TB, url string, options ...nats.Option) *fleet {
 	t.Helper()
 	q := harness.Connect(t, url, options...)
-	f := &fleet{Queue: q, t: t, url: url, client: must(client.New(q.Conn, client.Options{RetryFor: harness.Patience, FailWhenFull: true}))}
+	f := &fleet{Queue: q, t: t, url: url, patience: 2 * harness.Patience, client: must(client.New(q.Conn, client.Options{RetryFor: harness.Patience, FailWhenFull: true}))}
 	t.Cleanup(f.client.Close)
 	return f
 }
@@ -138,8 +146,9 @@ func (f *fleet) depth() int { return int(must(f.Depth(f.t.Context(), messages.Te
 func (f *fleet) awaitDepth(jobs int) {
 	f.t.Helper()
 	harness.Eventually(f.t, fmt.Sprint(jobs, " jobs in the queue"), func() bool {
-		depth, err := f.Depth(f.t.Context(), messages.Text)
-		return err == nil && depth.Jobs == uint64(jobs)
+		live, err := f.Depth(f.t.Context(), messages.Text)
+		bulk, bulkErr := f.At(messages.Bulk).Depth(f.t.Context(), messages.Text)
+		return err == nil && (bulkErr == nil || errors.Is(bulkErr, jetstream.ErrStreamNotFound)) && live.Jobs+bulk.Jobs == uint64(jobs)
 	})
 }
 
@@ -151,7 +160,7 @@ type outcome struct {
 }
 
 func (f *fleet) decide(episode string, job *messages.Job) outcome {
-	ctx, cancel := context.WithTimeout(f.t.Context(), 2*harness.Patience)
+	ctx, cancel := context.WithTimeout(f.t.Context(), f.patience)
 	defer cancel()
 	result, err := f.client.Episode(episode).Decide(ctx, job)
 	return outcome{result, err, time.Now()}

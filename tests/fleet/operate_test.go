@@ -3,9 +3,11 @@
 package fleet
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"net/http"
 	"os"
 	"strings"
 	"syscall"
@@ -38,14 +40,18 @@ func TestStatusShowsTheFleetAndDrainRemovesAWorker(t *testing.T) {
 		t.Errorf("the service API says %+v", ping)
 	}
 
-	f.startStandIn("odd\x1b[2J\nname")
+	harness.StartWorker(t, f.url, "odd\x1b[2J\nname", "--confidence", "margin")
 	watch := harness.Start(t, "status", "--watch", "--nats", f.url)
-	harness.Eventually(t, "two pages with both workers", func() bool { return strings.Count(watch.Stdout(), "different weights") >= 2 })
+	harness.Eventually(t, "two pages with both workers", func() bool {
+		return strings.Count(watch.Stdout(), "differ in confidence: entropy on gpu-a; margin on odd") >= 2
+	})
 	watch.Signal(os.Interrupt)
 	wantText(t, watch.Stdout(), "gpu-a", a.Model, `"odd\x1b[2J\nname"`, "Dead letters: 0")
 	if watch.Wait() != 0 || strings.Contains(watch.Stdout(), "\x1b") {
 		t.Errorf("--watch exited with %d after writing %q", watch.Wait(), watch.Stdout())
 	}
+
+	wantText(t, f.run(0, append([]string{"doctor"}, harness.TinyModel()...)...), "differ in confidence")
 
 	unknown := harness.Start(t, "drain", "gpu-b", "--nats", f.url)
 	wantText(t, f.run(0, "drain", "gpu-a"), "gpu-a has left")
@@ -83,6 +89,68 @@ func TestAPauseStartsNoDeliveryAndAResumeLosesNothing(t *testing.T) {
 	f.send("e", "step")().answered(t)
 	f.run(2, "pause", "--for", "0")
 	f.run(2, "pause", "video")
+}
+
+func TestBulkIsPausedAloneAndSubmitsJobsAreWithdrawnByAnInterrupt(t *testing.T) {
+	t.Parallel()
+	f := newFleet(t, few...)
+	w := f.startStandIn("a")
+	wantText(t, f.run(0, "pause", "bulk"), "bulk text: paused", "bulk image: paused")
+	job := harness.Path("docs/examples/job.json")
+	submit := harness.Start(t, "submit", "--nats", f.url, job, job, job)
+	f.awaitDepth(3)
+	f.run(0, "submit", "--priority", "live", job)
+	wantText(t, f.run(2, "submit", "--priority", "urgent", job), "live or bulk")
+	wantText(t, strings.Join(strings.Fields(f.run(0, "status")), " "), "text 0 - running", "bulk text 3")
+
+	submit.Signal(os.Interrupt)
+	submit.Wait()
+	computed, results := w.Stdout(), must(f.Conn.SubscribeSync("s1q.result.>"))
+	f.run(0, "resume", "bulk")
+	for range 3 {
+		wantText(t, string(must(results.NextMsg(harness.Patience)).Data), `"code":"cancelled"`)
+	}
+	if w.Stdout() != computed {
+		t.Errorf("the worker went on to run %q", w.Stdout())
+	}
+}
+
+func TestModelsAreListedPinnedAndRemoved(t *testing.T) {
+	t.Parallel()
+	f := newFleet(t, few...)
+	f.startStandIn("gpu-a", "-models", "house@1,mail@1")
+	f.startStandIn("gpu-b", "-models", "canary@1")
+	gateway := harness.StartService(t, "gateway", "--nats", f.url)
+	listed := func(row string) {
+		t.Helper()
+		harness.Eventually(t, row, func() bool { return strings.Contains(strings.Join(strings.Fields(f.run(0, "models")), " "), row) })
+	}
+	ask := func(model string) int {
+		job := standin.Job("step")
+		job.Model = model
+		response := must(http.Post(gateway.URL+"/v1/systemone", "", bytes.NewReader(must(job.Encode(messages.JSON)))))
+		defer response.Body.Close()
+		return response.StatusCode
+	}
+	listed("house@1 yes - text image - 0 gpu-a mail@1 - - text image - 0 gpu-a canary@1 -")
+	wantText(t, f.run(1, "models", "remove", "canary"), "still has workers")
+	wantText(t, f.run(2, "models", "default", "gpt"), "house@1")
+	f.run(0, "models", "default", "canary")
+	f.run(0, "drain", "gpu-b")
+	waiting := f.send("e", "step")
+	listed("canary@1 yes - text image - 1 -")
+	wantText(t, f.run(0, "status"), "waiting for canary@1, which has no worker")
+	wantText(t, f.run(1, "models", "remove", "canary"), "is the default")
+	if known, served, unknown := ask("canary"), ask("mail"), ask("gpt"); known != 503 || served != 200 || unknown != 422 {
+		t.Errorf("a model without a worker gets %d, one with %d, and an unknown one %d", known, served, unknown)
+	}
+
+	f.run(0, "models", "default", "oldest")
+	if got := waiting().answered(t).Model; got != "house@1:text" {
+		t.Errorf("a job for the default was answered by %s", got)
+	}
+	wantText(t, f.run(0, "models", "remove", "canary"), "removed canary@1")
+	harness.Eventually(t, "the gateway to forget it", func() bool { return ask("canary") == 422 })
 }
 
 func TestSIGTERMFinishesWhatIsHeld(t *testing.T) {

@@ -5,6 +5,7 @@ package fleet
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 	"testing"
@@ -48,9 +49,24 @@ func TestTheShippedPermissions(t *testing.T) {
 
 	agent.decide("e", standin.Job("a private page")).answered(t)
 	agent.sendLargeJob()
+	agent.run(0, "cancel", "e")
+	canary := harness.StartWorker(t, as("worker", broker.URL), "canary", "--model", "demo", "--adapter", "")
+	for i := range 16 {
+		job := standin.Job("a private page")
+		job.Model = "demo"
+		padded := append(must(job.Encode(messages.JSON)), strings.Repeat(" ", i%2*300<<10)...)
+		got := must(agent.client.Send(t.Context(), client.Request{Episode: fmt.Sprint("e", i), Priority: queue.Priorities[i/8], Body: padded})).Result
+		if !strings.HasPrefix(got.Model, "demo-toy@") {
+			t.Fatalf("a job for the canary got %+v", got)
+		}
+	}
+	operator.run(0, "drain", "canary")
+	for _, args := range [][]string{{"models"}, {"models", "default", "base+adapters"}, {"models", "remove", "demo-toy"}, {"cancel", "e"}} {
+		operator.run(0, args...)
+	}
 
 	bury()
-	for _, args := range [][]string{{"pause"}, {"drain", "gpu-a"}, {"dead", "purge", "--all"}} {
+	for _, args := range [][]string{{"pause"}, {"models", "default", "oldest"}, {"drain", "gpu-a"}, {"dead", "purge", "--all"}} {
 		wantText(t, agent.run(1, args...), "does not let this user")
 	}
 	err := agent.UntilRefused(t.Context(), func(ctx context.Context) error {
@@ -68,11 +84,37 @@ func TestTheShippedPermissions(t *testing.T) {
 	for _, args := range [][]string{{"pause"}, {"resume"}, {"dead", "purge", "--all"}, {"drain", "gpu-a"}} {
 		operator.run(0, args...)
 	}
-	if w.Wait() != 0 || strings.Contains(w.Stderr(), "Violation") {
+	if w.Wait() != 0 || strings.Contains(w.Stderr()+canary.Stderr(), "Violation") {
 		t.Error("the worker lacks a permission")
 	}
 	if logs := w.Stderr() + broker.Stderr(); strings.Contains(logs, "-secret") || strings.Contains(logs, "private") {
 		t.Error("a log shows a password or a job's content")
+	}
+}
+
+func TestTheFirstReleasesPermissionsStillRunAFleetOfOneModel(t *testing.T) {
+	t.Parallel()
+	broker := harness.StartBroker(t, slices.Concat(passwords, []string{"--broker-config", harness.Path("tests/fleet/testdata/released-permissions.conf")})...)
+	w := harness.StartWorker(t, as("worker", broker.URL), "gpu-a", few...)
+	gateway := harness.StartService(t, "gateway", "--nats", as("agent", broker.URL))
+	agent, operator := joinFleet(t, as("agent", broker.URL)), joinFleet(t, as("operator", broker.URL))
+	started := broker.Stderr()
+
+	job := harness.Path("docs/examples/job.json")
+	if submitted := agent.run(0, "submit", job, job, job); strings.Count(submitted, "sent as live") != 1 || strings.Count(submitted, `"answers"`) != 3 {
+		t.Errorf("submit wrote:\n%s", submitted)
+	}
+	agent.sendLargeJob()
+	wantText(t, agent.run(1, "cancel", "e"), "cannot cancel jobs")
+	wantText(t, operator.run(0, "status"), "there is no bulk queue")
+	wantText(t, operator.run(0, "models"), "gpu-a")
+	_, models := harness.Get(t, gateway.URL+"/v1/models")
+	wantText(t, models, "jev-latest")
+	for _, args := range [][]string{{"pause"}, {"resume"}, {"drain", "gpu-a"}} {
+		operator.run(0, args...)
+	}
+	if strings.Count(w.Stderr(), "running without the bulk queue") != 1 || strings.Count(broker.Stderr(), "Violation") != strings.Count(started, "Violation") {
+		t.Errorf("the lack was not told once, or went on being met:\n%s\n%s", w.Stderr(), broker.Stderr())
 	}
 }
 

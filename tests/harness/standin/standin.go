@@ -12,6 +12,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/cespare/xxhash/v2"
+
 	"github.com/s1q/s1q/engine"
 	"github.com/s1q/s1q/messages"
 )
@@ -29,6 +31,7 @@ const (
 //	hold large so does this one, which counts as ten batches
 //	hang       the device never returns
 //	fail       the device fails for good
+//	step vary  the probabilities depend on the model and on the rest of the state
 //	crash      the process is killed
 type Engine struct {
 	// Pass is how long a batch takes. With zero, jobs take no time and do not wait for each other.
@@ -48,6 +51,11 @@ type Engine struct {
 func Job(state string) *messages.Job {
 	question := messages.Choice("next", "", messages.Labeled("a", "A"), messages.Labeled("b", "B"))
 	return &messages.Job{State: messages.String(state), Questions: []messages.Question{question}}
+}
+
+// Varied is the first option's probability for a state that orders "step vary".
+func Varied(model, state string) float64 {
+	return 0.5 + float64(xxhash.Sum64String(model+"/"+state)>>12)/(1<<53)
 }
 
 func (e *Engine) start() {
@@ -84,6 +92,10 @@ func (e *Engine) Decide(ctx context.Context, request engine.Request) (*messages.
 	for _, question := range request.Job.Questions {
 		probabilities := make([]float64, len(question.Options))
 		probabilities[0] = 1
+		if state := request.Job.State.Text(); strings.HasPrefix(state, "step vary") {
+			probabilities[0] = Varied(request.Model, state)
+			probabilities[1] = 1 - probabilities[0]
+		}
 		result.Answers = append(result.Answers, question.Answer(probabilities, ""))
 	}
 	result.Meta.ComputeMS = time.Since(began).Seconds() * 1000
