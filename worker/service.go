@@ -20,10 +20,11 @@ type Status struct {
 	Held    int       `json:"held"` // jobs that it has taken and not yet acknowledged
 	Totals
 	Recent
-	Live             Recent `json:"live"`
-	Bulk             Recent `json:"bulk"`
-	CacheBytes       int64  `json:"cache_bytes"`
-	CacheBudgetBytes int64  `json:"cache_budget_bytes"`
+	Live             Recent   `json:"live"`
+	Bulk             Recent   `json:"bulk"`
+	CacheBytes       int64    `json:"cache_bytes"`
+	CacheBudgetBytes int64    `json:"cache_budget_bytes"`
+	BrokenAdapters   []string `json:"broken_adapters,omitempty"`
 }
 
 // Status may be called at any time.
@@ -35,6 +36,7 @@ func (w *Worker) Status() Status {
 	w.meter.read(&status, time.Now())
 	stats := w.engine.Stats()
 	status.CacheBytes, status.CacheBudgetBytes = stats.CacheUsedBytes, stats.CacheBytes
+	status.BrokenAdapters = stats.BrokenAdapters
 	return status
 }
 

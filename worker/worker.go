@@ -112,11 +112,11 @@ func New(q *queue.Queue, e Engine, options Options) *Worker {
 		started: make(chan struct{}), drainWanted: make(chan struct{}, 1), repairWanted: make(chan struct{}, 1),
 		id: nuid.Next(), mailboxes: newMailboxes(), writes: newWrites(),
 	}
-	models := e.Models()
+	models, device := e.Models(), e.Stats().Device
 	w.models.Store(newOwnModels(models))
 	w.self = queue.Heartbeat{
 		ID: w.id, Name: options.Name, State: queue.Starting, Model: models[0].Name, Aliases: models[0].Aliases, Models: models,
-		Traits: map[string]string{"precision": models[0].Precision, "device": e.Stats().Device.Name},
+		Traits: map[string]string{"precision": models[0].Precision, "device": device.Name, "adapter_mode": string(device.AdapterMode)},
 	}
 	maps.Copy(w.self.Traits, options.Traits)
 	w.meter.since = time.Now()

@@ -80,7 +80,7 @@ func (a *app) examineModel(card *cuda.Card) []doctor.Finding {
 	on := doctor.Placement{CacheBytes: int64(a.settings.CacheBytes.Size)}
 	if card != nil {
 		on.FreeBytes = card.FreeBytes
-		on.SecondCopy = a.settings.CUDA.AdapterMode == "merged" && len(summary.Adapters) > 1 && len(a.settings.Kinds) != 1
+		on.SecondCopy = a.settings.AdapterMode() == "merged" && len(summary.Adapters) > 1 && len(a.settings.Kinds) != 1
 	} else {
 		host := cpu.New(1)
 		defer host.Close()

@@ -177,6 +177,11 @@ func (s fleetStatus) warnings() []string {
 		heartbeats = append(heartbeats, w.Heartbeat)
 	}
 	warnings := append(append([]string{}, queue.Faults(heartbeats)...), queue.Differences(heartbeats)...)
+	for _, w := range s.Workers {
+		if len(w.BrokenAdapters) > 0 {
+			warnings = append(warnings, fmt.Sprintf("%s cannot load the adapters %q; its log says why", w.Name, w.BrokenAdapters))
+		}
+	}
 	for _, model := range s.models {
 		if model.Waiting > 0 && len(model.Workers) == 0 {
 			warnings = append(warnings, fmt.Sprintf("%d jobs are waiting for %s, which has no worker; see s1q models", model.Waiting, model.Name))

@@ -31,13 +31,20 @@ func plainStep(_, step int) *messages.Job { return standin.Job(fmt.Sprint("step 
 
 // startLoad starts the agents. Each thinks for a random time, of this mean, before every step.
 func (f *fleet) startLoad(episodes int, think time.Duration, jobFor func(episode, step int) *messages.Job) *load {
+	return f.startAgents(episodes, think, func(episode, step int) outcome {
+		return f.decide(fmt.Sprint("agent-", episode), jobFor(episode, step))
+	})
+}
+
+// startAgents is startLoad for agents that send their steps in a way of their own.
+func (f *fleet) startAgents(episodes int, think time.Duration, take func(episode, step int) outcome) *load {
 	l := &load{fleet: f, episodes: make([][]outcome, episodes)}
 	for episode := range episodes {
 		l.agents.Go(func() {
 			random := rand.New(rand.NewPCG(uint64(episode), 0))
 			for step := 0; !l.stopping.Load() && f.t.Context().Err() == nil; step++ {
 				time.Sleep(time.Duration(2 * random.Float64() * float64(think)))
-				l.episodes[episode] = append(l.episodes[episode], f.decide(fmt.Sprint("agent-", episode), jobFor(episode, step)))
+				l.episodes[episode] = append(l.episodes[episode], take(episode, step))
 				l.done.Add(1)
 			}
 		})
@@ -64,6 +71,23 @@ func (l *load) finish() []outcome {
 	}
 	l.fleet.awaitDepth(0)
 	return all
+}
+
+// wantSticky checks the share of steps that went to the worker of the step before.
+func (l *load) wantSticky(least float64) {
+	l.fleet.t.Helper()
+	stayed, steps := 0, 0
+	for _, episode := range l.episodes {
+		for i := 1; i < len(episode); i++ {
+			if steps++; episode[i].Meta.Worker == episode[i-1].Meta.Worker {
+				stayed++
+			}
+		}
+	}
+	share := float64(stayed) / float64(steps)
+	if l.fleet.t.Logf("%.2f%% of %d steps stayed", 100*share, steps); share < least {
+		l.fleet.t.Errorf("want at least %.0f%%", 100*least)
+	}
 }
 
 func redelivered(steps []outcome) (count int) {

@@ -30,18 +30,7 @@ func TestEpisodesStayWithTheirWorkers(t *testing.T) {
 			l := f.startLoad(200, c.think, plainStep)
 			l.await(c.steps)
 			l.finish()
-			stayed, steps := 0, 0
-			for _, episode := range l.episodes {
-				for i := 1; i < len(episode); i++ {
-					if steps++; episode[i].Meta.Worker == episode[i-1].Meta.Worker {
-						stayed++
-					}
-				}
-			}
-			share := float64(stayed) / float64(steps)
-			if t.Logf("%.2f%% of %d steps stayed", 100*share, steps); share < c.want {
-				t.Errorf("want at least %.0f%%", 100*c.want)
-			}
+			l.wantSticky(c.want)
 		})
 	}
 }

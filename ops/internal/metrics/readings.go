@@ -57,6 +57,8 @@ func (s scrape) engine(stats engine.Stats) {
 	s.add(counter, "s1q_computed_tokens_total", "Tokens run through the language model.", float64(stats.ComputedTokens), nil)
 	s.add(counter, "s1q_skipped_tokens_total", "Prompt tokens that came from the cache or from another prompt.", float64(stats.CachedTokens), nil)
 	s.add(counter, "s1q_cache_evictions_total", "Entries dropped from the prefix cache.", float64(stats.Evictions), nil)
+	s.add(counter, "s1q_adapter_loads_total", "Adapters copied into the device's slots.", float64(stats.PlacedAdapters), nil)
+	s.add(gauge, "s1q_broken_adapters", "Subfolders of adapters that cannot be loaded.", float64(len(stats.BrokenAdapters)), nil)
 	s.add(counter, "s1q_graph_replays_total", "CUDA Graphs replayed.", float64(stats.Memory.GraphReplays), nil)
 	for _, priority := range queue.Priorities {
 		s.add(counter, "s1q_served_tokens_total", "As s1q_computed_tokens_total, by priority.",
