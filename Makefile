@@ -18,7 +18,7 @@ TAGS = $(if $(TOKENIZER),tokenizers)
 TEST = $(LINK) S1Q_TEST_BINARY="$(CURDIR)/bin/s1q" go test -vet=off -count=1
 
 .PHONY: build binary tokenizer kernels demo install dist clean \
-	test test-faults test-clients test-ops test-gpu gpu-programs test-weights lint lint-go lint-python reference demo-model
+	test test-faults test-soak test-clients test-ops test-gpu gpu-programs test-weights lint lint-go lint-python reference demo-model
 
 build: tokenizer $(if $(NVCC),kernels)
 	@$(MAKE) --no-print-directory binary
@@ -63,6 +63,10 @@ test: binary
 
 test-faults: binary
 	$(TEST) -tags '$(TAGS),faults' -timeout 15m ./tests/fleet
+
+SOAK_JOBS ?= 1000000
+test-soak: binary
+	S1Q_TEST_SOAK_JOBS=$(SOAK_JOBS) $(TEST) -tags '$(TAGS),faults' -timeout 3h -v -run Soak ./tests/fleet
 
 test-clients: binary $(TOOLS)/python/.installed
 	PATH="$(TOOLS)/python/bin:$$PATH" $(TEST) -tags '$(TAGS),clients' ./tests/clients

@@ -34,6 +34,7 @@ type Settings struct {
 	NATSCA          string `key:"nats_ca" help:"a PEM file of the authorities that sign the broker's certificate"`
 	NATSCertificate string `key:"nats_certificate" help:"a PEM file with this client's certificate"`
 	NATSKey         string `key:"nats_key" help:"a PEM file with that certificate's key"`
+	NATSDomain      string `key:"nats_domain" help:"the JetStream domain that has the queue, such as a hub's when the broker is a leaf node"`
 	Namespace       string `key:"namespace" help:"the first word of every subject"`
 
 	Name   string  `key:"name" help:"this worker's name; empty makes one from the host's"`
@@ -71,12 +72,13 @@ type CUDA struct {
 // Queue shapes the streams. Those of its settings that are not given keep the values that the
 // broker has, so the defaults apply only to a new queue.
 type Queue struct {
-	Replicas   int           `key:"replicas" min:"1" help:"copies of each stream; 3 on a cluster"`
-	Partitions int           `key:"partitions" min:"1" help:"partitions of each job stream; the whole fleet must agree"`
-	MaxJobs    int           `key:"max_jobs" min:"1" help:"the most jobs in each job stream, beyond which a publish is refused as overloaded"`
-	MaxBytes   Size          `key:"max_bytes" min:"1" help:"the most bytes in each job stream, and in the store of large bodies"`
-	AckWait    time.Duration `key:"ack_wait" min:"100ms" help:"how long a silent worker keeps a job before another gets it"`
-	ResultTTL  time.Duration `key:"result_ttl" min:"1s" help:"how long a result stays stored"`
+	Replicas    int           `key:"replicas" min:"1" help:"copies of each stream; 3 on a cluster"`
+	Partitions  int           `key:"partitions" min:"1" help:"partitions of each live job stream, of which a bulk one has a quarter; the whole fleet must agree"`
+	MaxJobs     int           `key:"max_jobs" min:"1" help:"the most jobs in each job stream, beyond which a publish is refused as overloaded"`
+	MaxBytes    Size          `key:"max_bytes" min:"1" help:"the most bytes in each job stream, and in each store of large bodies"`
+	AckWait     time.Duration `key:"ack_wait" min:"100ms" help:"how long a silent worker keeps a job before another gets it"`
+	ResultTTL   time.Duration `key:"result_ttl" min:"1s" help:"how long a result stays stored"`
+	ResultBytes Size          `key:"result_bytes" help:"the most bytes of results, and of dead letters, past which the oldest go; 0 sets no limit, or queue.max_bytes where the account demands one"`
 }
 
 // Worker shapes how jobs are taken and given back.

@@ -13,6 +13,10 @@ func (a *app) connect(ctx context.Context) (*nats.Conn, error) {
 	return queue.Connect(ctx, a.connection())
 }
 
+func (a *app) openQueue(conn *nats.Conn) (*queue.Queue, error) {
+	return queue.OpenIn(conn, a.settings.NATSDomain, a.settings.Namespace)
+}
+
 func (a *app) connection() queue.Connection {
 	s := a.settings
 	return queue.Connection{

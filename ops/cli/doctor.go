@@ -60,7 +60,7 @@ func (a *app) examine(ctx context.Context, fixtureFolder string) (findings []doc
 	connection := a.connection()
 	connection.Log = zerolog.Nop() // refusals are findings here
 	return slices.Concat(findings, a.examineModel(card),
-		doctor.Broker(ctx, connection, a.settings.Namespace, a.queueSettings(), a.settings.Given("nats")),
+		doctor.Broker(ctx, connection, a.settings.NATSDomain, a.settings.Namespace, a.queueSettings(), a.settings.Given("nats")),
 		a.runFixtures(ctx, fixtures)), nil
 }
 

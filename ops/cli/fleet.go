@@ -35,7 +35,7 @@ func (a *app) fleetCommand(command *cobra.Command, run func(fleetCall) error) *c
 			return err
 		}
 		defer conn.Close()
-		q, err := queue.Open(conn, a.settings.Namespace)
+		q, err := a.openQueue(conn)
 		if err != nil {
 			return wrongCall("%w", err)
 		}

@@ -49,12 +49,13 @@ func (a *app) brokerOptions(store string) broker.Options {
 func (a *app) queueSettings() queue.Settings {
 	given := a.settings.Queue
 	return queue.Settings{
-		Partitions: cmp.Or(ifGiven(a, "queue.partitions", given.Partitions), a.partitions),
-		Replicas:   ifGiven(a, "queue.replicas", given.Replicas),
-		MaxJobs:    ifGiven(a, "queue.max_jobs", int64(given.MaxJobs)),
-		MaxBytes:   ifGiven(a, "queue.max_bytes", int64(given.MaxBytes)),
-		AckWait:    ifGiven(a, "queue.ack_wait", given.AckWait),
-		ResultTTL:  ifGiven(a, "queue.result_ttl", given.ResultTTL),
+		Partitions:  cmp.Or(ifGiven(a, "queue.partitions", given.Partitions), a.partitions),
+		Replicas:    ifGiven(a, "queue.replicas", given.Replicas),
+		MaxJobs:     ifGiven(a, "queue.max_jobs", int64(given.MaxJobs)),
+		MaxBytes:    ifGiven(a, "queue.max_bytes", int64(given.MaxBytes)),
+		AckWait:     ifGiven(a, "queue.ack_wait", given.AckWait),
+		ResultTTL:   ifGiven(a, "queue.result_ttl", given.ResultTTL),
+		ResultBytes: int64(given.ResultBytes),
 	}
 }
 

@@ -72,7 +72,7 @@ func (a *app) joinQueue(ctx context.Context, l *link) error {
 	if err != nil {
 		return err
 	}
-	if l.queue, err = queue.Open(conn, a.settings.Namespace); err != nil {
+	if l.queue, err = a.openQueue(conn); err != nil {
 		conn.Close()
 		return wrongCallError{err}
 	}

@@ -73,7 +73,7 @@ func (a *app) answerAt(ctx context.Context, priority messages.Priority) (answerF
 }
 
 func (a *app) answerOn(ctx context.Context, conn *nats.Conn, priority messages.Priority) (answerFunc, error) {
-	q, err := queue.Open(conn, a.settings.Namespace)
+	q, err := a.openQueue(conn)
 	if err != nil {
 		return nil, err
 	}
@@ -86,7 +86,7 @@ func (a *app) answerOn(ctx context.Context, conn *nats.Conn, priority messages.P
 		return nil, err
 	}
 	jobs, err := client.New(conn, client.Options{
-		Namespace: a.settings.Namespace, RetryFor: math.MaxInt64, Priority: priority, Log: slog.New(zerolog.NewSlogHandler(a.log)),
+		Namespace: a.settings.Namespace, Domain: q.Domain, RetryFor: math.MaxInt64, Priority: priority, Log: slog.New(zerolog.NewSlogHandler(a.log)),
 	})
 	if err != nil {
 		return nil, err

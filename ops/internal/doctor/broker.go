@@ -19,7 +19,7 @@ const brokerPatience = 10 * time.Second
 
 // Broker checks the server, what this user may do there, the streams and the workers.
 // A broker that is not needed may be absent, since serve and demo bring their own.
-func Broker(ctx context.Context, connection queue.Connection, namespace string, given queue.Settings, needed bool) []Finding {
+func Broker(ctx context.Context, connection queue.Connection, domain, namespace string, given queue.Settings, needed bool) []Finding {
 	ctx, cancel := context.WithTimeout(ctx, brokerPatience)
 	defer cancel()
 	conn, err := queue.Connect(ctx, connection)
@@ -27,7 +27,7 @@ func Broker(ctx context.Context, connection queue.Connection, namespace string, 
 		return []Finding{{Check: "broker", Status: failedIf(needed), Detail: err.Error()}}
 	}
 	defer conn.Close()
-	q, err := queue.Open(conn, namespace)
+	q, err := queue.OpenIn(conn, domain, namespace)
 	if err != nil {
 		return []Finding{{Check: "broker", Status: Failed, Detail: err.Error()}}
 	}
