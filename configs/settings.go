@@ -42,6 +42,9 @@ type Settings struct {
 	Store  string  `key:"store" help:"the embedded broker's data folder; empty means s1q/store in the user's state folder"`
 	HTTP   Address `key:"http" help:"the address of the gateway's API, or of a worker's health and metrics, for which the default port is 9464"`
 
+	Record      string `key:"record" help:"a file to which the gateway writes every request and result, users' screens included"`
+	RecordBytes Size   `key:"record_bytes" min:"1" help:"the size at which that recording ends"`
+
 	Log     Log     `key:"log"`
 	CUDA    CUDA    `key:"cuda"`
 	Broker  Broker  `key:"broker"`
@@ -132,6 +135,7 @@ func Defaults() *Settings {
 		Namespace:     "s1q",
 		Listen:        "127.0.0.1:4222",
 		HTTP:          "127.0.0.1:8080",
+		RecordBytes:   1 << 30,
 		Log:           Log{Level: "info", Format: "auto"},
 		CUDA:          CUDA{AdapterMode: "merged", Graphs: true},
 		Queue:         Queue{Replicas: 1, Partitions: 64, MaxJobs: 100_000, MaxBytes: 1 << 30, AckWait: 4 * time.Second, ResultTTL: time.Hour},

@@ -163,16 +163,17 @@ func (a *app) scoreAnswers(command *cobra.Command, paths []string, flags evalFla
 // asBulkWorkOf asks one model, or the default one, whichever a row was written for.
 func asBulkWorkOf(model string, answer answerFunc) answerFunc {
 	return func(ctx context.Context, job jobfile.Job) (result *messages.Result, err error) {
-		digest := messages.Digest(job.Body)
+		digest, id := messages.Digest(job.Body), job.ID
 		if job.Model != model || job.Priority == messages.Live {
 			job.Model, job.Priority, job.Encoding = model, messages.Bulk, messages.MessagePack
 			if job.Body, err = job.Encode(job.Encoding); err != nil {
 				return nil, err
 			}
 		}
-		job.Priority = messages.Bulk
+		// Under its own id, a recorded job would replace the result that its agent has stored.
+		job.Priority, job.ID = messages.Bulk, ""
 		if result, err = answer(ctx, job); err == nil {
-			result.Meta.RequestSHA256 = digest // saved results go by the row
+			result.Meta.RequestSHA256, result.Meta.ID = digest, id // saved results go by the row
 		}
 		return result, err
 	}

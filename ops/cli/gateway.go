@@ -27,7 +27,7 @@ To listen beyond loopback, set bearer keys in S1Q_GATEWAY_KEYS, with commas betw
 		RunE: a.runGateway,
 	}
 	addSettingFlags(command, natsFlags...)
-	addSettingFlags(command, "http", "gateway.allow_open", "gateway.max_requests", "gateway.timeout")
+	addSettingFlags(command, "http", "gateway.allow_open", "gateway.max_requests", "gateway.timeout", "record")
 	return command
 }
 
@@ -59,6 +59,9 @@ func (a *app) listenForGateway() (*gateway.Server, error) {
 	} else if err != nil {
 		return nil, fmt.Errorf("the gateway cannot listen; choose another address with --http: %w", err)
 	}
+	if err := a.startRecording(); err != nil {
+		return nil, errors.Join(err, listener.Close())
+	}
 	a.log.Info().Str("url", "http://"+listener.Addr().String()).Int("keys", len(settings.Keys)).Msg("the gateway is listening")
 	return gateway.Start(listener, a.gatewayOptions()), nil
 }
@@ -71,11 +74,11 @@ func (a *app) gatewayOptions() gateway.Options {
 // serveGateway serves the API, and metrics at /metrics unless that is nil. When ctx ends it
 // finishes the requests in flight, so the workers should stop after it has returned.
 func (a *app) serveGateway(ctx context.Context, conn *nats.Conn, server *gateway.Server, metrics http.Handler) error {
-	q, err := queue.Open(conn, a.settings.Namespace)
+	q, err := a.openQueue(conn)
 	if err != nil {
 		return err
 	}
-	api, err := gateway.New(q, a.gatewayOptions())
+	api, err := gateway.New(q, a.observed(a.gatewayOptions()))
 	if err != nil {
 		return err
 	}

@@ -54,7 +54,7 @@ func (n *node) start(ctx context.Context, a *app, choice brokerChoice) error {
 		return err
 	}
 	options := a.workerOptions(a.workerName())
-	options.Observe = n.metrics.ObserveJob
+	options.Observe = a.traced(n.metrics.ObserveJob)
 	w := worker.New(n.queue, n.engine, options)
 	n.worker.Store(w)
 	unwatch := n.metrics.Watch(w, n.engine, n.queue)

@@ -24,7 +24,7 @@ The engine's own code builds them. It needs the model's tokenizer, but no weight
 
 A FILE holds jobs, as for s1q decide. The exit status is 1 if one of them would be refused.`,
 		Example: `  s1q prompt --model demo docs/examples/job.json
-  s1q prompt --json --image shot.png questions.json`,
+  s1q pull --no-weights && s1q prompt --json --image shot.png questions.json`,
 		Args: needsJobFiles,
 		RunE: func(command *cobra.Command, paths []string) error { return a.runPrompt(command, paths, image, asJSON) },
 	}

@@ -22,6 +22,7 @@ type app struct {
 	log      zerolog.Logger
 	// partitions stands in for a queue.partitions that was not given. Zero keeps the broker's.
 	partitions int
+	observers  observers
 }
 
 // commandGroup is one heading of the help page.
@@ -92,6 +93,7 @@ func Run(args []string) int {
 	context.AfterFunc(ctx, stop)
 
 	a := &app{}
+	defer a.observers.close()
 	root := a.rootCommand()
 	root.SetArgs(args)
 	command, err := root.ExecuteContextC(ctx)

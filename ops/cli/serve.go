@@ -22,7 +22,7 @@ SIGTERM or Ctrl-C makes it finish the jobs that it holds and exit; a second sign
 	}
 	addSettingFlags(command, engineFlags...)
 	addSettingFlags(command, natsFlags...)
-	addSettingFlags(command, "name", "listen", "store", "http")
+	addSettingFlags(command, "name", "listen", "store", "http", "record")
 	return command
 }
 
