@@ -55,7 +55,7 @@ func (a *app) withFleet(ctx context.Context, runs []bench.Run, use benchUser) er
 		return err
 	}
 	defer conn.Close()
-	q, err := queue.Open(conn, a.settings.Namespace)
+	q, err := a.openQueue(conn)
 	if err != nil {
 		return err
 	}
@@ -66,7 +66,7 @@ func (a *app) withFleet(ctx context.Context, runs []bench.Run, use benchUser) er
 	if len(workers) == 0 {
 		return errors.New("the fleet has no live worker")
 	}
-	return a.withClient(ctx, conn, &bench.Bench{}, use)
+	return withClient(ctx, q, &bench.Bench{}, use)
 }
 
 // withOwnQueue connects the worker and the clients over loopback TCP, as separate processes would.
@@ -92,6 +92,10 @@ func (a *app) withOwnQueue(ctx context.Context, b *bench.Bench, use benchUser) e
 	if err != nil {
 		return err
 	}
+	senders, err := queue.Open(conns[1], a.settings.Namespace)
+	if err != nil {
+		return err
+	}
 
 	w := worker.New(q, b.Engine, a.workerOptions("bench"))
 	working, stop := context.WithCancelCause(ctx)
@@ -106,7 +110,7 @@ func (a *app) withOwnQueue(ctx context.Context, b *bench.Bench, use benchUser) e
 	}()
 	select {
 	case <-w.Started():
-		err = a.withClient(working, conns[1], b, use)
+		err = withClient(working, senders, b, use)
 	case <-working.Done():
 	}
 	if working.Err() != nil {
@@ -115,8 +119,8 @@ func (a *app) withOwnQueue(ctx context.Context, b *bench.Bench, use benchUser) e
 	return err
 }
 
-func (a *app) withClient(ctx context.Context, conn *nats.Conn, b *bench.Bench, use benchUser) (err error) {
-	if b.Client, err = client.New(conn, client.Options{Namespace: a.settings.Namespace}); err != nil {
+func withClient(ctx context.Context, q *queue.Queue, b *bench.Bench, use benchUser) (err error) {
+	if b.Client, err = client.New(q.Conn, client.Options{Namespace: string(q.Namespace), Domain: q.Domain}); err != nil {
 		return err
 	}
 	defer b.Client.Close()

@@ -17,7 +17,8 @@ GIB = 2**30
 
 class Figures:
     def __init__(self, folder: Path) -> None:
-        self.peers = json.loads((folder / "peers.json").read_text())
+        peers = folder / "peers.json"
+        self.peers = json.loads(peers.read_text()) if peers.exists() else {}
         self.runs = by_field(folder / "bench.jsonl", "run")
         self.starts = by_field(folder / "starts.jsonl", "start")
         timings = re.findall(
@@ -53,18 +54,20 @@ def cold_table(f: Figures) -> list[str]:
         "Speed over the tuned peer's": lambda tokens: f.peer("tuned", tokens) / f.engine_pass(tokens),
         "Time over the floor": lambda tokens: f.engine_pass(tokens) / f.floor(tokens),
     }
+    if not f.peers:
+        rows = {name: row for name, row in rows.items() if "s1q" in name}
     lines = ["| Prompt tokens | " + " | ".join(f"{tokens:,}" for tokens in LENGTHS) + " |", "|---" * 8 + "|"]
     return lines + [f"| {name} | " + " | ".join(f"{row(n):.2f}" for n in LENGTHS) + " |" for name, row in rows.items()]
 
 
-def text_targets(f: Figures) -> list[Target]:
+def peer_targets(f: Figures) -> list[Target]:
     def over_plain(tokens: int) -> float:
         return f.peer("plain", tokens) / float(f.sweep(tokens)["p50_ms"])
 
     peer_tokens = 16 * 712 * 1000 / f.peer("tuned", "16x712")
     peer_form = f.peers["tuned"]["jobs"]["timed_prompts"] * 1000 / f.peer("tuned", "jobs")
     loaded = f.runs["fixed:tokens=712,clients=64,cache=0,duration=3s"]
-    form, separate = f.rate("form:clients=64"), f.device["separate/tokens=2048"] / f.device["merged/tokens=2048"]
+    form, four = f.rate("form:clients=64"), f.runs["screen:clients=1,jobs=24"]["p50_ms"]
     return [
         Target("Least speed over the tuned peer's", min(f.peer("tuned", n) / f.engine_pass(n) for n in LENGTHS), 1.25),
         Target(
@@ -76,7 +79,22 @@ def text_targets(f: Figures) -> list[Target]:
             "Tokens a second, 64 clients, over the peer's 16 x 712", loaded["tokens_per_second"] / peer_tokens, 1.25
         ),
         Target("`form` over the peer on the same prompts", form / peer_form, 2.2),
-        Target("`form`, cache on over off", form / f.rate("form:clients=64,cache=0,jobs=128"), 1.7),
+        Target(
+            "720p, four questions, speed over plain Transformers'", f.peer("plain", "screen_job_model_only") / four, 8
+        ),
+        Target(
+            "Tower at 1024 x 1024, over Transformers'",
+            f.peer("plain", "tower_1024x1024") / f.device["merged/tower=1024x1024"],
+            2,
+        ),
+    ]
+
+
+def text_targets(f: Figures) -> list[Target]:
+    return [
+        Target(
+            "`form`, cache on over off", f.rate("form:clients=64") / f.rate("form:clients=64,cache=0,jobs=128"), 1.7
+        ),
         Target(
             "`form`, a 512 MiB cache over none",
             f.rate("form:cache=512MiB,jobs=128") / f.rate("form:cache=0,jobs=128"),
@@ -101,22 +119,13 @@ def text_targets(f: Figures) -> list[Target]:
         Target(
             "Long jobs finished in a 3 s flood of short ones", f.runs["mixed:clients=128,duration=3s long"]["jobs"], 1
         ),
-        Target("`separate` over `merged`, 2,048 tokens", separate, most=1.15),
     ]
 
 
 def image_targets(f: Figures) -> list[Target]:
     four, one = f.runs["screen:clients=1,jobs=24"]["p50_ms"], f.runs["screen:clients=1,jobs=24,questions=1"]["p50_ms"]
     return [
-        Target(
-            "720p, four questions, speed over plain Transformers'", f.peer("plain", "screen_job_model_only") / four, 8
-        ),
         Target("720p, four questions over one", four / one, most=1.6),
-        Target(
-            "Tower at 1024 x 1024, over Transformers'",
-            f.peer("plain", "tower_1024x1024") / f.device["merged/tower=1024x1024"],
-            2,
-        ),
         Target(
             "Share of time that the GPU is busy on `screen`",
             f.runs["screen:clients=16,duration=3s"]["engine"]["busy_share"],
@@ -127,7 +136,9 @@ def image_targets(f: Figures) -> list[Target]:
 
 def operating_targets(f: Figures) -> list[Target]:
     before, after = (f.runs[f"game:via=engine,clients=64,jobs={jobs}"]["engine"] for jobs in (2000, 20000))
+    separate = f.device["separate/tokens=2048"] / f.device["merged/tokens=2048"]
     return [
+        Target("`separate` over `merged`, 2,048 tokens", separate, most=1.15),
         Target("Ready at a first start, s", f.starts["first"]["seconds"], most=10),
         Target("Ready with saved selections, s", f.starts["saved"]["seconds"], most=8),
         Target("Card memory without a cache, text only, GiB", f.starts["text"]["card_mib"] / 1024, most=14),
@@ -176,8 +187,11 @@ def plot(f: Figures, path: Path) -> None:
 
 def main(folder: Path) -> int:
     figures = Figures(folder)
-    targets = text_targets(figures) + image_targets(figures) + operating_targets(figures)
+    targets = peer_targets(figures) if figures.peers else []
+    targets += text_targets(figures) + image_targets(figures) + operating_targets(figures)
     print_tables(cold_table(figures), target_table(targets), load_table(figures.runs))
+    if not figures.peers:
+        print("\nThe stage `peers` did not run, so the targets that compare with PyTorch are left out.")
     plot(figures, folder / "latency.png")
     return 0 if all(target.met for target in targets) else 1
 

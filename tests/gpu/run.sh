@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Checks and times s1q on an NVIDIA GPU, with random weights at the 4B's size.
 #
-#   tests/gpu/run.sh [STAGE...]     kernels sanitizer races demo tolerance identity speed priorities profile (all)
+#   tests/gpu/run.sh [STAGE...]     kernels sanitizer races demo tolerance identity peers speed priorities profile (all)
 #
 # S1Q_TEST_DATA     a folder with the real tokenizer in models/tokenizer
 # S1Q_TEST_FLA      the fla-core 0.5 wheel, for the tuned peer; downloaded if not given
@@ -19,7 +19,7 @@ results=${S1Q_TEST_RESULTS:-$programs/results}
 reference=tests/reference
 model=(--device cuda --model "$work/base" --adapter "$work/adapters")
 stages=("$@")
-[ $# -gt 0 ] || stages=(kernels sanitizer races demo tolerance identity speed priorities profile)
+[ $# -gt 0 ] || stages=(kernels sanitizer races demo tolerance identity peers speed priorities profile)
 
 export S1Q_TEST_DEVICE=cuda S1Q_TEST_LIBRARY=$programs/libs1q_cuda.so PYTHONUNBUFFERED=1
 export S1Q_CUDA_SELECTIONS=$work/selections S1Q_TEST_SELECTIONS=$work/selections
@@ -136,10 +136,14 @@ time_start() {
   stop_server
 }
 
-stage_speed() {
+stage_peers() {
   await "$peers" test -e "$results/peers.json.ready"
   touch "$work/go"
   while kill -0 "$peers" 2>/dev/null; do sleep 0.1; done
+  test -s "$results/peers.json"
+}
+
+stage_speed() {
   rm -rf "$work/selections" # the checks timed theirs on a busy card
   { time_start first && time_start saved && time_start text --kinds text; } >"$results/starts.jsonl"
   # shellcheck disable=SC2046
@@ -190,13 +194,15 @@ done
 nvidia-smi --list-gpus || { echo "these checks need an NVIDIA GPU" >&2 && exit 1; }
 mkdir -p "$work" "$results"
 rm -f "$results/failed" "$results/priorities.md"
+if wanted peers || wanted speed; then rm -f "$results/peers.json"; fi
 
 together kernels sanitizer races demo &
 small_checks=$!
-if wanted tolerance || wanted identity || wanted speed || wanted priorities; then stage weights; fi
-if wanted speed; then start_peers; fi
+if wanted tolerance || wanted identity || wanted peers || wanted speed || wanted priorities; then stage weights; fi
+if wanted peers; then start_peers; fi
 together tolerance identity
 wait "$small_checks"
+together peers
 together speed
 together priorities
 together profile
