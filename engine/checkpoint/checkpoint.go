@@ -80,7 +80,7 @@ func BaseOf(fsys fs.FS) (string, error) {
 		return "", fmt.Errorf("%s: %w", file, err)
 	}
 	if config.Base == "" {
-		return "", fmt.Errorf("it is an adapter, and %s names no base model", file)
+		return "", fmt.Errorf("it is an adapter, and %s names no base model; give the base as the model, and this folder as the adapter", file)
 	}
 	return strings.TrimSuffix(config.Base+"@"+config.Revision, "@"), nil
 }

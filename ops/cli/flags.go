@@ -86,6 +86,7 @@ func (a *app) loadSettings(command *cobra.Command, _ []string) error {
 	if err != nil {
 		return err
 	}
-	a.settings, a.log = settings, newLogger(settings.Log, command.ErrOrStderr())
+	a.settings = settings
+	a.startLog(command.ErrOrStderr(), command.GroupID == serviceGroup)
 	return nil
 }

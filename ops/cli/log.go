@@ -3,8 +3,10 @@ package cli
 import (
 	"io"
 	"os"
+	"os/signal"
 	"strconv"
 	"strings"
+	"syscall"
 	"time"
 	"unicode"
 
@@ -18,8 +20,22 @@ func init() {
 	zerolog.TimeFieldFormat = time.RFC3339Nano
 }
 
-func newLogger(settings configs.Log, out io.Writer) zerolog.Logger {
-	if terminal := isTerminal(out); settings.Format == "console" || settings.Format == "auto" && terminal {
+// startLog gives a service a log that never makes it wait. Other commands wait, and lose no line.
+func (a *app) startLog(out io.Writer, isService bool) {
+	direct := newLogger(a.settings.Log, out, isTerminal(out))
+	if a.log = direct; !isService {
+		return
+	}
+	signal.Ignore(syscall.SIGPIPE) // or Go ends the process when the log's reader has gone
+	a.logQueue = newLogQueue()
+	a.log = newLogger(a.settings.Log, a.logQueue, isTerminal(out))
+	go a.logQueue.copyTo(out, func(dropped int64) {
+		direct.Error().Int64("lines", dropped).Msg("standard error was not read in time, so lines of the log were dropped")
+	})
+}
+
+func newLogger(settings configs.Log, out io.Writer, terminal bool) zerolog.Logger {
+	if settings.Format == "console" || settings.Format == "auto" && terminal {
 		out = zerolog.ConsoleWriter{Out: out, TimeFormat: time.TimeOnly, NoColor: !terminal || os.Getenv("NO_COLOR") != ""}
 	}
 	level, _ := zerolog.ParseLevel(settings.Level) // the schema allows only words that it knows

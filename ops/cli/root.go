@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"os/signal"
 	"syscall"
@@ -20,10 +21,13 @@ import (
 type app struct {
 	settings *configs.Settings
 	log      zerolog.Logger
+	logQueue *logQueue // nil unless the command is a service
 	// partitions stands in for a queue.partitions that was not given. Zero keeps the broker's.
 	partitions int
 	observers  observers
 }
+
+const serviceGroup = "Run a service:"
 
 // commandGroup is one heading of the help page.
 type commandGroup struct {
@@ -37,7 +41,7 @@ func (a *app) commandGroups() []commandGroup {
 			a.demoCommand(), a.pullCommand(),
 			a.doctorCommand(),
 		}},
-		{"Run a service:", []*cobra.Command{
+		{serviceGroup, []*cobra.Command{
 			a.serveCommand(), a.brokerCommand(), a.workerCommand(),
 			a.gatewayCommand(),
 		}},
@@ -97,15 +101,20 @@ func Run(args []string) int {
 	root := a.rootCommand()
 	root.SetArgs(args)
 	command, err := root.ExecuteContextC(ctx)
+	var stderr io.Writer = os.Stderr
+	if a.logQueue != nil {
+		stderr = a.logQueue
+		defer a.logQueue.flush()
+	}
 	if err == nil {
 		return 0
 	}
 	if !errors.Is(err, errReported) {
-		fmt.Fprintln(os.Stderr, "s1q:", printable(err.Error()))
+		fmt.Fprintln(stderr, "s1q:", printable(err.Error()))
 	}
 	// Cobra refuses unknown commands, flags and arguments before the settings are loaded.
 	if _, wrong := errors.AsType[wrongCallError](err); wrong || a.settings == nil {
-		fmt.Fprintf(os.Stderr, "Run '%s --help' for usage.\n", command.CommandPath())
+		fmt.Fprintf(stderr, "Run '%s --help' for usage.\n", command.CommandPath())
 		return 2
 	}
 	return 1
