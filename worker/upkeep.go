@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/nats-io/nats.go/jetstream"
+	"github.com/nats-io/nats.go"
 
 	"github.com/s1q/s1q/messages"
 	"github.com/s1q/s1q/messages/queue"
@@ -15,7 +15,8 @@ import (
 const (
 	repairRest = 500 * time.Millisecond
 	// With queue.BodyGrace, this reclaims a body within the hour.
-	reclaimInterval = 10 * time.Minute
+	reclaimInterval  = 10 * time.Minute
+	leftoverInterval = 10 * time.Second
 )
 
 func (w *Worker) requestRepair() {
@@ -46,20 +47,29 @@ func (w *Worker) repairAssets(ctx context.Context) {
 	}
 }
 
-// reclaimBodies clears the body stores of what dead senders left. It falls to the owner of a first partition.
-func (w *Worker) reclaimBodies(ctx context.Context) {
-	every(ctx, reclaimInterval, func() {
+// tidy does a chore that one worker does for the fleet: the owner of a first partition. The first
+// release's permissions allow none.
+func (w *Worker) tidy(ctx context.Context, interval time.Duration, what string, chore func(context.Context) (int, error)) {
+	if errors.Is(w.layout.Lacks[queue.BulkJobs], nats.ErrPermissionViolation) {
+		return
+	}
+	every(ctx, interval, func() {
 		owned := w.Status().Partitions
-		if !slices.Contains(owned[messages.Text], 0) && !slices.Contains(owned[messages.Image], 0) {
+		if !w.Ready() || !slices.Contains(owned[messages.Text], 0) && !slices.Contains(owned[messages.Image], 0) {
 			return
 		}
-		for _, priority := range queue.Priorities {
-			count, err := w.queue.At(priority).ReclaimBodies(ctx, queue.BodyGrace)
-			if err != nil && ctx.Err() == nil && !errors.Is(err, jetstream.ErrStreamNotFound) {
-				w.log.Warn().Err(err).Msg("could not reclaim the bodies that no job names")
-			} else if count > 0 {
-				w.log.Info().Int("bodies", count).Msg("reclaimed bodies that no job names")
-			}
+		if count, err := chore(ctx); err != nil && ctx.Err() == nil {
+			w.log.Warn().Err(err).Msg("could not clear " + what)
+		} else if count > 0 {
+			w.log.Info().Int("count", count).Msg("cleared " + what)
 		}
 	})
+}
+
+func (w *Worker) reclaimBodies(ctx context.Context) (total int, err error) {
+	for _, priority := range w.queue.Priorities(ctx) {
+		count, failure := w.queue.At(priority).ReclaimBodies(ctx, queue.BodyGrace)
+		total, err = total+count, errors.Join(err, failure)
+	}
+	return total, err
 }

@@ -154,7 +154,10 @@ func (w *Worker) Run(ctx context.Context) error {
 	loops.Go(func() { w.watchHealth(w.work) })
 	loops.Go(func() { w.probeBroker(w.work) })
 	loops.Go(func() { w.repairAssets(w.work) })
-	loops.Go(func() { w.reclaimBodies(w.work) })
+	loops.Go(func() { w.tidy(w.work, reclaimInterval, "bodies that no job names", w.reclaimBodies) })
+	loops.Go(func() {
+		w.tidy(w.work, leftoverInterval, "finished jobs that the broker had kept", w.queue.RedeliverLeftovers)
+	})
 	if w.layout.Has(queue.Cancels) {
 		loops.Go(func() { w.marks.Follow(w.work, w.requestRepair) })
 	}

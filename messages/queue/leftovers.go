@@ -1,0 +1,71 @@
+package queue
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+)
+
+// settling is ample for a broker to remove a job that has been acknowledged.
+const settling = 2 * time.Second
+
+// RedeliverLeftovers finds jobs that were acknowledged while the broker could not write, and so
+// were never removed. A stream with one replica would keep them for ever, and count them as waiting;
+// others clear their own. Their consumers are wound back, which unlike a purge can lose nothing.
+// It returns the number of those consumers.
+func (q *Queue) RedeliverLeftovers(ctx context.Context) (count int, err error) {
+	streams := []string{q.RoutedStream()}
+	for _, priority := range Priorities {
+		for _, kind := range Kinds {
+			streams = append(streams, q.At(priority).JobStream(kind))
+		}
+	}
+	for _, name := range streams {
+		leftovers, err := q.leftovers(ctx, name)
+		if err != nil && !errors.Is(err, jetstream.ErrStreamNotFound) {
+			return count, err
+		}
+		for consumer, sequence := range leftovers {
+			if _, err := q.ask(ctx, "CONSUMER.RESET."+name+"."+consumer, map[string]uint64{"seq": sequence}); err != nil {
+				return count, err
+			}
+			count++
+		}
+	}
+	return count, nil
+}
+
+// leftovers gives, by consumer, the first job that it has acknowledged and the stream still holds.
+func (q *Queue) leftovers(ctx context.Context, name string) (map[string]uint64, error) {
+	stream, err := q.stream(ctx, name)
+	if err != nil {
+		return nil, err
+	}
+	info := stream.CachedInfo()
+	if info.Config.Replicas > 1 || info.State.Msgs == 0 || info.TimeStamp.Sub(info.State.FirstTime) < settling {
+		return nil, nil
+	}
+	consumers, err := listConsumers(ctx, stream)
+	if err != nil {
+		return nil, err
+	}
+	select {
+	case <-ctx.Done():
+	case <-time.After(settling):
+	}
+	found := map[string]uint64{}
+	for _, consumer := range consumers {
+		acknowledged, filters := consumer.AckFloor.Stream, consumer.Config.FilterSubjects
+		if acknowledged < info.State.FirstSeq || len(filters) == 0 {
+			continue
+		}
+		if first, err := q.nextMessage(ctx, name, filters[0], 1); err != nil {
+			return nil, err
+		} else if first != nil && first.Sequence <= acknowledged {
+			found[consumer.Name] = first.Sequence
+		}
+	}
+	return found, nil
+}
