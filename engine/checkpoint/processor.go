@@ -46,26 +46,26 @@ func readPictureArea(fsys fs.FS) (Area, error) {
 
 func parsePictureArea(text []byte) (Area, error) {
 	const largestArea = 1 << 30
-	type pixels struct {
-		Min int `json:"min_pixels"`
-		Max int `json:"max_pixels"`
+	type pixels struct { // Python may have written 1e6
+		Min float64 `json:"min_pixels"`
+		Max float64 `json:"max_pixels"`
 	}
 	var file struct {
 		pixels
 		Size struct {
 			pixels
-			Shortest int `json:"shortest_edge"` // areas too, despite their names
-			Longest  int `json:"longest_edge"`
+			Shortest float64 `json:"shortest_edge"` // areas too, despite their names
+			Longest  float64 `json:"longest_edge"`
 		}
 	}
 	if err := decodeSettings(text, &file, fixedProcessor); err != nil {
 		return Area{}, err
 	}
-	area := Area{cmp.Or(file.Min, file.Size.Shortest, file.Size.Min), cmp.Or(file.Max, file.Size.Longest, file.Size.Max)}
-	if min(area.Least, area.Most) < 0 || max(area.Least, area.Most) > largestArea {
-		return Area{}, fmt.Errorf("a picture cannot have from %d to %d pixels", area.Least, area.Most)
+	least, most := cmp.Or(file.Min, file.Size.Shortest, file.Size.Min), cmp.Or(file.Max, file.Size.Longest, file.Size.Max)
+	if min(least, most) < 0 || max(least, most) > largestArea {
+		return Area{}, fmt.Errorf("a picture cannot have from %.0f to %.0f pixels", least, most)
 	}
-	return area, nil
+	return Area{int(least), int(most)}, nil
 }
 
 // readOptional returns a file, or with a key that field of its JSON. It is nil if either is absent.

@@ -145,7 +145,7 @@ func TestACheckpointsOwnBoundsOnPictures(t *testing.T) {
 		want          checkpoint.Area
 	}{
 		{`{` + size + `}`, `{"processor_class":"Qwen3VLProcessor"}`, checkpoint.Area{Least: 4096, Most: 262144}},
-		{`{"min_pixels":null,"max_pixels":500000,` + size + `}`, `{}`, checkpoint.Area{Least: 4096, Most: 500000}},
+		{`{"min_pixels":null,"max_pixels":500000.0,` + size + `}`, `{}`, checkpoint.Area{Least: 4096, Most: 500000}},
 		{`{` + size + `}`, `{"image_processor":{"size":{"max_pixels":70000}}}`, checkpoint.Area{Most: 70000}},
 	} {
 		f := saved(t, 1)
