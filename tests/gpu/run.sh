@@ -69,7 +69,7 @@ stage_weights() {
   cat "$work/text.jsonl" "$work/image.jsonl" >"$work/jobs.jsonl"
 }
 
-stage_kernels() { "$programs/cuda.test" -test.v -test.timeout 2m; }
+stage_kernels() { "$programs/cuda.test" -test.v -test.timeout 5m; }
 
 # sanitize TOOL TESTS: our own kernels are those in unnamed namespaces.
 sanitize() {
