@@ -47,6 +47,8 @@ Keys:
   long=N        the length of the long jobs in mixed (15000)
 * questions=N   in screen (4)
 * width=N       in screen (1280), and height=N (720)
+* adapters=N    in game and fixed, use the first N of --adapters: by the episode in game, by the job in fixed
+* heads=N       in game, how many heads the episodes take in turn (1, or one for each adapter)
   dump=FILE     also write each client's first episode as JSON Lines
 
 Columns: p50 and p99 run from publish to result. With one client, "device ms" and "other ms"

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Checks and times s1q on an NVIDIA GPU, with random weights at the 4B's size.
 #
-#   tests/gpu/run.sh [STAGE...]     kernels sanitizer races demo tolerance identity peers speed priorities profile (all)
+#   tests/gpu/run.sh [STAGE...]     kernels sanitizer races demo tolerance identity peers speed priorities adapters profile (all)
 #
 # S1Q_TEST_DATA     a folder with the real tokenizer in models/tokenizer
 # S1Q_TEST_FLA      the fla-core 0.5 wheel, for the tuned peer; downloaded if not given
@@ -19,7 +19,7 @@ results=${S1Q_TEST_RESULTS:-$programs/results}
 reference=tests/reference
 model=(--device cuda --model "$work/base" --adapter "$work/adapters")
 stages=("$@")
-[ $# -gt 0 ] || stages=(kernels sanitizer races demo tolerance identity peers speed priorities profile)
+[ $# -gt 0 ] || stages=(kernels sanitizer races demo tolerance identity peers speed priorities adapters profile)
 
 export S1Q_TEST_DEVICE=cuda S1Q_TEST_LIBRARY=$programs/libs1q_cuda.so PYTHONUNBUFFERED=1
 export S1Q_CUDA_SELECTIONS=$work/selections S1Q_TEST_SELECTIONS=$work/selections
@@ -82,7 +82,7 @@ stage_sanitizer() {
   sanitize synccheck ''
 }
 
-stage_races() { sanitize racecheck '(Add|Delta|Attention|Vision)'; }
+stage_races() { sanitize racecheck '(Add|Delta|Attention|Vision|Mixed)'; }
 
 stage_demo() {
   local data=tests/testdata/demo mode
@@ -161,6 +161,25 @@ stage_priorities() {
   python3 tests/gpu/priorities.py "$results" "$baseline" >"$results/priorities.md"
 }
 
+# bench_adapters SERVER FLAG...: that server's runs in adapter_runs.txt.
+bench_adapters() {
+  local runs
+  mapfile -t runs < <(awk -v server="$1" '$1 == server { print $3 }' tests/gpu/adapter_runs.txt)
+  "$programs/s1q" bench "${model[@]}" --cache-bytes 32GiB --json "${@:2}" "${runs[@]}" >"$results/adapters-$1.jsonl"
+}
+
+stage_adapters() {
+  local count
+  for count in 32 200; do
+    rm -rf "$work/adapters-$count"
+    python3 tests/gpu/adapters.py make "$work/adapters/text" "$work/adapters-$count" $count
+  done
+  bench_adapters merged
+  bench_adapters roomy --adapters "$work/adapters-32" --adapter-slots 32
+  bench_adapters crowded --adapters "$work/adapters-200" --adapter-slots 16
+  python3 tests/gpu/adapters.py report "$results" >"$results/adapters.md"
+}
+
 stage_profile() { "$programs/cuda.test" -test.run '^$' -test.bench Device -test.benchtime 9x -test.timeout 5m; }
 
 # Each stage has its own shell, so that one which fails leaves the others to run.
@@ -193,20 +212,22 @@ for name in "${stages[@]}"; do
 done
 nvidia-smi --list-gpus || { echo "these checks need an NVIDIA GPU" >&2 && exit 1; }
 mkdir -p "$work" "$results"
-rm -f "$results/failed" "$results/priorities.md"
+rm -f "$results/failed" "$results/priorities.md" "$results/adapters.md"
 if wanted peers || wanted speed; then rm -f "$results/peers.json"; fi
 
 together kernels sanitizer races demo &
 small_checks=$!
-if wanted tolerance || wanted identity || wanted peers || wanted speed || wanted priorities; then stage weights; fi
+if wanted tolerance || wanted identity || wanted peers || wanted speed || wanted priorities || wanted adapters; then stage weights; fi
 if wanted peers; then start_peers; fi
 together tolerance identity
 wait "$small_checks"
 together peers
 together speed
 together priorities
+together adapters
 together profile
 if wanted priorities; then cat "$results/priorities.md" || true; fi
+if wanted adapters; then cat "$results/adapters.md" || true; fi
 if wanted speed && wanted profile; then
   python3 tests/gpu/report.py "$results" | tee "$results/report.md" || echo report >>"$results/failed"
 fi

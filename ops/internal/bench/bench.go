@@ -55,6 +55,9 @@ func (b *Bench) Measure(ctx context.Context, run Run) ([]Row, error) {
 	for i, part := range slices.Concat([]Run{run}, run.Beside) {
 		l := &load{name: part.Name, clients: part.Clients, jobs: part.Jobs, priority: part.Priority, every: part.Every, seed: b.Seed + uint64(i)<<32}
 		jobs, err := b.workload(ctx, part, l.seed)
+		if err == nil && part.Adapters > 0 {
+			jobs, err = b.overAdapters(jobs, part)
+		}
 		if err != nil {
 			return nil, err
 		}

@@ -67,6 +67,8 @@ type Run struct {
 	LongTokens int
 	Questions  int // in screen
 	Screen     image.Point
+	Heads      int // in game; 0 is one
+	Adapters   int // 0 leaves the jobs to the default model
 	Dump       string
 }
 
@@ -196,6 +198,12 @@ func (r *Run) set(key, value string) (err error) {
 	case "height":
 		r.Screen.Y, err = count(value, longestSide)
 		err = errors.Join(err, r.onlyFor("screen"))
+	case "heads":
+		r.Heads, err = count(value, mostClients)
+		err = errors.Join(err, r.onlyFor("game"))
+	case "adapters":
+		r.Adapters, err = count(value, mostClients)
+		err = errors.Join(err, r.onlyFor("game", "fixed"))
 	case "dump":
 		if r.Dump = value; value == "" {
 			err = errors.New("it needs the name of a file")
@@ -203,7 +211,7 @@ func (r *Run) set(key, value string) (err error) {
 		err = errors.Join(err, r.onlyFor("game", "form", "browser", "screen", "fixed"))
 	default:
 		err = errors.New("no such key; they are via, clients, priority, every, jobs, duration, after, cache, batch, alone, " +
-			"tokens, long, questions, width, height and dump")
+			"tokens, long, questions, width, height, heads, adapters and dump")
 	}
 	return err
 }
@@ -217,7 +225,8 @@ func (r *Run) onlyFor(workloads ...string) error {
 
 // NeedsEngine reports whether the run is impossible against an outside fleet.
 func (r *Run) NeedsEngine() bool {
-	return r.Via == ViaEngine || r.Alone || r.BatchTokens != 0 || r.CacheBytes != nil
+	return r.Via == ViaEngine || r.Alone || r.BatchTokens != 0 || r.CacheBytes != nil || r.Adapters > 0 ||
+		slices.ContainsFunc(r.Beside, func(other Run) bool { return other.Adapters > 0 })
 }
 
 func count(text string, most int) (int, error) {

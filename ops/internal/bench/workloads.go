@@ -1,6 +1,7 @@
 package bench
 
 import (
+	"cmp"
 	"fmt"
 	"strconv"
 	"strings"
@@ -24,14 +25,17 @@ var episodic = map[string]func(seed uint64, run Run) workload{
 	"game": game, "form": form, "browser": browser, "screen": screen,
 }
 
-// game has one question of 330 tokens, whose head of 270 every episode shares.
-func game(seed uint64, _ Run) workload {
-	rules := newWriter(seed, 0, goalPart)
-	question := messages.Choice("move", rules.goal(270), rules.options(2)...)
+// game has one question of 330 tokens. Episodes take its heads of 270 in turn: one, or one for each adapter.
+func game(seed uint64, run Run) workload {
+	heads := make([]messages.Question, cmp.Or(run.Heads, run.Adapters, 1))
+	for i := range heads {
+		rules := newWriter(seed, i, goalPart)
+		heads[i] = messages.Choice("move", rules.goal(270), rules.options(2)...)
+	}
 	return func(episode, step int) *messages.Job {
 		w := newWriter(seed, episode, step)
 		state := fmt.Sprintf("hand %s, table %s, %s", w.digits(8), w.digits(6), w.words(3))
-		return &messages.Job{State: messages.String(state), Questions: []messages.Question{question}}
+		return &messages.Job{State: messages.String(state), Questions: []messages.Question{heads[episode%len(heads)]}}
 	}
 }
 
