@@ -52,22 +52,27 @@ __global__ __launch_bounds__(32 * kWarps, 4) void expand(const __grid_constant__
     for (int p = 0; p < updates.part_count; p++) {
       const S1qPart& part = updates.parts[p];
       if (part.first_output >= first + kOutputs || part.first_output + part.outputs <= first) continue;
-      uint2 b[kStrips][4];
+      // Outputs that belong to another part get zeros.
+      int own = first + lane() / 8 * 8 + lane() / 4 % 2;
+      const uint2* row = row_of_b(walk.weights(updates), part, own);
+      unsigned place = own - part.first_output, outputs = part.outputs;
+      uint2 b[kOutputs / kStripWidth][4] = {};
 #pragma unroll
-      for (int i = 0; i < 4 * kStrips; i++) {
-        int output = strip_start(i / 4) + lane() / 8 * 8 + i % 4 * 2 + lane() / 4 % 2;
-        b[i / 4][i % 4] = load_b(walk.weights(updates), part, output);
+      for (int i = 0; i < kOutputs / 8; i++) {
+        int offset = i / 4 * kStripWidth + i % 4 * 2;
+        if (place + offset < outputs) b[i / 4][i % 4] = row[offset * kRowOfB];
       }
       uint4 shrunk[1];
       load_shrunk<1, 4>(shrunk, updates, walk, p);
 #pragma unroll
       for (int strip = 0; strip < kStrips; strip++) {
         if (kGated && strip % 2 != p) continue;
+        const uint2* fragments = b[kGated ? strip / 2 : strip];
         uint4 &upper = y[strip][0], &lower = y[strip][1];
-        add_update(upper.x, lower.x, walk, shrunk[0], b[strip][0]);
-        add_update(upper.y, lower.y, walk, shrunk[0], b[strip][1]);
-        add_update(upper.z, lower.z, walk, shrunk[0], b[strip][2]);
-        add_update(upper.w, lower.w, walk, shrunk[0], b[strip][3]);
+        add_update(upper.x, lower.x, walk, shrunk[0], fragments[0]);
+        add_update(upper.y, lower.y, walk, shrunk[0], fragments[1]);
+        add_update(upper.z, lower.z, walk, shrunk[0], fragments[2]);
+        add_update(upper.w, lower.w, walk, shrunk[0], fragments[3]);
       }
     }
   }

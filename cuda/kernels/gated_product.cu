@@ -129,7 +129,6 @@ struct Update {
   SlotWalk walk;
   uint4 shrunk[2];  // gate, up
 };
-using UpdateWeights = uint2[kRuns][2];
 
 DEVICE void begin_update(Update& update, const Work& work, int first_row, int first_column) {
   const S1qUpdates& updates = work.updates;
@@ -141,25 +140,23 @@ DEVICE void begin_update(Update& update, const Work& work, int first_row, int fi
   load_shrunk<2, 1>(update.shrunk, updates, update.walk, 0);
 }
 
-DEVICE void load_weights(UpdateWeights& b, const Update& update, const S1qUpdates& updates, int first_column) {
-  if (update.walk.done()) return;
+DEVICE void add_updates(Rounded& rounded, Update& update, const S1qUpdates& updates, int first_column) {
+  for (SlotWalk& walk = update.walk; !walk.done();) {
+    // The last tile reads past the end of B, into the rest of its slot, for outputs that are not stored.
+    uint2 b[kRuns][2];
 #pragma unroll
-  for (int i = 0; i < 2 * kRuns; i++) {
-    b[i / 2][i % 2] = load_b(update.walk.weights(updates), updates.parts[i % 2], first_column + i / 2 * 8 + lane() / 4);
-  }
-}
-
-DEVICE void add_updates(Rounded& rounded, Update& update, UpdateWeights& b, const S1qUpdates& updates,
-                        int first_column) {
-  while (!update.walk.done()) {
+    for (int p = 0; p < 2; p++) {
+      const uint2* row = row_of_b(walk.weights(updates), updates.parts[p], first_column + lane() / 4);
+#pragma unroll
+      for (int run = 0; run < kRuns; run++) b[run][p] = row[run * S1Q_GATE_RUN * kRowOfB];
+    }
 #pragma unroll
     for (int i = 0; i < 2 * kRuns; i++) {
       uint32_t(&pairs)[2] = rounded[i / 2][i % 2];
-      add_update(pairs[0], pairs[1], update.walk, update.shrunk[i % 2], b[i / 2][i % 2]);
+      add_update(pairs[0], pairs[1], walk, update.shrunk[i % 2], b[i / 2][i % 2]);
     }
-    update.walk.advance(updates);
-    load_weights(b, update, updates, first_column);
-    if (!update.walk.done()) load_shrunk<2, 1>(update.shrunk, updates, update.walk, 0);
+    walk.advance(updates);
+    if (!walk.done()) load_shrunk<2, 1>(update.shrunk, updates, walk, 0);
   }
 }
 
@@ -222,14 +219,9 @@ DEVICE void multiply(const Work& work, Shared<TileRows>& shared, int group) {
     Rounded rounded[kTiles];
 #pragma unroll
     for (int t = 0; t < kTiles; t++) round_product(rounded[t], sums[t]);
-    UpdateWeights b[kTiles] = {};
 #pragma unroll
     for (int t = 0; t < kTiles; t++) {
-      if constexpr (Adapted) load_weights(b[t], updates[t], work.updates, column);
-    }
-#pragma unroll
-    for (int t = 0; t < kTiles; t++) {
-      if constexpr (Adapted) add_updates(rounded[t], updates[t], b[t], work.updates, column);
+      if constexpr (Adapted) add_updates(rounded[t], updates[t], work.updates, column);
       gate_and_store(work, rounded[t], shared.outputs[threadIdx.x / 32], row + t * kTile, column);
     }
   }

@@ -82,21 +82,22 @@ DEVICE void load_shrunk(uint4 (&fragments)[Parts], const S1qUpdates& updates, co
   }
 }
 
-// This lane's ranks of one row of B. Outputs that belong to another part get zeros.
-DEVICE uint2 load_b(const bf16* slot, const S1qPart& part, int output) {
-  unsigned row = output - part.first_output;
-  if (row >= part.outputs) return {};
-  return reinterpret_cast<const uint2*>(slot + part.b + row * kSlotRank)[lane() % 4];
+// This lane's ranks of the row of B for an output. A row is 32 bytes, so the next is kRowOfB on.
+constexpr int kRowOfB = 4;
+DEVICE const uint2* row_of_b(const bf16* slot, const S1qPart& part, int output) {
+  return reinterpret_cast<const uint2*>(slot + part.b) + (output - part.first_output) * kRowOfB + lane() % 4;
 }
 
-// Starts to fetch rows of B, each of which is one 32-byte sector.
+DEVICE void prefetch_to_l1(const void* address) { asm volatile("prefetch.global.L1 [%0];" ::"l"(address)); }
+
+// Starts to fetch rows of B, one for each lane at a time.
 template <int Outputs>
 DEVICE void prefetch_b(const bf16* slot, const S1qPart& part, int first_output) {
+  const uint2* row = row_of_b(slot, part, first_output + lane());
+  unsigned place = first_output + lane() - part.first_output;
 #pragma unroll
   for (int first = 0; first < Outputs; first += 32) {
-    unsigned row = first_output + first + lane() - part.first_output;
-    if (first + lane() < Outputs && row < part.outputs)
-      asm volatile("prefetch.global.L1 [%0];" ::"l"(slot + part.b + row * kSlotRank));
+    if (first + lane() < Outputs && place + first < part.outputs) prefetch_to_l1(row + first * kRowOfB);
   }
 }
 

@@ -28,6 +28,15 @@ DEVICE void load_fragments(Fragments& fragments, const bf16* first, const bf16* 
   }
 }
 
+// A large x has left L2 by now. A warp starts to fetch one row of this split, a 128-byte line a lane.
+DEVICE void prefetch_band(const S1qRows& x, int band) {
+  static_assert(kWarps == kBandRows);
+  const bf16* row = row_of(x, band * kBandRows + threadIdx.x / 32);
+  int first = blockIdx.y * S1Q_SPLIT_DEPTH, end = min(first + S1Q_SPLIT_DEPTH, x.width);
+  for (int input = first + 64 * lane(); input < end; input += 64 * 32)
+    asm volatile("prefetch.global.L2::evict_normal [%0];" ::"l"(row + input));
+}
+
 DEVICE void multiply(float2 (&accumulator)[4], const Fragments& x, const Fragments& a) {
 #pragma unroll
   for (int step = 0; step < kSteps; step++) {
@@ -62,6 +71,7 @@ __global__ __launch_bounds__(32 * kWarps) void shrink(const __grid_constant__ S1
   for (bool first = true; band < end; band++, first = false) {
     const bf16* upper = row_of(args.in, band * kBandRows + lane() / 4);
     load_fragments(x, upper, upper + 8 * args.in.stride, depth);
+    if (band + 1 < end) prefetch_band(args.in, band + 1);
     if (!first) walk = SlotWalk(updates, band);
     for (; !walk.done(); walk.advance(updates), set ^= 1) {
       hold_a(walk);
