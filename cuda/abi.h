@@ -1,13 +1,13 @@
-// What the Go binding and the kernel library agree on. Every entry point has the form
+// What the Go binding and the kernel library agree on. Every entry point is listed at the end, and
+// has the form
 //
 //   const char* s1q_NAME(void* context, S1qArguments* arguments);
 //
-// and returns NULL or an error message. Raise S1Q_ABI with any change to this file.
+// It returns NULL or an error message. The ABI number is the start of this file's SHA-256, so a
+// binary refuses a library that was built from any other version of it.
 #pragma once
 
 #include <stdint.h>
-
-#define S1Q_ABI 2
 
 // Go sees addresses as integers, so that its collector never follows them.
 #ifdef __cplusplus
@@ -22,6 +22,10 @@ using bf16 = __nv_bfloat16;
 #define S1Q_NONE (-1)
 
 // ---- Runtime
+
+typedef struct {
+  char unused;
+} S1qNothing;
 
 typedef struct {
   int32_t index;
@@ -293,3 +297,49 @@ typedef struct {
   S1Q_POINTER(void) scratch;
   int32_t side;
 } S1qVision;
+
+// ---- The entry points, each with its arguments. Both compilers hold every use to this list.
+
+#define S1Q_ENTRIES(X)                   \
+  X(open, S1qOpen)                       \
+  X(close, S1qNothing)                   \
+  X(synchronize, S1qNothing)             \
+  X(memory_info, S1qMemoryInfo)          \
+  X(allocate, S1qMemory)                 \
+  X(free, S1qMemory)                     \
+  X(allocate_pinned, S1qMemory)          \
+  X(free_pinned, S1qMemory)              \
+  X(fill, S1qMemory)                     \
+  X(copy, S1qMemory)                     \
+  X(begin_capture, S1qNothing)           \
+  X(end_capture, S1qGraph)               \
+  X(replay, S1qGraph)                    \
+  X(free_graph, S1qGraph)                \
+  X(mark_time, S1qEvent)                 \
+  X(elapsed, S1qEvent)                   \
+  X(place_weights, S1qPlaceWeights)      \
+  X(product, S1qProduct)                 \
+  X(product_candidates, S1qCandidates)   \
+  X(shrink, S1qShrink)                   \
+  X(expand, S1qExpand)                   \
+  X(fill_trial, S1qTrial)                \
+  X(compare_trial, S1qTrial)             \
+  X(flush_cache, S1qMemory)              \
+  X(embed, S1qEmbed)                     \
+  X(keep_final, S1qKeepFinal)            \
+  X(store_features, S1qVision)           \
+  X(add_norm, S1qAddNorm)                \
+  X(add_layer_norm, S1qAddNorm)          \
+  X(convolution, S1qDeltaRule)           \
+  X(delta_solve, S1qDeltaRule)           \
+  X(delta_scan, S1qDeltaRule)            \
+  X(gated_norm, S1qDeltaRule)            \
+  X(rotations, S1qRotations)             \
+  X(attention_prepare, S1qAttention)     \
+  X(attention, S1qAttention)             \
+  X(letter_logits, S1qLetterLogits)      \
+  X(cut_patches, S1qVision)              \
+  X(add_positions, S1qVision)            \
+  X(vision_rotations, S1qVision)         \
+  X(vision_attention_prepare, S1qVision) \
+  X(vision_attention, S1qVision)

@@ -61,7 +61,7 @@ type selectionFile struct {
 }
 
 func (d *Device) setup() string {
-	return fmt.Sprintf("%s cublaslt %d abi %d hopper %d", d.Info().Name, d.card.blas_version, abi, d.card.hopper)
+	return fmt.Sprintf("%s cublaslt %d abi %07x hopper %d", d.Info().Name, d.card.blas_version, abi, d.card.hopper)
 }
 
 var unsafeInName = regexp.MustCompile(`[^A-Za-z0-9]+`)

@@ -10,7 +10,6 @@ import (
 	"fmt"
 	"sync"
 	"sync/atomic"
-	"unsafe"
 
 	"github.com/s1q/s1q/engine/device"
 )
@@ -65,7 +64,7 @@ func Open(options Options) (*Device, error) {
 	d := &Device{options: options, library: library, allocations: map[address]allocation{}, algorithms: algorithms{}}
 	d.graphs.off, d.slots.places = options.NoGraphs, map[string]slotPlace{}
 	d.card = &C.S1qOpen{index: C.int32_t(options.Index), portable: flag(options.Portable)}
-	if call(d, "open", d.card); d.err != nil {
+	if call(d, &entry.open, d.card); d.err != nil {
 		err := fmt.Errorf("no usable GPU %d: %w", options.Index, d.err)
 		return nil, errors.Join(err, d.Close())
 	}
@@ -105,7 +104,7 @@ func (d *Device) Stats() device.Stats {
 	defer d.closing.Unlock()
 	var memory C.S1qMemoryInfo
 	if d.library.context != nil {
-		_ = d.library.call("memory_info", unsafe.Pointer(&memory))
+		_ = invoke(d.library, &entry.memory_info, &memory)
 	}
 	return device.Stats{
 		UsedBytes:    d.usedBytes.Load(),
@@ -128,27 +127,27 @@ func (d *Device) Close() error {
 	for held := range d.allocations {
 		d.free(held)
 	}
-	err := d.library.call("close", nil)
+	err := invoke(d.library, &entry.close, nil)
 	d.library.context, d.err = nil, errClosed
 	return err
 }
 
-func call[Arguments any](d *Device, name string, arguments *Arguments) {
+func call[Arguments any](d *Device, field **Arguments, arguments *Arguments) {
 	if d.err == nil {
-		d.err = d.library.call(name, unsafe.Pointer(arguments))
+		d.err = invoke(d.library, field, arguments)
 	}
 }
 
 // launch queues one kernel of a pass.
-func launch[Arguments any](d *Device, name string, arguments *Arguments) {
+func launch[Arguments any](d *Device, field **Arguments, arguments *Arguments) {
 	if d.aroundKernel == nil {
-		call(d, name, arguments)
+		call(d, field, arguments)
 		return
 	}
-	d.aroundKernel(name, func() { call(d, name, arguments) })
+	d.aroundKernel(entryNames[entryNumber(field)], func() { call(d, field, arguments) })
 }
 
-func (d *Device) synchronize() { call(d, "synchronize", &struct{}{}) }
+func (d *Device) synchronize() { call(d, &entry.synchronize, &C.S1qNothing{}) }
 
 // attempt runs work that may fail without harm. A real fault shows again in the next call.
 func (d *Device) attempt(work func()) error {
@@ -170,12 +169,12 @@ func (d *Device) fail(err error) {
 // stopwatch brackets queued work, and returns a function that waits for its time in microseconds.
 func (d *Device) stopwatch(work func()) func() float64 {
 	var start, end C.S1qEvent
-	call(d, "mark_time", &start)
+	call(d, &entry.mark_time, &start)
 	work()
-	call(d, "mark_time", &end)
+	call(d, &entry.mark_time, &end)
 	return func() float64 {
 		end.since = start.event
-		call(d, "elapsed", &end)
+		call(d, &entry.elapsed, &end)
 		return 1000 * float64(end.milliseconds)
 	}
 }

@@ -3,6 +3,10 @@
 package cuda
 
 import (
+	"cmp"
+	"debug/elf"
+	"errors"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"reflect"
@@ -35,6 +39,60 @@ func TestAMissingLibrarySaysHowToBuildIt(t *testing.T) {
 	if got, err := findLibrary(folder); got != want {
 		t.Errorf("got %q, %v", got, err)
 	}
+}
+
+// The library's symbols are read from its file, since loading it would need CUDA.
+func TestTheLibraryHasExactlyTheEntriesOfTheHeader(t *testing.T) {
+	library, err := elf.Open(cmp.Or(os.Getenv("S1Q_TEST_LIBRARY"), "../bin/"+libraryName))
+	if errors.Is(err, fs.ErrNotExist) {
+		t.Skip("needs the kernel library, but no GPU: run make kernels")
+	}
+	must(t, err)
+	defer library.Close()
+	symbols, err := library.DynamicSymbols()
+	must(t, err)
+	var found []string
+	for _, symbol := range symbols {
+		if name, ours := strings.CutPrefix(symbol.Name, "s1q_"); ours && symbol.Section != elf.SHN_UNDEF {
+			found = append(found, name)
+		}
+	}
+	want := slices.Concat(entryNames, []string{"abi", "new_context"})
+	slices.Sort(found)
+	if slices.Sort(want); !slices.Equal(found, want) {
+		t.Errorf("the library has %v, and the header %v", found, want)
+	}
+	if name := entryNames[entryNumber(&entry.delta_scan)]; name != "delta_scan" {
+		t.Errorf("delta_scan's field stands for %s", name)
+	}
+}
+
+func TestSegmentsGiveEachRowItsAdaptersSlots(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		lengths := rapid.SliceOfN(rapid.IntRange(1, 40), 1, 12).Draw(t, "lengths")
+		const rows = 512
+		d := &Device{options: Options{Separate: true}, capacity: device.Capacity{Tokens: rows}}
+		d.takeSegments(&mirror{host: make(pinned, 1<<16)}, len(lengths), device.TokenRows)
+		list, adapters := d.segments[device.TokenRows].reset(), []device.Adapter{nil, &separateAdapter{}, &separateAdapter{}}
+		var want []int // each row's count of slots
+		for _, length := range lengths {
+			number := rapid.IntRange(0, 2).Draw(t, "adapter")
+			list.add(length, adapters[number], make([]device.Slot, number))
+			want = append(want, slices.Repeat([]int{number}, length)...)
+		}
+		list.pad(rows)
+		for row, slots := range want {
+			var got []int
+			for number := row / bandRows; number >= 0; number = int(list.segments[number].next) {
+				if segment := list.segments[number]; segment.members>>(row%bandRows)&1 == 1 {
+					got = append(got, int(segment.slot_count))
+				}
+			}
+			if !slices.Equal(got, []int{slots}) {
+				t.Fatalf("row %d is in segments of %v slots, want one of %d", row, got, slots)
+			}
+		}
+	})
 }
 
 func TestEveryBatchFitsAPaddedSize(t *testing.T) {

@@ -8,6 +8,11 @@ package cuda
 #include <stdlib.h>
 #include "abi.h"
 
+#define S1Q_FIELD(name, Arguments) Arguments* name;
+typedef struct {
+  S1Q_ENTRIES(S1Q_FIELD)
+} S1qEntries;
+
 // dlerror belongs to the thread, so it is read in the same call.
 static void* open_library(const char* path, const char** failure) {
   void* library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
@@ -23,24 +28,48 @@ static const char* call_entry(void* function, void* context, void* arguments) {
 import "C"
 
 import (
+	"crypto/sha256"
+	_ "embed"
+	"encoding/binary"
 	"fmt"
 	"os"
 	"path/filepath"
-	"sync"
+	"reflect"
 	"unsafe"
 )
 
-const (
-	libraryName = "libs1q_cuda.so"
-	abi         = C.S1Q_ABI
-)
+const libraryName = "libs1q_cuda.so"
+
+//go:embed abi.h
+var header []byte
+
+// abi is the first seven hexadecimal digits of the header's digest, as in the Makefile.
+var abi = func() int {
+	digest := sha256.Sum256(header)
+	return int(binary.BigEndian.Uint32(digest[:]) >> 4)
+}()
+
+// entry has a field for each entry point, with the type of its arguments. Nothing is stored there:
+// a field's address names the entry point, and its type lets the compiler check the call.
+var entry C.S1qEntries
+
+var entryNames = func() (names []string) {
+	for field := range reflect.TypeOf(entry).Fields() {
+		names = append(names, field.Name)
+	}
+	return names
+}()
+
+func entryNumber[Arguments any](field **Arguments) int {
+	return int((uintptr(unsafe.Pointer(field)) - uintptr(unsafe.Pointer(&entry))) / unsafe.Sizeof(*field))
+}
 
 // library is the kernel library with one context of its own. It is never unloaded.
 type library struct {
-	path    string
-	handle  unsafe.Pointer
-	context unsafe.Pointer
-	entries sync.Map // name → function
+	path      string
+	handle    unsafe.Pointer
+	context   unsafe.Pointer
+	functions []unsafe.Pointer // one for each of entryNames
 }
 
 func findLibrary(beside string) (string, error) {
@@ -77,36 +106,35 @@ func loadLibrary(given string) (*library, error) {
 	if l.handle == nil {
 		return nil, fmt.Errorf("load the kernel library: %s", C.GoString(failure))
 	}
-	version := l.entry("abi")
+	version := l.symbol("abi")
 	if version == nil {
 		return nil, fmt.Errorf("%s is not s1q's kernel library", path)
 	}
-	if found := C.call_abi(version); found != abi {
-		return nil, fmt.Errorf("%s has ABI %d and this binary needs %d: build both from the same source", path, found, abi)
+	if found := int(C.call_abi(version)); found != abi {
+		return nil, fmt.Errorf("%s has ABI %07x and this binary needs %07x: build both from the same source", path, found, abi)
 	}
-	l.context = C.call_new_context(l.entry("new_context"))
+	for _, name := range entryNames {
+		function := l.symbol(name)
+		if function == nil {
+			return nil, fmt.Errorf("%s lacks s1q_%s", path, name)
+		}
+		l.functions = append(l.functions, function)
+	}
+	l.context = C.call_new_context(l.symbol("new_context"))
 	return l, nil
 }
 
-func (l *library) entry(name string) unsafe.Pointer {
-	if function, known := l.entries.Load(name); known {
-		return function.(unsafe.Pointer)
-	}
+func (l *library) symbol(name string) unsafe.Pointer {
 	symbol := C.CString("s1q_" + name)
 	defer C.free(unsafe.Pointer(symbol))
-	function := C.dlsym(l.handle, symbol)
-	l.entries.Store(name, function)
-	return function
+	return C.dlsym(l.handle, symbol)
 }
 
-// call runs an entry point on its struct from abi.h.
-func (l *library) call(name string, arguments unsafe.Pointer) error {
-	function := l.entry(name)
-	if function == nil {
-		return fmt.Errorf("%s lacks s1q_%s", l.path, name)
-	}
-	if failure := C.call_entry(function, l.context, arguments); failure != nil {
-		return fmt.Errorf("cuda %s: %s", name, C.GoString(failure))
+// invoke runs the entry point that a field of entry stands for.
+func invoke[Arguments any](l *library, field **Arguments, arguments *Arguments) error {
+	number := entryNumber(field)
+	if failure := C.call_entry(l.functions[number], l.context, unsafe.Pointer(arguments)); failure != nil {
+		return fmt.Errorf("cuda %s: %s", entryNames[number], C.GoString(failure))
 	}
 	return nil
 }

@@ -31,7 +31,7 @@ func (d *Device) allocate(bytes int) address {
 		return 0
 	}
 	memory := C.S1qMemory{bytes: C.int64_t(bytes)}
-	if call(d, "allocate", &memory); d.err != nil {
+	if call(d, &entry.allocate, &memory); d.err != nil {
 		const mib = 1 << 20
 		d.err = fmt.Errorf("%w: %d MiB more were needed on top of %d MiB", d.err, roundUp(bytes, mib)/mib, d.usedBytes.Load()/mib)
 		return 0
@@ -49,7 +49,7 @@ func (p pinned) address() address { return address(uintptr(unsafe.Pointer(unsafe
 
 func (d *Device) allocatePinned(bytes int) pinned {
 	memory := C.S1qMemory{bytes: C.int64_t(bytes)}
-	if call(d, "allocate_pinned", &memory); d.err != nil {
+	if call(d, &entry.allocate_pinned, &memory); d.err != nil {
 		return nil
 	}
 	d.allocations[memory.address] = allocation{bytes: bytes, pinned: true}
@@ -63,20 +63,20 @@ func (d *Device) free(at address) {
 	}
 	delete(d.allocations, at)
 	if held.pinned {
-		call(d, "free_pinned", &C.S1qMemory{address: at})
+		call(d, &entry.free_pinned, &C.S1qMemory{address: at})
 		return
 	}
-	call(d, "free", &C.S1qMemory{address: at})
+	call(d, &entry.free, &C.S1qMemory{address: at})
 	d.usedBytes.Add(-int64(held.bytes))
 }
 
 func (d *Device) fill(at address, bytes int, value byte) {
-	call(d, "fill", &C.S1qMemory{address: at, bytes: C.int64_t(bytes), fill: C.int32_t(value)})
+	call(d, &entry.fill, &C.S1qMemory{address: at, bytes: C.int64_t(bytes), fill: C.int32_t(value)})
 }
 
 // queueCopy returns at once, so a pinned source must stay as it is until the next synchronize.
 func (d *Device) queueCopy(to, from address, bytes int) {
-	call(d, "copy", &C.S1qMemory{address: to, source: from, bytes: C.int64_t(bytes)})
+	call(d, &entry.copy, &C.S1qMemory{address: to, source: from, bytes: C.int64_t(bytes)})
 }
 
 // staging carries data between ordinary memory and the card.

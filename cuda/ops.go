@@ -30,9 +30,9 @@ func (d *Device) towerPass(merged device.Adapter, patches int) *pass {
 // run issues the model's operations, after the rotary table that all its layers share.
 func (p *pass) run(model func(device.Ops)) {
 	if p.padded.Patches > 0 {
-		launch(p.Device, "vision_rotations", &C.S1qVision{plan: p.images})
+		launch(p.Device, &entry.vision_rotations, &C.S1qVision{plan: p.images})
 	} else {
-		launch(p.Device, "rotations", &C.S1qRotations{plan: p.text, base: C.double(p.layout.RopeBase)})
+		launch(p.Device, &entry.rotations, &C.S1qRotations{plan: p.text, base: C.double(p.layout.RopeBase)})
 	}
 	model(p)
 }
@@ -47,11 +47,11 @@ func rowsOf(b device.Buffer) C.S1qRows {
 func (p *pass) rowCount(b device.Buffer) C.int32_t { return C.int32_t(p.padded.Rows(b.(*buffer).kind)) }
 
 func (p *pass) Embed(out device.Buffer, table device.Matrix) {
-	launch(p.Device, "embed", &C.S1qEmbed{plan: p.text, out: rowsOf(out), table: table.(*matrix).base, features: p.pools.features})
+	launch(p.Device, &entry.embed, &C.S1qEmbed{plan: p.text, out: rowsOf(out), table: table.(*matrix).base, features: p.pools.features})
 }
 
 func (p *pass) AddNorm(out, residual, update device.Buffer, weight device.Vector) {
-	launch(p.Device, "add_norm", &C.S1qAddNorm{
+	launch(p.Device, &entry.add_norm, &C.S1qAddNorm{
 		out: rowsOf(out), residual: rowsOf(residual), update: rowsOf(update), rows: p.rowCount(residual),
 		weight: weight.(address), epsilon: C.float(p.layout.Epsilon),
 	})
@@ -77,10 +77,10 @@ func (p *pass) DeltaRule(out, projected device.Buffer, layer device.DeltaLayer) 
 		states: p.stateAddress(0, layer.Index), state_bytes: C.int64_t(p.Footprint(p.layout).State),
 		key_heads: C.int32_t(p.layout.KeyHeads), value_heads: C.int32_t(p.layout.ValueHeads), epsilon: C.float(p.layout.Epsilon),
 	}
-	launch(p.Device, "convolution", args)
-	launch(p.Device, "delta_solve", args)
-	launch(p.Device, "delta_scan", args)
-	launch(p.Device, "gated_norm", args)
+	launch(p.Device, &entry.convolution, args)
+	launch(p.Device, &entry.delta_solve, args)
+	launch(p.Device, &entry.delta_scan, args)
+	launch(p.Device, &entry.gated_norm, args)
 }
 
 func (p *pass) Attention(out, projected device.Buffer, layer device.AttentionLayer) {
@@ -91,34 +91,34 @@ func (p *pass) Attention(out, projected device.Buffer, layer device.AttentionLay
 		query_heads: C.int32_t(p.layout.QueryHeads), kv_heads: C.int32_t(p.layout.KVHeads),
 		final_only: flag(layer.FinalOnly), epsilon: C.float(p.layout.Epsilon),
 	}
-	launch(p.Device, "attention_prepare", args)
-	launch(p.Device, "attention", args)
+	launch(p.Device, &entry.attention_prepare, args)
+	launch(p.Device, &entry.attention, args)
 }
 
 func (p *pass) KeepFinal(out, in device.Buffer) {
-	launch(p.Device, "keep_final", &C.S1qKeepFinal{plan: p.text, out: rowsOf(out), in: rowsOf(in), rows: p.rowCount(out)})
+	launch(p.Device, &entry.keep_final, &C.S1qKeepFinal{plan: p.text, out: rowsOf(out), in: rowsOf(in), rows: p.rowCount(out)})
 }
 
 func (p *pass) LetterLogits(in device.Buffer, letters device.Vector) {
-	launch(p.Device, "letter_logits", &C.S1qLetterLogits{
+	launch(p.Device, &entry.letter_logits, &C.S1qLetterLogits{
 		plan: p.text, in: rowsOf(in), letters: letters.(address), own_letters: p.Device.text.ownLettersOnCard,
 		logits: p.Device.text.logits.address(),
 	})
 }
 
 func (p *pass) CutPatches(out device.Buffer) {
-	launch(p.Device, "cut_patches", &C.S1qVision{plan: p.images, out: rowsOf(out)})
+	launch(p.Device, &entry.cut_patches, &C.S1qVision{plan: p.images, out: rowsOf(out)})
 }
 
 func (p *pass) AddPositions(residual device.Buffer, table device.Vector, side int) {
-	launch(p.Device, "add_positions", &C.S1qVision{plan: p.images, out: rowsOf(residual), table: table.(address), side: C.int32_t(side)})
+	launch(p.Device, &entry.add_positions, &C.S1qVision{plan: p.images, out: rowsOf(residual), table: table.(address), side: C.int32_t(side)})
 }
 
 // layerNormEpsilon is fixed in the reference, whatever the language model's is.
 const layerNormEpsilon = 1e-6
 
 func (p *pass) AddLayerNorm(out, residual, update device.Buffer, weight, bias device.Vector) {
-	launch(p.Device, "add_layer_norm", &C.S1qAddNorm{
+	launch(p.Device, &entry.add_layer_norm, &C.S1qAddNorm{
 		out: rowsOf(out), residual: rowsOf(residual), update: rowsOf(update), rows: p.rowCount(residual),
 		weight: weight.(address), bias: bias.(address), epsilon: layerNormEpsilon,
 	})
@@ -126,10 +126,10 @@ func (p *pass) AddLayerNorm(out, residual, update device.Buffer, weight, bias de
 
 func (p *pass) VisionAttention(out, projected device.Buffer) {
 	args := &C.S1qVision{plan: p.images, out: rowsOf(out), in: rowsOf(projected), scratch: p.scratch.visionTiles}
-	launch(p.Device, "vision_attention_prepare", args)
-	launch(p.Device, "vision_attention", args)
+	launch(p.Device, &entry.vision_attention_prepare, args)
+	launch(p.Device, &entry.vision_attention, args)
 }
 
 func (p *pass) StoreFeatures(in device.Buffer) {
-	launch(p.Device, "store_features", &C.S1qVision{plan: p.images, out: p.pools.features, in: rowsOf(in)})
+	launch(p.Device, &entry.store_features, &C.S1qVision{plan: p.images, out: p.pools.features, in: rowsOf(in)})
 }

@@ -39,22 +39,22 @@ func (p *pass) project(out, in *buffer, m *matrix, epilogue C.int32_t) {
 	p.fail(err)
 	product.algorithm = algorithm.toC()
 	if !m.updated && !lateGELU {
-		launch(p.Device, "product", &product)
+		launch(p.Device, &entry.product, &product)
 		return
 	}
 
 	updates := p.updatesTo(m, in.kind)
-	launch(p.Device, "shrink", &C.S1qShrink{updates: updates, in: in.rows})
+	launch(p.Device, &entry.shrink, &C.S1qShrink{updates: updates, in: in.rows})
 	if algorithm.GatedTileRows > 0 {
 		product.updates = updates
-		launch(p.Device, "product", &product)
+		launch(p.Device, &entry.product, &product)
 		return
 	}
 	if epilogue == C.S1Q_SWIGLU {
 		product.out, product.epilogue = rowsAt(p.scratch.ungated, m.outputs, m.outputs), C.S1Q_IDENTITY
 	}
-	launch(p.Device, "product", &product)
-	launch(p.Device, "expand", &C.S1qExpand{updates: updates, out: out.rows, product: product.out, epilogue: epilogue})
+	launch(p.Device, &entry.product, &product)
+	launch(p.Device, &entry.expand, &C.S1qExpand{updates: updates, out: out.rows, product: product.out, epilogue: epilogue})
 }
 
 func (p *pass) updatesTo(m *matrix, kind device.Rows) C.S1qUpdates {

@@ -93,7 +93,7 @@ func (d *Device) execute(key graphKey, p *pass, model func(device.Ops)) {
 		d.record(key, p, model)
 	}
 	if graph, recorded := d.graphs.recorded[key]; recorded {
-		call(d, "replay", &graph)
+		call(d, &entry.replay, &graph)
 		d.replays.Add(1)
 	} else {
 		p.run(model)
@@ -109,10 +109,10 @@ func (d *Device) record(key graphKey, p *pass, model func(device.Ops)) {
 	}
 	var graph C.S1qGraph
 	err := d.attempt(func() {
-		call(d, "begin_capture", &struct{}{})
+		call(d, &entry.begin_capture, &C.S1qNothing{})
 		p.run(model)
 	})
-	if ending := d.attempt(func() { call(d, "end_capture", &graph) }); err == nil {
+	if ending := d.attempt(func() { call(d, &entry.end_capture, &graph) }); err == nil {
 		err = ending
 	}
 	if err != nil {
@@ -139,7 +139,7 @@ func (d *Device) touchTower(key graphKey) {
 
 func (d *Device) freeGraph(graph C.S1qGraph) {
 	if graph.graph != 0 {
-		call(d, "free_graph", &graph)
+		call(d, &entry.free_graph, &graph)
 	}
 }
 

@@ -104,13 +104,13 @@ func (t *trial) close() {
 }
 
 func (t *trial) fillInput(rows int) {
-	call(t.Device, "fill_trial", &C.S1qTrial{values: t.product.in, rows: C.int32_t(rows)})
+	call(t.Device, &entry.fill_trial, &C.S1qTrial{values: t.product.in, rows: C.int32_t(rows)})
 }
 
 func (t *trial) run(a algorithm) {
 	product := t.product
 	product.rows, product.algorithm = C.int32_t(a.Rows), a.toC()
-	call(t.Device, "product", &product)
+	call(t.Device, &entry.product, &product)
 }
 
 // trust makes an algorithm's result the one that the others must equal.
@@ -125,7 +125,7 @@ func (t *trial) agrees(a algorithm) bool {
 		t.fill(t.differs, sizeOf[int32](), 0)
 		t.fill(t.product.out.data, a.Rows*int(t.product.out.stride)*bf16Bytes, poisonByte)
 		t.run(a)
-		call(t.Device, "compare_trial", &C.S1qTrial{values: t.product.out, expected: t.expected, differs: t.differs, rows: C.int32_t(a.Rows)})
+		call(t.Device, &entry.compare_trial, &C.S1qTrial{values: t.product.out, expected: t.expected, differs: t.differs, rows: C.int32_t(a.Rows)})
 		differs = download[int32](t.Device, t.differs, 1)
 	})
 	return err == nil && differs[0] == 0
@@ -135,7 +135,7 @@ func (t *trial) agrees(a algorithm) bool {
 func (t *trial) candidates(rows int) []algorithm {
 	query := C.S1qCandidates{product: t.product}
 	query.product.rows = C.int32_t(rows)
-	if t.attempt(func() { call(t.Device, "product_candidates", &query) }) != nil {
+	if t.attempt(func() { call(t.Device, &entry.product_candidates, &query) }) != nil {
 		return nil
 	}
 	var found []algorithm
@@ -200,7 +200,7 @@ func (t *trial) fastest(candidates []algorithm) (algorithm, bool) {
 func (t *trial) time(a algorithm) float64 {
 	var watches [timedRuns]func() float64
 	for i := range watches {
-		call(t.Device, "flush_cache", &C.S1qMemory{address: t.filler, bytes: 2 * t.card.cache_bytes})
+		call(t.Device, &entry.flush_cache, &C.S1qMemory{address: t.filler, bytes: 2 * t.card.cache_bytes})
 		t.fillInput(a.Rows)
 		watches[i] = t.stopwatch(func() { t.run(a) })
 	}

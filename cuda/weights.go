@@ -136,7 +136,7 @@ func (d *Device) place(tensor device.Tensor, destinations ...C.S1qPlaceWeights) 
 		for _, to := range destinations {
 			to.source, to.source_type = staging.device, sourceTypes[tensor.DType]
 			to.first_row, to.rows = C.int32_t(first), C.int32_t(count)
-			call(d, "place_weights", &to)
+			call(d, &entry.place_weights, &to)
 		}
 		d.synchronize()
 	}

@@ -1,4 +1,11 @@
-// Gated causal attention over paged keys and values.
+// Gated causal attention over paged keys and values. For each head of 256:
+//
+//   (1) q, k ← rotate((1 + weight) ⊙ x / rms(x))     only the first 64 values turn, by position
+//   (2) o = softmax(q·Kᵀ / 16) · V                    over the keys up to the query's own
+//   (3) out = o ⊙ sigmoid(gate)
+//
+// prepare does (1), a warp to a row, and stores each block of 64 tokens as four 64×64 tiles. attend
+// gives a group of four warps one head of one block, for (2) as in flash.cuh, and then (3).
 #include "blocks.cuh"
 #include "flash.cuh"
 
@@ -26,11 +33,11 @@ __global__ void rotations(S1qRotations args) {
   reinterpret_cast<float2*>(args.plan.rotations)[row * kRotaryPairs + pair] = turn;
 }
 
-// A warp holds one head. Lanes 0 to 3 rotate against lanes 4 to 7.
-DEVICE uint4 normalise_and_rotate(uint4 raw, const Eight& weight, const float* turns, float epsilon) {
-  Eight x = unpack(raw);
+// (1). A warp holds one head. Lanes 0 to 3 rotate against lanes 4 to 7.
+DEVICE uint4 normalise_and_rotate(uint4 raw, const FloatX8& weight, const float* turns, float epsilon) {
+  FloatX8 x = unpack(raw);
   float scale = rsqrtf(lane_sum<32>(sum_of_squares(x)) / kHead + epsilon);
-  Eight turn[2] = {load(turns + lane() % 4 * 16), load(turns + lane() % 4 * 16 + 8)};
+  FloatX8 turn[2] = {load(turns + lane() % 4 * 16), load(turns + lane() % 4 * 16 + 8)};
 #pragma unroll
   for (int i = 0; i < 8; i++) {
     x[i] *= scale * (1 + weight[i]);
@@ -50,7 +57,7 @@ __global__ __launch_bounds__(32 * kPrepareWarps, 2) void prepare(S1qAttention ar
   int head = blockIdx.x, kv = head - args.query_heads, first = threadIdx.x / 32 * kRowsPerWarp;
   bool is_query = kv < 0, is_value = kv >= args.kv_heads;
   int column = (is_query ? 2 * head : 2 * args.query_heads + kv) * kHead + 8 * lane();
-  Eight weight = load((is_query ? args.query_norm : args.key_norm) + 8 * lane());
+  FloatX8 weight = load((is_query ? args.query_norm : args.key_norm) + 8 * lane());
   for_own_blocks(args.plan, [&](int number, const S1qBlock& block) {
     Tile* tiles = is_query ? queries_of(args, number, head)
                            : keys_of(args, args.plan.page_table[block.pages + block.index], kv % args.kv_heads) +
@@ -71,6 +78,7 @@ __global__ __launch_bounds__(32 * kPrepareWarps, 2) void prepare(S1qAttention ar
   });
 }
 
+// (3)
 DEVICE void gate_and_store(const S1qAttention& args, const S1qBlock& block, int head, Tile* result) {
   int first = 16 * group_warp();
   uint4 gates[16];
@@ -81,7 +89,7 @@ DEVICE void gate_and_store(const S1qAttention& args, const S1qBlock& block, int 
   }
 #pragma unroll
   for (int i = 0; i < 16; i++) {
-    Eight value = load(tiled_at(result, first + i, 8 * lane())), gate = unpack(gates[i]);
+    FloatX8 value = load(tiled_at(result, first + i, 8 * lane())), gate = unpack(gates[i]);
 #pragma unroll
     for (int j = 0; j < 8; j++) value[j] *= sigmoid(gate[j]);
     if (first + i < block.count) store(row_of(args.out, block.row + first + i) + head * kHead + 8 * lane(), value);

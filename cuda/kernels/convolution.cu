@@ -1,4 +1,9 @@
-// The delta rule's causal convolution and SiLU, for one head of one block, written as tiles.
+// The delta rule's causal convolution. For each channel of q, k and v, and each token t:
+//
+//   y[t] = silu(w[0]·x[t-3] + w[1]·x[t-2] + w[2]·x[t-1] + w[3]·x[t])
+//
+// A thread block takes one head of one block, 64 tokens × 128 channels, and writes it as two tiles.
+// A thread holds four channels of eight tokens, and of the three before them.
 #include "delta_rule.cuh"
 
 namespace {

@@ -1,12 +1,18 @@
 // The gated delta rule in blocks of 64 tokens, and what its kernels hand each other.
 //
-// With G the running sum of log decays in a block, D[i][j] = exp(G[i] - G[j]) for j <= i, and
-// S the state before the block:
+// Each head has a state S of 128 keys × 128 values. A token decays it, corrects what it recalls for
+// the token's key k towards its value v, and reads it with its query q:
 //
-//   L = strictly_lower(diag(beta) · K·Kᵀ ⊙ D)
-//   U = (I + L)⁻¹ · diag(beta) · (V - diag(exp G) · K·S)
-//   O = diag(exp G) · Q·S + (Q·Kᵀ ⊙ D) · U
-//   S = exp(G[63]) · S + Kᵀ · diag(exp(G[63] - G)) · U
+//   S ← exp(g) · S      u = beta · (v - Sᵀk)      S ← S + k·uᵀ      o = Sᵀq
+//
+// Sixty-four such steps come to a few matrix products. With a row of Q, K, V, U and O for each token,
+// G the running sum of g in the block, D[i][j] = exp(G[i] - G[j]) for j <= i and else 0, and S the
+// state before the block:
+//
+//   (1) L = strictly_lower(diag(beta) · K·Kᵀ ⊙ D)
+//   (2) U = (I + L)⁻¹ · diag(beta) · (V - diag(exp G) · K·S)
+//   (3) O = diag(exp G) · Q·S + (Q·Kᵀ ⊙ D) · U
+//   (4) S ← exp(G[63]) · S + Kᵀ · diag(exp(G[63] - G)) · U
 //
 // convolution and delta_solve do all that is free of S, for every block at once; delta_scan
 // carries S through a sequence; gated_norm finishes O. Q and K are stored as the convolution left
@@ -27,8 +33,9 @@ struct KeyBlock {
 struct Mixing {
   Tile solve;   // (I + L)⁻¹ · diag(beta)
   Tile scores;  // Q·Kᵀ ⊙ D
+  // The diagonals of (2), (3) and (4), each times the L2 norm that goes with it.
   float key_scale[kTile], query_scale[kTile], update_scale[kTile];
-  float decay;
+  float decay;     // exp(G[63])
   S1qBlock block;  // so that the scan never waits for device memory
 };
 

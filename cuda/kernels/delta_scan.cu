@@ -1,8 +1,16 @@
-// Carries the delta rule's state through a sequence, and finishes its output.
+// Carries the delta rule's state through a sequence, block by block, and finishes its output.
 //
-// A group of warps holds 64 values × 128 keys of the transposed state in registers. In that form
-// each product's result is the next one's left operand, so the state never leaves the chip and
-// the warps never wait for each other.
+// These are (2) to (4) of delta_rule.cuh, transposed, with solve and scores from delta_solve:
+//
+//   (2a) Eᵀ = Vᵀ - Sᵀ·Kᵀ · diag(exp G)               what the state gets wrong
+//   (2b) Uᵀ = Eᵀ · solveᵀ
+//   (3)  Oᵀ = Sᵀ·Qᵀ · diag(exp G) + Uᵀ · scoresᵀ
+//   (4)  Sᵀ ← exp(G[63]) · Sᵀ + Uᵀ · diag(exp(G[63] - G)) · K
+//
+// A group of four warps holds half of a head's Sᵀ, 64 values × 128 keys, as two accumulators. E, U
+// and O are 64 values × 64 tokens. In this form each product's accumulator is the next one's left
+// fragment, so the state never leaves the chip and the warps never wait for each other. A fifth warp
+// loads Q, K, V, solve and scores into shared memory, ahead of them.
 #include <algorithm>
 
 #include "delta_rule.cuh"
@@ -25,7 +33,7 @@ struct Shared {
   Ring<Hopper, kSlots> ring;
 };
 
-using State = Sums[kDeltaWidth];
+using State = Accumulator[kDeltaWidth];
 
 template <class Visit>
 DEVICE void visit_state(State& state, float* stored, Visit visit) {
@@ -43,21 +51,22 @@ DEVICE float2 column_scales(const float* scales, int pair) {
   return *reinterpret_cast<const float2*>(scales + pair_column(pair));
 }
 
-DEVICE void scale_columns(Sums& sums, const float* scales) {
+DEVICE void scale_columns(Accumulator& accumulator, const float* scales) {
 #pragma unroll
   for (int p = 0; p < kPairs; p++) {
     float2 scale = column_scales(scales, p);
-    sums.pairs[p] = {sums.pairs[p].x * scale.x, sums.pairs[p].y * scale.y};
+    accumulator.pairs[p] = {accumulator.pairs[p].x * scale.x, accumulator.pairs[p].y * scale.y};
   }
 }
 
 // Advances the state by one block and returns the block's output, transposed.
 template <bool Hopper>
-DEVICE Operand advance(State& state, const Slot& slot) {
+DEVICE Fragment advance(State& state, const Slot& slot) {
   using Mma = Tensor<Hopper>;
   const Mixing& mixing = slot.mixing;
-  Operand rounded[kDeltaWidth] = {to_operand(state[0]), to_operand(state[1])};
-  Sums recalled, out, update;
+  // Sᵀ·Kᵀ for (2a) and Sᵀ·Qᵀ for (3).
+  Fragment rounded[kDeltaWidth] = {to_fragment(state[0]), to_fragment(state[1])};
+  Accumulator recalled, out, update;
   Mma::begin();
 #pragma unroll
   for (int part = 0; part < kDeltaWidth; part++)
@@ -68,17 +77,19 @@ DEVICE Operand advance(State& state, const Slot& slot) {
     Mma::times_transposed(out, rounded[part], slot.block.queries[part], part > 0);
   Mma::commit();
 
-  Operand surprise = load_operand<true>(slot.values);
+  // (2a)
+  Fragment error = load_fragment<true>(slot.values);
   Mma::template wait<1>();
   Mma::settle(recalled);
 #pragma unroll
   for (int p = 0; p < kPairs; p++) {
     float2 scale = column_scales(mixing.key_scale, p);
-    uint32_t& pair = surprise.pairs[p];
+    uint32_t& pair = error.pairs[p];
     pair = pack(fmaf(-scale.x, recalled.pairs[p].x, low(pair)), fmaf(-scale.y, recalled.pairs[p].y, high(pair)));
   }
+  // (2b), and meanwhile the first terms of (4) and (3).
   Mma::begin();
-  Mma::times_transposed(update, surprise, mixing.solve, false);
+  Mma::times_transposed(update, error, mixing.solve, false);
   Mma::commit();
   float decay = mixing.decay;
 #pragma unroll
@@ -93,9 +104,10 @@ DEVICE Operand advance(State& state, const Slot& slot) {
   Mma::settle(out);
   Mma::template wait<0>();
   Mma::settle(update);
-  Operand plain = to_operand(update);
+  // The second terms of (3) and (4). The caller waits for the last.
+  Fragment plain = to_fragment(update);
   scale_columns(update, mixing.update_scale);
-  Operand decayed = to_operand(update);
+  Fragment decayed = to_fragment(update);
   Mma::begin();
   Mma::times_transposed(out, plain, mixing.scores, true);
   Mma::commit();
@@ -104,7 +116,7 @@ DEVICE Operand advance(State& state, const Slot& slot) {
   Mma::commit();
   Mma::template wait<1>();
   Mma::settle(out);
-  return to_operand(out);
+  return to_fragment(out);
 }
 
 DEVICE uint32_t transpose_8x8(uint32_t pair) {
@@ -114,7 +126,7 @@ DEVICE uint32_t transpose_8x8(uint32_t pair) {
 
 // Within each 16 columns, pairs are left in the order 0 4 1 5 2 6 3 7, which lets a thread store
 // eight bytes at once. gated_norm puts them back.
-DEVICE void store_output(const S1qRows& out, const S1qBlock& block, int column, const Operand& transposed) {
+DEVICE void store_output(const S1qRows& out, const S1qBlock& block, int column, const Fragment& transposed) {
   bf16* to = row_of(out, block.row + lane() / 4) + column + 16 * group_warp() + lane() % 4 * 4;
 #pragma unroll
   for (int p = 0; p < kPairs; p += 2) {
@@ -186,19 +198,19 @@ __global__ __launch_bounds__(kThreads, 1) void scan(S1qDeltaRule args) {
 constexpr int kNormThreads = 256;
 constexpr int kNormColumns = 16;
 
-// In place: the RMS norm of each head, times silu(z).
+// In place, for each head: o ← weight ⊙ o / rms(o) ⊙ silu(z). Eight lanes share a head.
 __global__ __launch_bounds__(kNormThreads) void gated_norm(S1qDeltaRule args) {
   int index = blockIdx.x * kNormThreads + threadIdx.x, per_row = args.out.width / kNormColumns;
   int row = index / per_row, column = index % per_row * kNormColumns;
   if (row >= args.plan.rows) return await_inputs();
-  Eight weights[2] = {load(args.norm + column % kDeltaHead), load(args.norm + column % kDeltaHead + 8)};
+  FloatX8 weights[2] = {load(args.norm + column % kDeltaHead), load(args.norm + column % kDeltaHead + 8)};
   await_inputs();
 
   bf16* out = row_of(args.out, row) + column;
   const bf16* z = row_of(args.projected, row) + channels(args) + column;
   uint4 first = load_raw(out), second = load_raw(out + 8);
-  Eight gates[2] = {load(z), load(z + 8)};
-  Eight values[2] = {unpack({first.x, first.z, second.x, second.z}), unpack({first.y, first.w, second.y, second.w})};
+  FloatX8 gates[2] = {load(z), load(z + 8)};
+  FloatX8 values[2] = {unpack({first.x, first.z, second.x, second.z}), unpack({first.y, first.w, second.y, second.w})};
   float squares = lane_sum<kDeltaHead / kNormColumns>(sum_of_squares(values[0]) + sum_of_squares(values[1]));
   float scale = rsqrtf(squares / kDeltaHead + args.epsilon);
 #pragma unroll

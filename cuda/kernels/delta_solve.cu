@@ -1,4 +1,11 @@
-// The delta rule's gates, L2 norms and triangular solve, for one value head of one block.
+// All of delta_rule.cuh's equations that is free of the state: the gates, the L2 norms, and
+//
+//   solve  = (I + L)⁻¹ · diag(beta)     for (2), with L from (1)
+//   scores = Q·Kᵀ ⊙ D                   for (3)
+//
+// A group of four warps takes one value head of one block. Q and K, 64 tokens × 128, are in shared
+// memory. K·Kᵀ and Q·Kᵀ are a 64×64 accumulator each. L then takes the inputs' place, in fp32, and
+// is inverted there.
 #include "delta_rule.cuh"
 #include "ring.cuh"
 
@@ -27,6 +34,7 @@ struct Shared {
   Ring<Hopper, 1> ring;
 };
 
+// G and beta, from g = -exp(a_log) · softplus(a + dt_bias) and beta = sigmoid(b).
 // One warp, two tokens a lane. Tokens past the block's end neither decay nor write the state.
 DEVICE void compute_gates(const S1qDeltaRule& args, const S1qBlock& block, int head, Gates& gates) {
   float rate = -kLog2E * expf(args.a_log[head]), bias = args.dt_bias[head], steps[2];
@@ -63,12 +71,12 @@ DEVICE void compute_norms(Shared<Hopper>& shared) {
   (is_key ? shared.key_norm : shared.query_norm)[token] = rsqrtf((squares + 1e-6f) * (is_key ? 1 : kDeltaHead));
 }
 
-// Replaces the inputs with L and Q·Kᵀ ⊙ D.
+// Replaces the inputs with L of (1) and Q·Kᵀ ⊙ D.
 template <bool Hopper>
 DEVICE void correlate(Shared<Hopper>& shared) {
   using Mma = Tensor<Hopper>;
   compute_norms(shared);
-  Sums keys, queries;
+  Accumulator keys, queries;
   Mma::begin();
 #pragma unroll
   for (int part = 0; part < kDeltaWidth; part++) {
@@ -102,7 +110,7 @@ DEVICE void correlate(Shared<Hopper>& shared) {
     *reinterpret_cast<float2*>(&shared.results.square[i][j]) = {keys.pairs[p].x * x * key_factor[half],
                                                                 keys.pairs[p].y * y * key_factor[half]};
   }
-  store_operand(shared.results.scores, to_operand(queries));
+  store_fragment(shared.results.scores, to_fragment(queries));
 }
 
 // One warp replaces a 32×32 strictly lower L with (I + L)⁻¹, a row to each lane.
@@ -133,7 +141,7 @@ DEVICE void multiply_quarters(float* out, const float* a, const float* b, float 
   float4 sums[2] = {};
 #pragma unroll 1
   for (int k = 0; k < kHalf; k += 8) {
-    Eight left[2] = {load(a + row * kPitch + k), load(a + (row + 16) * kPitch + k)};
+    FloatX8 left[2] = {load(a + row * kPitch + k), load(a + (row + 16) * kPitch + k)};
 #pragma unroll
     for (int i = 0; i < 8; i++) {
       float4 right = *reinterpret_cast<const float4*>(b + (k + i) * kPitch + column);
@@ -152,6 +160,10 @@ DEVICE void multiply_quarters(float* out, const float* a, const float* b, float 
 }
 
 // Inverts I + L in place, by quarters, all in fp32: 16-bit steps here can flip a decision.
+//
+//   [A 0]⁻¹   [ A⁻¹         0  ]
+//   [B C]   = [-C⁻¹·B·A⁻¹   C⁻¹]
+//
 // The upper right quarter is used as scratch.
 DEVICE void invert(float (&square)[kTile][kPitch]) {
   float *top = &square[0][0], *spare = &square[0][kHalf], *below = &square[kHalf][0], *bottom = &square[kHalf][kHalf];
@@ -168,10 +180,10 @@ template <bool Hopper>
 DEVICE void store_mixing(Mixing& mixing, const Shared<Hopper>& shared, const S1qBlock& block) {
   const Gates& gates = shared.gates;
   int column = threadIdx.x % 8 * 8;
-  Eight beta = load(gates.beta + column);
+  FloatX8 beta = load(gates.beta + column);
 #pragma unroll 1
   for (int row = threadIdx.x / 8; row < kTile; row += kGroupThreads / 8) {
-    Eight values = load(&shared.results.square[row][column]);
+    FloatX8 values = load(&shared.results.square[row][column]);
 #pragma unroll
     for (int j = 0; j < 8; j++) values[j] = column + j <= row ? values[j] * beta[j] : 0;
     store(mixing.solve.at(row, column), values);

@@ -15,7 +15,7 @@ __host__ __device__ constexpr int warp_outputs(bool gated) { return kStrips * kS
 
 DEVICE uint4 gelu(uint4 raw, int epilogue) {
   constexpr float kTwiceRootTwoOverPi = 1.5957691216057308f;
-  Eight x = unpack(raw);
+  FloatX8 x = unpack(raw);
 #pragma unroll
   for (int i = 0; i < 8; i++) {
     // ½(1 + tanh u) = σ(2u)

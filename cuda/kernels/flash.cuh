@@ -1,5 +1,17 @@
 // Flash attention for groups of 64 queries that share their keys, for language and for vision.
 //
+// O = softmax(scale · Q·Kᵀ) · V is built up one tile of 64 keys at a time. Each row keeps its largest
+// score so far, m, and the sum of its weights, l:
+//
+//   (1) S = Q·Kᵀ
+//   (2) m' = max(m, rowmax S)     P = exp(scale · (S - m'))     c = exp(scale · (m - m'))
+//   (3) l ← c·l + rowsum P        O ← c·O + P·V
+//   (4) O ← O / l, after the last tile
+//
+// A group of four warps has its queries in shared memory, and S, 64×64, and O, 64 × the head's size,
+// in accumulators. P goes from S's accumulator to a left fragment without leaving the registers. One
+// more warp loads tiles of K and V into a ring that all the groups read.
+//
 // Keys are walked in tiles at fixed positions, from the last tile to the first, and only the
 // last is masked. So a query's result does not depend on what else is in the batch.
 #pragma once
@@ -9,29 +21,29 @@
 // The running softmax of the two rows that a thread has a share in.
 struct Softmax {
   float scale;  // of the scores, times log2(e)
-  float top[2] = {-INFINITY, -INFINITY};
-  float total[2] = {0, 0};
-  float shrink[2];  // what the last tile did to the weight of those before it
+  float row_max[2] = {-INFINITY, -INFINITY};
+  float row_sum[2] = {0, 0};
+  float correction[2];  // c
 
-  // Turns scores into weights.
-  DEVICE void absorb(Sums& scores) {
+  // (2), in place, and l of (3).
+  DEVICE void absorb(Accumulator& scores) {
 #pragma unroll
     for (int half = 0; half < 2; half++) {
-      float highest = top[half];
+      float highest = row_max[half];
 #pragma unroll
       for (int p = half; p < kPairs; p += 2) highest = fmaxf(highest, fmaxf(scores.pairs[p].x, scores.pairs[p].y));
       highest = fmaxf(highest, __shfl_xor_sync(kAllLanes, highest, 1));
       highest = fmaxf(highest, __shfl_xor_sync(kAllLanes, highest, 2));
-      shrink[half] = fast_exp2((top[half] - highest) * scale);
-      top[half] = highest;
-      float shift = -highest * scale, sum = total[half] * shrink[half];
+      correction[half] = fast_exp2((row_max[half] - highest) * scale);
+      row_max[half] = highest;
+      float shift = -highest * scale, sum = row_sum[half] * correction[half];
 #pragma unroll
       for (int p = half; p < kPairs; p += 2) {
         float2& pair = scores.pairs[p];
         pair = {fast_exp2(fmaf(pair.x, scale, shift)), fast_exp2(fmaf(pair.y, scale, shift))};
         sum += pair.x + pair.y;
       }
-      total[half] = sum;
+      row_sum[half] = sum;
     }
   }
 };
@@ -80,7 +92,7 @@ struct Flash {
   template <class Visible>
   DEVICE void attend(int group, int key_tiles, float scale, Visible visible) {
     Softmax softmax{scale * kLog2E};
-    Sums scores, out[Width];
+    Accumulator scores, out[Width];
     clear(out);
     query_ring.await_full(group);
     ring.await_full(0);
@@ -93,7 +105,7 @@ struct Flash {
       if (spare <= 1) scores.pairs[p].y = -INFINITY;
     }
     softmax.absorb(scores);
-    Operand weights = to_operand(scores);
+    Fragment weights = to_fragment(scores);
     ring.await_full(1);
 
     // One tile's softmax runs while the tensor cores add up the values of the tile before.
@@ -106,18 +118,19 @@ struct Flash {
       ring.await_full(n + 2);  // here, its loop stops the compiler from moving the next wait above the softmax
       await_values(out, n + 1);
 #pragma unroll
-      for (int part = 0; part < Width; part++) scale_rows(out[part], softmax.shrink);
-      weights = to_operand(scores);
+      for (int part = 0; part < Width; part++) scale_rows(out[part], softmax.correction);
+      weights = to_fragment(scores);
     }
     add_values(out, weights, 2 * key_tiles - 1);
     await_values(out, 2 * key_tiles - 1);
 
-    float normalise[2] = {1 / lane_sum<4>(softmax.total[0]), 1 / lane_sum<4>(softmax.total[1])};
+    // (4). Four lanes share a row.
+    float normalise[2] = {1 / lane_sum<4>(softmax.row_sum[0]), 1 / lane_sum<4>(softmax.row_sum[1])};
     sync_group();
 #pragma unroll
     for (int part = 0; part < Width; part++) {
       scale_rows(out[part], normalise);
-      store_operand(queries[group][part], to_operand(out[part]));
+      store_fragment(queries[group][part], to_fragment(out[part]));
     }
     __syncwarp();
   }
@@ -125,7 +138,8 @@ struct Flash {
  private:
   DEVICE void push(unsigned n, const Tile* tiles) { ring.fill(n, Copy{slots[n % Slots], tiles, kHeadBytes}); }
 
-  DEVICE void score(Sums& scores, int group, unsigned n) {
+  // (1)
+  DEVICE void score(Accumulator& scores, int group, unsigned n) {
     Mma::begin();
 #pragma unroll
     for (int part = 0; part < Width; part++)
@@ -135,13 +149,14 @@ struct Flash {
   }
 
   template <int Pending>
-  DEVICE void await_scores(Sums& scores, unsigned n) {
+  DEVICE void await_scores(Accumulator& scores, unsigned n) {
     Mma::template wait<Pending>();
     Mma::settle(scores);
     if constexpr (Hopper) ring.release(n);
   }
 
-  DEVICE void add_values(Sums (&out)[Width], const Operand& weights, unsigned n) {
+  // P·V of (3)
+  DEVICE void add_values(Accumulator (&out)[Width], const Fragment& weights, unsigned n) {
 #pragma unroll
     for (int part = 0; part < Width; part++) Mma::settle(out[part]);
     Mma::begin();
@@ -150,7 +165,7 @@ struct Flash {
     Mma::commit();
   }
 
-  DEVICE void await_values(Sums (&out)[Width], unsigned n) {
+  DEVICE void await_values(Accumulator (&out)[Width], unsigned n) {
     Mma::template wait<0>();
 #pragma unroll
     for (int part = 0; part < Width; part++) Mma::settle(out[part]);

@@ -1,5 +1,11 @@
 // The MLP's gate and up product with SwiGLU in its epilogue, on wgmma and TMA.
 //
+//   out = silu(x·Wgateᵀ) ⊙ (x·Wupᵀ)
+//
+// A tile is 128, 192 or 256 rows of x by 144 weight rows, in which gate and up alternate in runs of
+// eight, so that one thread gets both halves of an output. Each group of four warps holds one or two
+// 64×144 accumulators. One more thread feeds them a ring of steps, each 64 deep.
+//
 // Blocks stay resident and work in pairs: the two take neighbouring weights, and each loads half
 // of the activations for both. A sum runs over the depth in order, as cuBLASLt's do without
 // split-K, so the two give the same bits.
@@ -19,7 +25,7 @@ using Mma = Tensor<true>;
 constexpr int kWeightRows = 144;
 constexpr int kOutputs = kWeightRows / 2;
 constexpr int kRuns = kOutputs / S1Q_GATE_RUN;
-constexpr int kSumPairs = kWeightRows / 4;
+constexpr int kAccumulatorPairs = kWeightRows / 4;
 constexpr int kPrefetchSteps = 8;
 
 template <int TileRows>
@@ -77,13 +83,13 @@ DEVICE void load_box_for_pair(void* to, const CUtensorMap& map, int column, int 
 
 #define S1Q_ALL_PAIRS(p) S1Q_SIXTEEN_PAIRS(p, 0), S1Q_SIXTEEN_PAIRS(p, 16), S1Q_FOUR_PAIRS(p, 32)
 
-DEVICE void wgmma(float2 (&sums)[kSumPairs], uint64_t a, uint64_t b, bool add) {
+DEVICE void wgmma(float2 (&accumulator)[kAccumulatorPairs], uint64_t a, uint64_t b, bool add) {
   asm volatile(
       "{.reg .pred add; setp.ne.b32 add, %74, 0;\n"
       "wgmma.mma_async.sync.aligned.m64n144k16.f32.bf16.bf16 {" S1Q_FIRST_32_OPERANDS
       ",%32,%33,%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47,%48,%49,%50,%51"
       ",%52,%53,%54,%55,%56,%57,%58,%59,%60,%61,%62,%63,%64,%65,%66,%67,%68,%69,%70,%71}, %72, %73, add, 1, 1, 0, 0;}"
-      : S1Q_ALL_PAIRS(sums)
+      : S1Q_ALL_PAIRS(accumulator)
       : "l"(a), "l"(b), "r"(int(add)));
 }
 
@@ -116,11 +122,12 @@ DEVICE void feed(const Work& work, Shared<TileRows>& shared) {
 // A warp's 16 rows of the product, rounded: [run][gate, up][upper row, lower row].
 using Rounded = uint32_t[kRuns][2][2];
 
-DEVICE void round_product(Rounded& rounded, float2 (&sums)[kSumPairs]) {
+DEVICE void round_product(Rounded& rounded, float2 (&accumulator)[kAccumulatorPairs]) {
   static_assert(S1Q_GATE_RUN == 8);
-  asm volatile("" : S1Q_ALL_PAIRS(sums)::"memory");
+  asm volatile("" : S1Q_ALL_PAIRS(accumulator)::"memory");
 #pragma unroll
-  for (int p = 0; p < kSumPairs; p++) rounded[p / 4][p / 2 % 2][p % 2] = pack(sums[p].x, sums[p].y);
+  for (int p = 0; p < kAccumulatorPairs; p++)
+    rounded[p / 4][p / 2 % 2][p % 2] = pack(accumulator[p].x, accumulator[p].y);
 }
 
 // What equation (2) of low_rank.cuh needs for one band and slot. Nothing hides the epilogue, so a
@@ -152,7 +159,7 @@ DEVICE void add_updates(Rounded& rounded, Update& update, const S1qUpdates& upda
     }
 #pragma unroll
     for (int i = 0; i < 2 * kRuns; i++) {
-      uint32_t(&pairs)[2] = rounded[i / 2][i % 2];
+      uint32_t (&pairs)[2] = rounded[i / 2][i % 2];
       add_update(pairs[0], pairs[1], walk, update.shrunk[i % 2], b[i / 2][i % 2]);
     }
     walk.advance(updates);
@@ -190,7 +197,7 @@ DEVICE void multiply(const Work& work, Shared<TileRows>& shared, int group) {
   for (int tile = blockIdx.x / 2; tile < work.tiles; tile += gridDim.x / 2) {
     int row = tile % work.row_tiles * TileRows + group * kTiles * kTile + 16 * group_warp();
     int column = weight_tile(work, tile) * kOutputs;
-    float2 sums[kTiles][kSumPairs] = {};  // cleared here, so that the epilogue may use their registers
+    float2 accumulator[kTiles][kAccumulatorPairs] = {};  // cleared here, so that the epilogue may use their registers
     Update updates[kTiles] = {};
     for (int step = 0; step < work.steps; step++, n++) {
       auto& slot = shared.slots[n % kSlots];
@@ -200,7 +207,7 @@ DEVICE void multiply(const Work& work, Shared<TileRows>& shared, int group) {
       for (int k = 0; k < 4; k++) {
 #pragma unroll
         for (int t = 0; t < kTiles; t++) {
-          wgmma(sums[t], Mma::describe(&slot.activations[group * kTiles + t]) + 2 * k,
+          wgmma(accumulator[t], Mma::describe(&slot.activations[group * kTiles + t]) + 2 * k,
                 Mma::describe(slot.weights) + 2 * k, step > 0 || k > 0);
         }
       }
@@ -218,7 +225,7 @@ DEVICE void multiply(const Work& work, Shared<TileRows>& shared, int group) {
     release(n - 1);
     Rounded rounded[kTiles];
 #pragma unroll
-    for (int t = 0; t < kTiles; t++) round_product(rounded[t], sums[t]);
+    for (int t = 0; t < kTiles; t++) round_product(rounded[t], accumulator[t]);
 #pragma unroll
     for (int t = 0; t < kTiles; t++) {
       if constexpr (Adapted) add_updates(rounded[t], updates[t], work.updates, column);

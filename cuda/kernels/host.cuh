@@ -45,6 +45,10 @@ const char* guard(Body body) {
 
 #define S1Q_EXPORT extern "C" __attribute__((visibility("default")))
 
+// A definition with other arguments than abi.h lists conflicts with these.
+#define S1Q_DECLARE(name, Arguments) S1Q_EXPORT const char* s1q_##name(Context*, Arguments*);
+S1Q_ENTRIES(S1Q_DECLARE)
+
 // Go calls from any thread, and the current device belongs to the thread.
 #define S1Q_ENTRY(name, Arguments)                                       \
   static void name##_entry(Context& context, Arguments& args);           \
@@ -55,8 +59,6 @@ const char* guard(Body body) {
     });                                                                  \
   }                                                                      \
   static void name##_entry(Context& context, Arguments& args)
-
-struct NoArguments {};
 
 __host__ __device__ constexpr int ceil_div(int count, int unit) { return (count + unit - 1) / unit; }
 

@@ -1,4 +1,5 @@
-// The output head, for the 26 option letters only. A warp takes one letter.
+// The output head, for the 26 option letters only: logit = letter's row · x, in fp32.
+// A block takes one final row, and a warp one letter.
 #include "values.cuh"
 
 namespace {
@@ -13,7 +14,7 @@ __global__ __launch_bounds__(32 * kLetters) void letter_logits(S1qLetterLogits a
   float sum = 0;
 #pragma unroll 5
   for (int column = 8 * lane(); column < args.in.width; column += 8 * 32) {
-    Eight values = load(row_of(args.in, row) + column), weights = load(letters + letter * args.in.width + column);
+    FloatX8 values = load(row_of(args.in, row) + column), weights = load(letters + letter * args.in.width + column);
 #pragma unroll
     for (int i = 0; i < 8; i++) sum = fmaf(values[i], weights[i], sum);
   }

@@ -69,8 +69,7 @@ DEVICE void load_shrunk(uint4 (&fragments)[Parts], const S1qUpdates& updates, co
 #pragma unroll
     for (int i = 0; i < InFlight * 2 * Parts; i++) {
       int split = first + i / (2 * Parts), part = first_part + i / 2 % Parts;
-      if (split < updates.splits)
-        shares[i / (2 * Parts)][i % (2 * Parts)] = *walk.shrunk(updates, part, split, i % 2);
+      if (split < updates.splits) shares[i / (2 * Parts)][i % (2 * Parts)] = *walk.shrunk(updates, part, split, i % 2);
     }
 #pragma unroll
     for (int i = 0; i < InFlight * 2 * Parts; i++) sums[i % (2 * Parts)] += shares[i / (2 * Parts)][i % (2 * Parts)];

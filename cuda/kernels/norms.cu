@@ -1,4 +1,9 @@
-// The residual's update fused with the norm that follows it. A block takes one row.
+// The residual's update fused with the norm that follows it. With x ← x + update first:
+//
+//   add_norm         out = (1 + weight) ⊙ x / √(mean(x²) + ε)
+//   add_layer_norm   out = weight ⊙ c / √(mean(c²) + ε) + bias, where c = x - mean(x)
+//
+// A block takes one row, and a thread holds eight of its values.
 #include "values.cuh"
 
 namespace {
@@ -11,11 +16,11 @@ DEVICE float block_sum(float value, float (&partial)[32]) {
 }
 
 // The norm sees the residual as it is stored: rounded.
-DEVICE Eight update_residual(const S1qAddNorm& args, int row, int column) {
+DEVICE FloatX8 update_residual(const S1qAddNorm& args, int row, int column) {
   bf16* residual = row_of(args.residual, row) + column;
-  Eight values = load(residual);
+  FloatX8 values = load(residual);
   if (!args.update.data) return values;
-  Eight update = load(row_of(args.update, row) + column);
+  FloatX8 update = load(row_of(args.update, row) + column);
 #pragma unroll
   for (int i = 0; i < 8; i++) values[i] += update[i];
   uint4 rounded = pack(values);
@@ -27,9 +32,9 @@ __global__ void add_norm(S1qAddNorm args) {
   __shared__ float partial[32];
   int row = blockIdx.x, column = 8 * threadIdx.x, width = args.residual.width;
   bool inside = column < width;
-  Eight weight = inside ? load(args.weight + column) : Eight{};
+  FloatX8 weight = inside ? load(args.weight + column) : FloatX8{};
   await_inputs();
-  Eight values = inside ? update_residual(args, row, column) : Eight{};
+  FloatX8 values = inside ? update_residual(args, row, column) : FloatX8{};
   float scale = rsqrtf(block_sum(sum_of_squares(values), partial) / width + args.epsilon);
 #pragma unroll
   for (int i = 0; i < 8; i++) values[i] *= scale * (1 + weight[i]);
@@ -41,7 +46,7 @@ __global__ void add_layer_norm(S1qAddNorm args) {
   int row = blockIdx.x, column = 8 * threadIdx.x, width = args.residual.width;
   bool inside = column < width;
   await_inputs();
-  Eight values = inside ? update_residual(args, row, column) : Eight{};
+  FloatX8 values = inside ? update_residual(args, row, column) : FloatX8{};
   float sum = 0;
 #pragma unroll
   for (int i = 0; i < 8; i++) sum += values[i];
@@ -50,7 +55,7 @@ __global__ void add_layer_norm(S1qAddNorm args) {
   for (int i = 0; i < 8; i++) values[i] -= mean;
   float scale = rsqrtf(block_sum(inside ? sum_of_squares(values) : 0, partial[1]) / width + args.epsilon);
   if (!inside) return;
-  Eight weight = load(args.weight + column), bias = load(args.bias + column);
+  FloatX8 weight = load(args.weight + column), bias = load(args.bias + column);
 #pragma unroll
   for (int i = 0; i < 8; i++) values[i] = fmaf(values[i] * scale, weight[i], bias[i]);
   int merged = args.out.width / width;

@@ -13,7 +13,7 @@ __global__ void cut_patches(S1qVision args) {
   int channel = threadIdx.x / 64, y = patch.row * kSide + threadIdx.x / 2 % kSide,
       x = patch.column * kSide + threadIdx.x % 2 * 8;
   const uint8_t* pixels = args.plan.pixels + patch.pixels + (y * patch.columns * kSide + x) * 3 + channel;
-  Eight values;
+  FloatX8 values;
 #pragma unroll
   for (int i = 0; i < 8; i++) values[i] = (pixels[3 * i] - 127.5f) / 127.5f;
   store(row_of(args.out, blockIdx.x) + 8 * threadIdx.x, values);
@@ -38,10 +38,10 @@ __global__ void add_positions(S1qVision args) {
   S1qPatch patch = args.plan.patches[blockIdx.x];
   Taps down(patch.row, patch.rows, args.side), across(patch.column, patch.columns, args.side);
   bf16* residual = row_of(args.out, blockIdx.x) + 8 * threadIdx.x;
-  Eight values = load(residual);
+  FloatX8 values = load(residual);
 #pragma unroll
   for (int corner = 0; corner < 4; corner++) {
-    Eight entry =
+    FloatX8 entry =
         load(args.table + (down.at[corner / 2] * args.side + across.at[corner % 2]) * args.out.width + 8 * threadIdx.x);
 #pragma unroll
     for (int i = 0; i < 8; i++)

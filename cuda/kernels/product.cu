@@ -46,7 +46,7 @@ __global__ void finish(S1qProduct args) {
     uint4 gate = load_raw(both), up = load_raw(both + S1Q_GATE_RUN);
     return store(out, swiglu(gate, up));
   }
-  Eight values = load(out);
+  FloatX8 values = load(out);
 #pragma unroll
   for (int i = 0; i < 8; i++) values[i] *= normcdff(values[i]);
   store(out, values);

@@ -31,7 +31,7 @@ S1Q_EXPORT const char* s1q_open(Context* context, S1qOpen* args) {
 }
 
 // Errors are ignored: this also runs after a failed open and after a fatal fault.
-S1Q_EXPORT const char* s1q_close(Context* context, NoArguments*) {
+S1Q_EXPORT const char* s1q_close(Context* context, S1qNothing*) {
   if (context->stream) {
     cudaSetDevice(context->device);
     cudaFree(context->workspace);
@@ -42,7 +42,7 @@ S1Q_EXPORT const char* s1q_close(Context* context, NoArguments*) {
   return nullptr;
 }
 
-S1Q_ENTRY(synchronize, NoArguments) { check(cudaStreamSynchronize(context.stream)); }
+S1Q_ENTRY(synchronize, S1qNothing) { check(cudaStreamSynchronize(context.stream)); }
 
 S1Q_ENTRY(memory_info, S1qMemoryInfo) {
   size_t free_bytes, total_bytes;
@@ -60,7 +60,7 @@ S1Q_ENTRY(copy, S1qMemory) {
 }
 
 // Relaxed, because a goroutine may change threads between calls.
-S1Q_ENTRY(begin_capture, NoArguments) { check(cudaStreamBeginCapture(context.stream, cudaStreamCaptureModeRelaxed)); }
+S1Q_ENTRY(begin_capture, S1qNothing) { check(cudaStreamBeginCapture(context.stream, cudaStreamCaptureModeRelaxed)); }
 
 S1Q_ENTRY(end_capture, S1qGraph) {
   cudaGraph_t graph;

@@ -17,14 +17,14 @@ constexpr int kSteps = S1Q_SPLIT_DEPTH / kWarps / kStep;
 
 // Two rows of an operand. A sum does not care how its depth is ordered, so at each step a lane takes
 // eight neighbouring inputs of both operands and calls them what the instruction expects.
-using Fragments = uint4[kSteps][2];
+using RowPair = uint4[kSteps][2];
 
-DEVICE void load_fragments(Fragments& fragments, const bf16* first, const bf16* second, int depth) {
+DEVICE void load_rows(RowPair& rows, const bf16* first, const bf16* second, int depth) {
 #pragma unroll
   for (int step = 0; step < kSteps; step++) {
     int input = blockIdx.y * S1Q_SPLIT_DEPTH + (step * kWarps + threadIdx.x / 32) * kStep + lane() % 4 * 8;
-    fragments[step][0] = input < depth ? load_raw(first + input) : uint4{};
-    fragments[step][1] = input < depth ? load_raw(second + input) : uint4{};
+    rows[step][0] = input < depth ? load_raw(first + input) : uint4{};
+    rows[step][1] = input < depth ? load_raw(second + input) : uint4{};
   }
 }
 
@@ -37,7 +37,7 @@ DEVICE void prefetch_band(const S1qRows& x, int band) {
     asm volatile("prefetch.global.L2::evict_normal [%0];" ::"l"(row + input));
 }
 
-DEVICE void multiply(float2 (&accumulator)[4], const Fragments& x, const Fragments& a) {
+DEVICE void multiply(float2 (&accumulator)[4], const RowPair& x, const RowPair& a) {
 #pragma unroll
   for (int step = 0; step < kSteps; step++) {
     uint4 upper = x[step][0], lower = x[step][1];
@@ -56,13 +56,13 @@ __global__ __launch_bounds__(32 * kWarps) void shrink(const __grid_constant__ S1
   const S1qUpdates& updates = args.updates;
   int part = blockIdx.x, split = blockIdx.y, warp = threadIdx.x / 32, depth = args.in.width;
   int band = blockIdx.z * bands_in_block, end = min(band + bands_in_block, updates.bands);
-  Fragments x, a;
+  RowPair x, a;
   int held = S1Q_NONE, set = 0;
   auto hold_a = [&](const SlotWalk& walk) {
     if (walk.done() || walk.slot == held) return;
     // This order of A's rows leaves each lane with four neighbouring ranks.
     const bf16* row = walk.weights(updates) + updates.parts[part].a + (lane() / 8 * 4 + lane() / 4 % 2) * depth;
-    load_fragments(a, row, row + 2 * depth, depth);
+    load_rows(a, row, row + 2 * depth, depth);
     held = walk.slot;
   };
   SlotWalk walk(updates, band);
@@ -70,7 +70,7 @@ __global__ __launch_bounds__(32 * kWarps) void shrink(const __grid_constant__ S1
   await_inputs();
   for (bool first = true; band < end; band++, first = false) {
     const bf16* upper = row_of(args.in, band * kBandRows + lane() / 4);
-    load_fragments(x, upper, upper + 8 * args.in.stride, depth);
+    load_rows(x, upper, upper + 8 * args.in.stride, depth);
     if (band + 1 < end) prefetch_band(args.in, band + 1);
     if (!first) walk = SlotWalk(updates, band);
     for (; !walk.done(); walk.advance(updates), set ^= 1) {

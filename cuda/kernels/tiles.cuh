@@ -48,36 +48,39 @@ constexpr int kPairs = 16;
 DEVICE int pair_row(int pair) { return 16 * group_warp() + lane() / 4 + 8 * (pair % 2); }
 DEVICE int pair_column(int pair) { return 8 * (pair / 2) + 2 * (lane() % 4); }
 
-struct Sums {
+// A product's 64×64 result in fp32, spread over the group's registers.
+struct Accumulator {
   float2 pairs[kPairs];
 };
 
 template <int Count>
-DEVICE void clear(Sums (&all)[Count]) {
+DEVICE void clear(Accumulator (&all)[Count]) {
 #pragma unroll
   for (int i = 0; i < Count * kPairs; i++) all[i / kPairs].pairs[i % kPairs] = {0, 0};
 }
 
-DEVICE void scale_rows(Sums& sums, const float (&factor)[2]) {
+DEVICE void scale_rows(Accumulator& accumulator, const float (&factor)[2]) {
 #pragma unroll
-  for (int p = 0; p < kPairs; p++) sums.pairs[p] = {sums.pairs[p].x * factor[p % 2], sums.pairs[p].y * factor[p % 2]};
+  for (int p = 0; p < kPairs; p++)
+    accumulator.pairs[p] = {accumulator.pairs[p].x * factor[p % 2], accumulator.pairs[p].y * factor[p % 2]};
 }
 
-struct Operand {
+// A product's left operand in bf16, spread in the same way, so that one product feeds the next.
+struct Fragment {
   uint32_t pairs[kPairs];
 };
 
-DEVICE Operand to_operand(const Sums& sums) {
-  Operand operand;
+DEVICE Fragment to_fragment(const Accumulator& accumulator) {
+  Fragment fragment;
 #pragma unroll
-  for (int p = 0; p < kPairs; p++) operand.pairs[p] = pack(sums.pairs[p].x, sums.pairs[p].y);
-  return operand;
+  for (int p = 0; p < kPairs; p++) fragment.pairs[p] = pack(accumulator.pairs[p].x, accumulator.pairs[p].y);
+  return fragment;
 }
 
-DEVICE void store_operand(Tile& tile, const Operand& operand) {
+DEVICE void store_fragment(Tile& tile, const Fragment& fragment) {
 #pragma unroll
   for (int p = 0; p < kPairs; p++)
-    *reinterpret_cast<uint32_t*>(tile.at(pair_row(p), pair_column(p))) = operand.pairs[p];
+    *reinterpret_cast<uint32_t*>(tile.at(pair_row(p), pair_column(p))) = fragment.pairs[p];
 }
 
 // Loads a 16×16 square as four 8×8 matrices, going down first or else across first.
@@ -100,24 +103,24 @@ DEVICE void load_square(uint32_t* to, const Tile& tile, int row, int column) {
 }
 
 template <bool Transpose>
-DEVICE Operand load_operand(const Tile& tile) {
-  Operand operand;
+DEVICE Fragment load_fragment(const Tile& tile) {
+  Fragment fragment;
 #pragma unroll
   for (int step = 0; step < 4; step++) {
     int own = 16 * group_warp(), along = 16 * step;
-    load_square<Transpose, !Transpose>(operand.pairs + 4 * step, tile, Transpose ? along : own,
+    load_square<Transpose, !Transpose>(fragment.pairs + 4 * step, tile, Transpose ? along : own,
                                        Transpose ? own : along);
   }
-  return operand;
+  return fragment;
 }
 
-DEVICE void mma_16x8x16(float2* sums, const uint32_t* a, const uint32_t* b) {
+DEVICE void mma_16x8x16(float2* accumulator, const uint32_t* a, const uint32_t* b) {
   asm("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
-      : "+f"(sums[0].x), "+f"(sums[0].y), "+f"(sums[1].x), "+f"(sums[1].y)
+      : "+f"(accumulator[0].x), "+f"(accumulator[0].y), "+f"(accumulator[1].x), "+f"(accumulator[1].y)
       : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));
 }
 
-// Products are issued between begin() and commit(). Their sums may be touched only after a
+// Products are issued between begin() and commit(). Their accumulators may be touched only after a
 // wait() that covers them and a settle().
 template <bool Hopper>
 struct Tensor;
@@ -129,22 +132,24 @@ struct Tensor<false> {
   DEVICE static void commit() {}
   template <int Pending>
   DEVICE static void wait() {}
-  DEVICE static void settle(Sums&) {}
+  DEVICE static void settle(Accumulator&) {}
 
-  // sums (+)= a·bᵀ
-  DEVICE static void times_transposed(Sums& sums, const Operand& a, const Tile& b, bool add) {
-    product<false>(sums, a, b, add);
+  // accumulator (+)= a·bᵀ
+  DEVICE static void times_transposed(Accumulator& accumulator, const Fragment& a, const Tile& b, bool add) {
+    product<false>(accumulator, a, b, add);
   }
-  DEVICE static void times_transposed(Sums& sums, const Tile& a, const Tile& b, bool add) {
-    product<false>(sums, load_operand<false>(a), b, add);
+  DEVICE static void times_transposed(Accumulator& accumulator, const Tile& a, const Tile& b, bool add) {
+    product<false>(accumulator, load_fragment<false>(a), b, add);
   }
-  // sums += a·b
-  DEVICE static void add_times(Sums& sums, const Operand& a, const Tile& b) { product<true>(sums, a, b, true); }
+  // accumulator += a·b
+  DEVICE static void add_times(Accumulator& accumulator, const Fragment& a, const Tile& b) {
+    product<true>(accumulator, a, b, true);
+  }
 
  private:
   template <bool SumOverRows>
-  DEVICE static void product(Sums& sums, const Operand& a, const Tile& b, bool add) {
-    if (!add) sums = {};
+  DEVICE static void product(Accumulator& accumulator, const Fragment& a, const Tile& b, bool add) {
+    if (!add) accumulator = {};
 #pragma unroll
     for (int step = 0; step < 4; step++) {
 #pragma unroll
@@ -152,8 +157,8 @@ struct Tensor<false> {
         uint32_t square[4];
         load_square<SumOverRows, SumOverRows>(square, b, 16 * (SumOverRows ? step : part),
                                               16 * (SumOverRows ? part : step));
-        mma_16x8x16(sums.pairs + 4 * part, a.pairs + 4 * step, square);
-        mma_16x8x16(sums.pairs + 4 * part + 2, a.pairs + 4 * step, square + 2);
+        mma_16x8x16(accumulator.pairs + 4 * part, a.pairs + 4 * step, square);
+        mma_16x8x16(accumulator.pairs + 4 * part + 2, a.pairs + 4 * step, square + 2);
       }
     }
   }
@@ -178,7 +183,9 @@ struct Tensor<true> {
   DEVICE static void wait() {
     asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(Pending) : "memory");
   }
-  DEVICE static void settle(Sums& sums) { asm volatile("" : S1Q_SIXTEEN_PAIRS(sums.pairs, 0)::"memory"); }
+  DEVICE static void settle(Accumulator& accumulator) {
+    asm volatile("" : S1Q_SIXTEEN_PAIRS(accumulator.pairs, 0)::"memory");
+  }
 
   // Swizzled rows of 128 bytes, in runs of eight that are 1,024 bytes apart. The address counts
   // in units of 16 bytes, so 16 columns on is +2 and 16 rows on is +128.
@@ -187,36 +194,37 @@ struct Tensor<true> {
            (shared_address(rows) & 0x3ffff) / 16;
   }
 
-  DEVICE static void times_transposed(Sums& sums, const Operand& a, const Tile& b, bool add) {
+  DEVICE static void times_transposed(Accumulator& accumulator, const Fragment& a, const Tile& b, bool add) {
 #pragma unroll
-    for (int step = 0; step < 4; step++) wgmma<0>(sums, a.pairs + 4 * step, describe(&b) + 2 * step, add || step > 0);
+    for (int step = 0; step < 4; step++)
+      wgmma<0>(accumulator, a.pairs + 4 * step, describe(&b) + 2 * step, add || step > 0);
   }
 
-  DEVICE static void times_transposed(Sums& sums, const Tile& a, const Tile& b, bool add) {
+  DEVICE static void times_transposed(Accumulator& accumulator, const Tile& a, const Tile& b, bool add) {
 #pragma unroll
     for (int step = 0; step < 4; step++) {
       asm volatile(
           "{.reg .pred add; setp.ne.b32 add, %34, 0;\n"
           "wgmma.mma_async.sync.aligned.m64n64k16.f32.bf16.bf16 {" S1Q_FIRST_32_OPERANDS
           "}, %32, %33, add, 1, 1, 0, 0;}"
-          : S1Q_SIXTEEN_PAIRS(sums.pairs, 0)
+          : S1Q_SIXTEEN_PAIRS(accumulator.pairs, 0)
           : "l"(describe(&a) + 2 * step), "l"(describe(&b) + 2 * step), "r"(int(add || step > 0)));
     }
   }
 
-  DEVICE static void add_times(Sums& sums, const Operand& a, const Tile& b) {
+  DEVICE static void add_times(Accumulator& accumulator, const Fragment& a, const Tile& b) {
 #pragma unroll
-    for (int step = 0; step < 4; step++) wgmma<1>(sums, a.pairs + 4 * step, describe(&b) + 128 * step, true);
+    for (int step = 0; step < 4; step++) wgmma<1>(accumulator, a.pairs + 4 * step, describe(&b) + 128 * step, true);
   }
 
  private:
   template <int SumOverRows>
-  DEVICE static void wgmma(Sums& sums, const uint32_t* a, uint64_t b, bool add) {
+  DEVICE static void wgmma(Accumulator& accumulator, const uint32_t* a, uint64_t b, bool add) {
     asm volatile(
         "{.reg .pred add; setp.ne.b32 add, %37, 0;\n"
         "wgmma.mma_async.sync.aligned.m64n64k16.f32.bf16.bf16 {" S1Q_FIRST_32_OPERANDS
         "}, {%32,%33,%34,%35}, %36, add, 1, 1, %38;}"
-        : S1Q_SIXTEEN_PAIRS(sums.pairs, 0)
+        : S1Q_SIXTEEN_PAIRS(accumulator.pairs, 0)
         : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "r"(int(add)), "n"(SumOverRows));
   }
 };

@@ -29,27 +29,28 @@ DEVICE uint32_t pack(float low, float high) {
 DEVICE float low(uint32_t pair) { return __uint_as_float(pair << 16); }
 DEVICE float high(uint32_t pair) { return __uint_as_float(pair & 0xffff0000); }
 
-struct Eight {
+// Eight neighbouring values in fp32: what one 16-byte load of bf16 holds.
+struct FloatX8 {
   float values[8];
   DEVICE float& operator[](int i) { return values[i]; }
   DEVICE float operator[](int i) const { return values[i]; }
 };
 
-DEVICE Eight unpack(uint4 raw) {
+DEVICE FloatX8 unpack(uint4 raw) {
   return {{low(raw.x), high(raw.x), low(raw.y), high(raw.y), low(raw.z), high(raw.z), low(raw.w), high(raw.w)}};
 }
-DEVICE uint4 pack(const Eight& e) { return {pack(e[0], e[1]), pack(e[2], e[3]), pack(e[4], e[5]), pack(e[6], e[7])}; }
+DEVICE uint4 pack(const FloatX8& e) { return {pack(e[0], e[1]), pack(e[2], e[3]), pack(e[4], e[5]), pack(e[6], e[7])}; }
 
 DEVICE uint4 load_raw(const bf16* from) { return *reinterpret_cast<const uint4*>(from); }
-DEVICE Eight load(const bf16* from) { return unpack(load_raw(from)); }
-DEVICE Eight load(const float* from) {
+DEVICE FloatX8 load(const bf16* from) { return unpack(load_raw(from)); }
+DEVICE FloatX8 load(const float* from) {
   float4 a = reinterpret_cast<const float4*>(from)[0], b = reinterpret_cast<const float4*>(from)[1];
   return {{a.x, a.y, a.z, a.w, b.x, b.y, b.z, b.w}};
 }
 DEVICE void store(bf16* to, uint4 raw) { *reinterpret_cast<uint4*>(to) = raw; }
-DEVICE void store(bf16* to, const Eight& values) { store(to, pack(values)); }
+DEVICE void store(bf16* to, const FloatX8& values) { store(to, pack(values)); }
 
-DEVICE float sum_of_squares(const Eight& e) {
+DEVICE float sum_of_squares(const FloatX8& e) {
   float sum = 0;
 #pragma unroll
   for (int i = 0; i < 8; i++) sum = fmaf(e[i], e[i], sum);

@@ -1,4 +1,10 @@
-// Bidirectional attention within each image.
+// Bidirectional attention within each image. For each head of 64:
+//
+//   (1) q, k ← rotate(q), rotate(k)     by the patch's row and column
+//   (2) out = softmax(q·Kᵀ / 8) · V     over all the image's patches
+//
+// The first kernel does (1), and stores Q, K and V of each block of 64 patches as a tile each. The
+// second gives a group of four warps one head of one block, for (2) as in flash.cuh.
 #include "flash.cuh"
 
 namespace {
@@ -32,7 +38,7 @@ __global__ __launch_bounds__(4 * kTile) void prepare(S1qVision args) {
   S1qPatchBlock block = args.plan.blocks[number];
   await_inputs();
 
-  Eight halves[3][2] = {}, turn[2] = {};
+  FloatX8 halves[3][2] = {}, turn[2] = {};
   if (row < block.count) {
 #pragma unroll
     for (int half = 0; half < 2; half++) {
@@ -47,7 +53,7 @@ __global__ __launch_bounds__(4 * kTile) void prepare(S1qVision args) {
   Tile* tiles = &tiles_of(args, number, head).queries;
 #pragma unroll
   for (int part = 0; part < 3; part++) {
-    Eight &a = halves[part][0], &b = halves[part][1];
+    FloatX8 &a = halves[part][0], &b = halves[part][1];
 #pragma unroll
     for (int i = 0; i < 8 && part < 2; i++) {
       float cosine = turn[i / 4][i % 4 * 2], sine = turn[i / 4][i % 4 * 2 + 1], first = a[i];

@@ -23,7 +23,7 @@ func GPU(options cuda.Options, needed bool) ([]Finding, *cuda.Card) {
 	}
 	return []Finding{
 		ok("driver", "supports CUDA %s", card.DriverVersion),
-		ok("kernels", "%s, ABI %d", card.Library, card.ABI),
+		ok("kernels", "%s, ABI %07x", card.Library, card.ABI),
 		ok("gpu", "%s, compute capability %s", card.Name, card.Capability),
 	}, &card
 }
