@@ -44,6 +44,7 @@ func load(tb testing.TB, options Options, config checkpoint.Config, capacity dev
 }
 
 func loadSmall(tb testing.TB, options Options) loaded {
+	options.SelectionDir = cmp.Or(options.SelectionDir, os.Getenv("S1Q_TEST_SELECTIONS"))
 	return load(tb, options, checkpointtest.Small(), device.Capacity{Tokens: 256, Sequences: 4, PromptTokens: 512, Patches: 2048, Images: 2})
 }
 

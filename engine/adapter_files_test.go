@@ -182,6 +182,7 @@ func TestAnAdapterAnswersAsItsMergedWeightsDo(t *testing.T) {
 		"no prefix":        func(f *fineTune) { f.usual().rename(`^base_model\.model\.`, "") },
 		"default in names": func(f *fineTune) { f.usual().rename(`(lora_[AB])\.`, "$1.default.") },
 		"vLLM's prefix":    func(f *fineTune) { f.usual().rename(`model\.model\.language_model\.`, "model.language_model.model.") },
+		"compiled layers":  func(f *fineTune) { f.usual().rename(`(layers\.\d+\.)`, "${1}_orig_mod.") },
 		"patch embedding":  func(f *fineTune) { f.update(`patch_embed\.proj`, 16, 2) },
 		"rank pattern": func(f *fineTune) {
 			// The first key that matches wins, and "proj" is no whole part of these names.
@@ -220,6 +221,11 @@ func TestAnAdapterThatCannotBeFollowedIsRefused(t *testing.T) {
 	for want, spoil := range map[string]func(*fineTune) fstest.MapFS{
 		"use_dora is true":     func(f *fineTune) fstest.MapFS { return f.set("use_dora", true).in(".") },
 		"altered base weights": func(f *fineTune) fstest.MapFS { return f.set("init_lora_weights", "pissa").in(".") },
+		"a Kev model": func(f *fineTune) fstest.MapFS {
+			files := f.in(".")
+			files["head.pt"] = &fstest.MapFile{}
+			return files
+		},
 		"is a pickle": func(f *fineTune) fstest.MapFS {
 			files := f.in(".")
 			files["adapter_model.bin"] = files[checkpoint.AdapterWeightsFile]

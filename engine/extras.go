@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"path"
 	"regexp"
 	"slices"
 	"strings"
@@ -43,10 +42,7 @@ func (e *Engine) serveExtras(source *checkpoint.Checkpoint) error {
 		engine: e, source: source, baseSample: sample.Sum(nil), stock: e.menu.Load().first,
 		stop: make(chan struct{}), ended: make(chan struct{}),
 	}
-	x.folder = watch.Folder[*servedModel]{FS: e.options.ExtraAdapters, Load: x.load}
-	for _, folder := range []string{".", checkpoint.TextAdapter, checkpoint.MultimodalAdapter} {
-		x.folder.Files = append(x.folder.Files, path.Join(folder, checkpoint.AdapterConfigFile), path.Join(folder, checkpoint.AdapterWeightsFile))
-	}
+	x.folder = watch.Folder[*servedModel]{FS: e.options.ExtraAdapters, Files: checkpoint.AdapterFiles(), Load: x.load}
 	if text, multimodal := checkpoint.AdapterFolders(x.folder.FS); text != "" || multimodal != "" {
 		return errors.New("the folder of adapters is itself an adapter: give the folder above it, or give this one as the model's own adapter")
 	}

@@ -61,6 +61,17 @@ func AdapterFolders(fsys fs.FS) (text, multimodal string) {
 	return plain, plain
 }
 
+// AdapterFiles lists the paths in such a folder that decide what it holds.
+func AdapterFiles() (files []string) {
+	for _, folder := range []string{".", TextAdapter, MultimodalAdapter} {
+		files = append(files, path.Join(folder, AdapterConfigFile), path.Join(folder, AdapterWeightsFile))
+	}
+	for _, other := range otherFamilies {
+		files = append(files, other.marker)
+	}
+	return files
+}
+
 // OpenAdapter opens the PEFT adapter in a folder of fsys, until the checkpoint is closed.
 func (c *Checkpoint) OpenAdapter(fsys fs.FS, folder string) (Adapter, error) {
 	return c.openAdapter(&c.files, fsys, folder)
@@ -77,6 +88,9 @@ func (c *Checkpoint) WithAdapter(fsys fs.FS, folder string, use func(Adapter) er
 }
 
 func (c *Checkpoint) openAdapter(files *openFiles, fsys fs.FS, folder string) (Adapter, error) {
+	if err := CheckFamily(fsys, folder); err != nil {
+		return nil, err
+	}
 	config, err := readAdapterConfig(fsys, path.Join(folder, AdapterConfigFile))
 	if err != nil {
 		return nil, err
@@ -98,11 +112,10 @@ func (c *Checkpoint) openAdapter(files *openFiles, fsys fs.FS, folder string) (A
 	return adapter, nil
 }
 
-// adapterTensor splits a stored name into the module as PEFT's patterns see it, the module's short
-// name, and the tensor's role. Trainers differ in the wrappers that they leave in front, and in
-// whether they leave the adapter's name in.
+// adapterTensor splits a stored name into the module, as PEFT's patterns see it, and the tensor's
+// role. Trainers differ in whether they leave the adapter's name in.
 var adapterTensor = regexp.MustCompile(
-	`^(?:base_model\.model\.)?((?:(?:base_model|model|language_model|_orig_mod)\.)*(.*?))(?:\.(lora_A|lora_B|base_layer|modules_to_save)(?:\.default)?)?\.weight$`)
+	`^(?:_orig_mod\.)?(?:base_model\.model\.)?(.*?)(?:\.(lora_A|lora_B|base_layer|modules_to_save)(?:\.default)?)?\.weight$`)
 
 // matchChanges lets no tensor go unused that would change an answer.
 func (c *Checkpoint) matchChanges(tensors []device.Tensor, config adapterConfig) (Adapter, error) {
@@ -110,7 +123,7 @@ func (c *Checkpoint) matchChanges(tensors []device.Tensor, config adapterConfig)
 	for _, tensor := range tensors {
 		var module, name, role string
 		if parts := adapterTensor.FindStringSubmatch(tensor.Name); parts != nil {
-			module, name, role = parts[1], parts[2]+".weight", parts[3]
+			module, name, role = parts[1], shortName(parts[1]+".weight"), parts[2]
 		}
 		var err error
 		switch isUpdate := role == "lora_A" || role == "lora_B"; {
