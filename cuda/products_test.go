@@ -128,6 +128,41 @@ func TestKernelMixedAdapters(t *testing.T) {
 	}
 }
 
+// The weights are zero, so that the GPU can leave out the product and the trials of its algorithms.
+// Those of cuBLASLt fault under compute-sanitizer's racecheck, though not under its memcheck.
+func TestKernelUpdatesAlone(t *testing.T) {
+	againstCPU(t, 2*roundedInputs, separateAdapters, func(r *rig) {
+		// Deep enough that a thread block takes several bands.
+		const width, depth = 64, 7696
+		parts := r.parts(depth, 16, 16, 16, 16)
+		r.unlikeAdapters(parts)
+		for i := range parts {
+			parts[i].Weight = r.tensor(0, 0, 16, depth)
+		}
+		weights := r.matrix(device.MatrixSpec{Parts: parts})
+		r.capacity.Tokens = 192
+		out, in := r.buffer(device.TokenRows, width), r.buffer(device.TokenRows, depth)
+		pass := func(ops device.Ops) { ops.Linear(out, in, weights, device.Identity) }
+		must(r, r.Reserve(r.layout, r.capacity, rigPools))
+		if d, onGPU := r.inspected.(*Device); onGPU {
+			d.graphs.off = true
+			d.reserveShrunk(pass, nil)
+			for shape := range d.surveyProducts([]device.Adapter{nil}, pass, nil) {
+				d.algorithms[shape] = []algorithm{{}}
+			}
+			d.aroundKernel = func(name string, launch func()) {
+				if name == "product" {
+					d.fill(rowsOf(out).data, r.capacity.Tokens*width*bf16Bytes, 0)
+				} else {
+					launch()
+				}
+			}
+		}
+		rows, _ := r.run(r.mixedBatch(46), pass, in)
+		r.keep("updates", out, rows)
+	})
+}
+
 func TestKernelMixedAdaptersInTheTower(t *testing.T) {
 	againstCPU(t, 2*roundedInputs, separateAdapters, func(r *rig) {
 		spec, width := r.linearSpec(device.GELUTanh, 128, 256)

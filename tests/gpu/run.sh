@@ -82,7 +82,7 @@ stage_sanitizer() {
   sanitize synccheck ''
 }
 
-stage_races() { sanitize racecheck '(Add|Delta|Attention|Vision|Mixed)'; }
+stage_races() { sanitize racecheck '(Add|Delta|Attention|Vision|UpdatesAlone)'; }
 
 stage_demo() {
   local data=tests/testdata/demo mode
