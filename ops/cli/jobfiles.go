@@ -3,6 +3,7 @@ package cli
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"net/http"
 	"os"
@@ -24,6 +25,7 @@ line, the others go on, and the exit status is 1.`
 type jobFlags struct {
 	image, output string
 	resume        bool
+	mixModels     bool
 	concurrency   int
 	timeout       time.Duration
 	// use, if set, gets the results in place of standard output.
@@ -35,6 +37,7 @@ func (f *jobFlags) addTo(command *cobra.Command, concurrency int) {
 	flags.StringVar(&f.image, "image", "", "a PNG, JPEG or WebP `file` to use as the state of every job")
 	flags.StringVarP(&f.output, "output", "o", "", "write the results to this `file` instead of standard output")
 	flags.BoolVar(&f.resume, "resume", false, "skip the jobs whose results are in the --output file already")
+	flags.BoolVar(&f.mixModels, "mix-models", false, "let --resume add the answers of another model than the file holds")
 	flags.IntVar(&f.concurrency, "concurrency", concurrency, "the most jobs in flight")
 	flags.DurationVar(&f.timeout, "timeout", 0, "how long each job may take; 0 sets no limit")
 }
@@ -72,7 +75,7 @@ func (a *app) answerFiles(command *cobra.Command, paths []string, flags jobFlags
 	if err != nil {
 		return err
 	}
-	run.Concurrency, run.Output = flags.concurrency, command.OutOrStdout()
+	run.Concurrency, run.Output, run.MixModels = flags.concurrency, command.OutOrStdout(), flags.mixModels
 	if flags.use != nil {
 		run.Use, run.Output = flags.use, io.Discard
 	}
@@ -96,6 +99,8 @@ func (a *app) answerFiles(command *cobra.Command, paths []string, flags jobFlags
 	err = run.Do(ctx)
 	progress.finish()
 	switch {
+	case errors.Is(err, jobfile.ErrOtherModel):
+		return fmt.Errorf("%w; use a new --output file, or add --mix-models", err)
 	case err != nil && ctx.Err() != nil && flags.output != "":
 		return errors.New("interrupted; the same command with --resume goes on from here")
 	case err != nil && ctx.Err() != nil:

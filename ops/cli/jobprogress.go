@@ -19,8 +19,8 @@ type jobProgress struct {
 	showFailures bool
 	began, shown time.Time
 
-	answered, failed, earlier int
-	inputBytes                int64
+	answered, failed, earlier, warned int
+	inputBytes                        int64
 }
 
 func (a *app) newJobProgress(out io.Writer, totalBytes int64, resultsOnTerminal bool) *jobProgress {
@@ -41,6 +41,12 @@ func (p *jobProgress) observe(done jobfile.Done) {
 	p.inputBytes += done.InputBytes
 	if done.Earlier {
 		p.earlier++
+	}
+	if len(done.Warnings) > 0 {
+		if p.warned++; p.showFailures && p.warned == 1 {
+			p.clearBar()
+			p.log.Warn().Strs("warnings", done.Warnings).Msg("a job has warnings; each result lists its own in x_s1q.warnings")
+		}
 	}
 	if done.Failure == nil {
 		p.answered++
@@ -72,6 +78,9 @@ func (p *jobProgress) finish() {
 	summary := p.log.Info().Int("jobs", jobs).Int("answered", p.answered).Int("failed", p.failed)
 	if p.earlier > 0 {
 		summary.Int("resumed", p.earlier)
+	}
+	if p.warned > 0 {
+		summary.Int("with_warnings", p.warned)
 	}
 	summary.Float64("seconds", inSeconds(time.Since(p.began))).Float64("jobs_per_second", math.Round(10*float64(jobs-p.earlier)/seconds)/10).Msg("summary")
 }

@@ -25,7 +25,9 @@ type Entry struct {
 	Row  Row
 
 	folder string          // where the picture files that it names are
-	fault  *messages.Error // of the row around the job
+	fault  *messages.Error // of the row or the array around the job
+	// A broken or overlong entry may have swallowed others.
+	jobs, lastLine int
 }
 
 const bufferBytes = 64 << 10
@@ -45,10 +47,13 @@ func Read(file string, input io.Reader, maxBytes int) iter.Seq2[Entry, error] {
 				yield(Entry{}, fmt.Errorf("reading %s: %w", file, s.err))
 				return
 			}
-			if !found && first {
+			if !found && s.inArray {
+				unclosed := messages.Errorf(messages.CodeMalformed, "the array has no closing bracket, so the file may have been cut short")
+				yield(Entry{File: file, Line: s.lastLine, Body: []byte{}, fault: unclosed}, nil)
+			} else if !found && first {
 				yield(Entry{File: file, Line: 1, Body: []byte{}}, nil)
 			}
-			if !found || !yield(Entry{File: file, Line: line, Size: width * (s.offset - start), Body: body}, nil) {
+			if !found || !yield(Entry{File: file, Line: line, Size: width * (s.offset - start), Body: body, jobs: s.jobs, lastLine: s.lastLine}, nil) {
 				return
 			}
 		}
@@ -95,11 +100,11 @@ func (e Entry) decode(screenshot []byte, limits messages.Limits) (Job, error) {
 	if e.Body == nil {
 		return job, messages.Errorf(messages.CodeTooLarge, "body: over the limit of %d bytes", max(limits.TextBytes, limits.ImageBytes))
 	}
-	if len(e.Body) == 0 {
-		return job, messages.Errorf(messages.CodeMalformed, "the file holds no jobs")
-	}
 	if e.fault != nil {
 		return job, e.fault
+	}
+	if len(e.Body) == 0 {
+		return job, messages.Errorf(messages.CodeMalformed, "the file holds no jobs")
 	}
 	text := e.Body
 	if screenshot != nil {
@@ -148,5 +153,9 @@ func (e Entry) Locate(failure *messages.Error) *messages.Error {
 			line += bytes.Count(e.Body[:max(syntax.Offset-1, 0)], []byte("\n"))
 		}
 	}
-	return messages.Errorf(failure.Code, "line %d of %s: %s", line, e.File, failure.Detail)
+	located := messages.Errorf(failure.Code, "line %d of %s: %s", line, e.File, failure.Detail)
+	if e.jobs > 1 && (e.Body == nil || failure.Code == messages.CodeMalformed) {
+		located.Detail += fmt.Sprintf("; lines %d to %d seem to hold %d jobs, which could not be told apart and were not read", e.Line, e.lastLine, e.jobs)
+	}
+	return located
 }

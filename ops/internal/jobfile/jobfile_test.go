@@ -76,6 +76,7 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 		"pretty":            {pretty(a, "  ") + "\n" + pretty(b, "\t"), 17},
 		"pretty, no indent": {pretty(a, "") + "\n" + pretty(b, ""), 17},
 		"one line":          {a + b, 1},
+		"two arrays":        {"[" + a + "]\n[" + b + "]", 2},
 		"array":             {"[" + a + ",\n" + b + "]\n", 2},
 	} {
 		if got, want := describe(t, c.file), []string{"1 é😀", fmt.Sprint(c.secondLine, " b")}; !slices.Equal(got, want) {
@@ -105,6 +106,38 @@ func TestBadLineCostsOnlyItself(t *testing.T) {
 	}
 }
 
+func TestBadElementCostsOnlyItself(t *testing.T) {
+	whole := job("cut")
+	for _, bad := range []string{"null", "42", `"a, ]{ text"`, `[1, {"a": 2}]`, "oops", `{"state": 'x'}`, whole[:len(whole)-1], whole[:len(whole)-2], strings.Replace(whole, "]", "", 1)} {
+		for layout, file := range map[string]string{
+			"one line":   "[" + bad + "," + job("a") + ", " + bad + ", " + job("b") + "]",
+			"one a line": "[\n  " + strings.Join([]string{bad, job("a"), bad, job("b")}, ",\n  ") + "\n]\n",
+		} {
+			var got []string
+			for _, entry := range describe(t, file) {
+				got = append(got, strings.Fields(entry)[1])
+			}
+			if !slices.Equal(got, []string{"malformed", "a", "malformed", "b"}) {
+				t.Errorf("%s, %s: got %q", bad, layout, got)
+			}
+		}
+	}
+}
+
+func TestWhatWasNotReadIsNamed(t *testing.T) {
+	unquoted := strings.Replace(job("a"), `"a"`, `"a`, 1)
+	for file, want := range map[string]string{
+		"[" + job("a") + ",\n" + job("b") + "\n": "line 2 of jobs: the array has no closing bracket",
+		"[" + job("a") + ",":                     "line 1 of jobs: the array has no closing bracket",
+		`[{"state":"a,"questions":{}},{"questions":{}},{"questions":{}}]` + "\n": "lines 1 to 1 seem to hold 3 jobs",
+		"oops" + strings.Repeat(unquoted, 9):                                     "lines 1 to 1 seem to hold 9 jobs",
+	} {
+		if output, _, err := runInto(t, "", file); err != nil || !strings.Contains(output, want) {
+			t.Errorf("%.80s: %v\n%s", file, err, output)
+		}
+	}
+}
+
 func TestBadPrettyJobIsNamedByTheLineOfItsFault(t *testing.T) {
 	broken := strings.Replace(pretty(job("a"), "  "), `"score",`, `"score,`, 1)
 	file := "\n" + broken + "\n" + pretty(job("b"), "  ")
@@ -129,6 +162,9 @@ func TestScreenshotReplacesAnyState(t *testing.T) {
 			t.Errorf("%s: %+v, %v", body, sent, err)
 		}
 	}
+	if _, err := (Entry{Body: []byte(`{"image":"data:;base64,AAAA",` + questions + `}`)}).Decode([]byte("png"), smallLimits()); !errors.Is(err, messages.CodeInvalid) {
+		t.Errorf("with a picture of its own: %v", err)
+	}
 	if _, err := (Entry{Body: []byte(job("s"))}).Decode(make([]byte, 390), smallLimits()); !errors.Is(err, messages.CodeTooLarge) {
 		t.Errorf("error %v", err)
 	}
@@ -138,7 +174,9 @@ func FuzzRead(f *testing.F) {
 	f.Add("[" + job("a") + ",\n" + pretty(job("b"), "") + "]\n{\"\n\xff")
 	f.Fuzz(func(t *testing.T, file string) {
 		// The leading line ends keep it from passing for UTF-16.
-		if found := describe(t, "\n\n"+file+"\n"+job("last")); !strings.HasSuffix(found[len(found)-1], " last") {
+		// After the last job may come the error of an array that is still open.
+		found := describe(t, "\n\n"+file+"\n"+job("last"))
+		if !slices.ContainsFunc(found[max(0, len(found)-2):], func(entry string) bool { return strings.HasSuffix(entry, " last") }) {
 			t.Errorf("the last job was lost: %q", found)
 		}
 	})

@@ -1,6 +1,7 @@
 package jobfile
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -32,6 +33,8 @@ type Run struct {
 	Answer func(context.Context, Job) (*messages.Result, error)
 	// Output receives the results. An *Output is resumed.
 	Output io.Writer
+	// MixModels lets a resumed output take the answers of another model than it holds.
+	MixModels bool
 	// Observe is told of each job in order, once its line is in the output.
 	Observe func(Done)
 	// Use, if set, is given each job and its result in order. An error ends the run.
@@ -42,49 +45,84 @@ type Run struct {
 type Done struct {
 	InputBytes int64
 	Failure    *messages.Error
+	Warnings   []string
 	Earlier    bool // an earlier run wrote it
 }
 
+// task is an entry whose line is to be written.
+type task struct {
+	Entry
+	earlier *messages.Result // its line in the output, if it has one
+	job     Job              // set with earlier
+}
+
 type outcome struct {
-	result *messages.Result
-	size   int64
+	result *messages.Result // with an error, a gap
+	done   Done
 	err    error
 	use    func() error // nil without Run.Use, so that no body is held longer than it must be
 }
 
-// Do returns nil when every job has its line, whether or not that is an error result.
+// Do returns nil when every job has its line, whether or not that is an error result. If ctx ends
+// first, it still writes the results that have arrived, with a gap for each job before them that has none.
 func (r *Run) Do(ctx context.Context) error {
-	ctx, stop := context.WithCancel(ctx)
+	running, stop := context.WithCancel(ctx)
 	defer stop()
-	var inputErr error
-	entries := func(yield func(Entry) bool) { inputErr = r.readUnanswered(ctx, yield) }
-	for out := range fanout.Map(ctx, entries, r.Concurrency, r.answer) {
-		if out.err == nil {
-			_, out.err = r.Output.Write(append(out.result.Encode(messages.JSON), '\n'))
+	var inputErr, interruption error
+	var gaps []*messages.Result
+	tasks := func(yield func(task) bool) { inputErr = r.readUnanswered(running, yield) }
+	for out := range fanout.Map(running, tasks, r.Concurrency, r.answer) {
+		if out.err != nil && ctx.Err() != nil {
+			gaps, interruption = append(gaps, out.result), out.err
+			continue
 		}
-		if out.err == nil && out.use != nil {
+		if out.err == nil {
+			out.err = r.write(gaps, out.result)
+		}
+		if gaps = nil; out.err == nil && out.use != nil {
 			out.err = out.use()
 		}
 		if out.err != nil {
 			stop() // the reader may be waiting for input
 			return out.err
 		}
-		r.Observe(Done{InputBytes: out.size, Failure: out.result.Error})
+		r.Observe(out.done)
 	}
-	return inputErr
+	return cmp.Or(interruption, inputErr)
 }
 
-// readUnanswered yields the entries that have no result in the output yet.
-func (r *Run) readUnanswered(ctx context.Context, yield func(Entry) bool) error {
-	output, resuming := r.Output.(*Output)
-	for entry, err := range r.Entries(ctx) {
-		if err == nil && resuming {
-			resuming, err = r.hasEarlierResult(output, entry)
-		}
-		if err != nil {
+func (r *Run) write(gaps []*messages.Result, result *messages.Result) error {
+	if output, isFile := r.Output.(*Output); isFile && !r.MixModels {
+		if err := output.checkModel(result); err != nil {
 			return err
 		}
-		if !resuming && !yield(entry) {
+	}
+	for _, line := range append(gaps, result) {
+		if err := writeLine(r.Output, line); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// readUnanswered yields the entries whose lines are not in the output yet, or are in its tail.
+func (r *Run) readUnanswered(ctx context.Context, yield func(task) bool) error {
+	output, resuming := r.Output.(*Output)
+	line := 0
+	for entry, err := range r.Entries(ctx) {
+		next := task{Entry: entry}
+		if line++; err == nil && resuming {
+			err = r.findEarlier(output, &next, line)
+			resuming = next.earlier != nil
+		}
+		switch {
+		case err != nil:
+			return err
+		case resuming && !output.hasTail:
+			if err := r.passOver(next); err != nil {
+				return err
+			}
+		case !yield(next):
 			return ctx.Err()
 		}
 	}
@@ -98,21 +136,26 @@ func (r *Run) readUnanswered(ctx context.Context, yield func(Entry) bool) error 
 	return err
 }
 
-func (r *Run) hasEarlierResult(output *Output, entry Entry) (bool, error) {
-	result, err := output.earlierResult()
-	if err != nil || result == nil {
-		return false, err
+// findEarlier gives the task its line in the output, if there is one.
+func (r *Run) findEarlier(output *Output, t *task, line int) (err error) {
+	if t.earlier, err = output.earlierResult(); err != nil || t.earlier == nil {
+		return err
 	}
-	job, _ := entry.Decode(r.Screenshot, r.Limits) // a bad job has a body too
-	if result.Meta.RequestSHA256 != messages.Digest(job.Body) {
-		return false, fmt.Errorf("cannot resume: line %d of %s is the result of another job than that on line %d of %s",
-			output.lines, output.file.Name(), entry.Line, entry.File)
+	t.job, _ = t.Decode(r.Screenshot, r.Limits) // a bad job has a body too
+	if t.earlier.Meta.RequestSHA256 != messages.Digest(t.job.Body) {
+		return fmt.Errorf("cannot resume: line %d of %s is the result of another job than that on line %d of %s",
+			line, output.file.Name(), t.Line, t.File)
 	}
-	r.Observe(Done{InputBytes: entry.Size, Failure: result.Error, Earlier: true})
-	if r.Use != nil {
-		return true, r.Use(entry, job, result)
+	return nil
+}
+
+// passOver accounts for a line that stays where it is.
+func (r *Run) passOver(t task) error {
+	out := r.outcomeOf(t, t.earlier, t.job)
+	if r.Observe(out.done); out.use == nil {
+		return nil
 	}
-	return true, nil
+	return out.use()
 }
 
 // Entries yields the jobs of the Files, each taken out of its row.
@@ -152,8 +195,11 @@ func (r *Run) readFile(ctx context.Context, file File, yield func(Entry, error) 
 	return jobs > 0 || yield(Entry{File: file.Name, Line: 1, Body: []byte{}}, nil) // a trace of no requests
 }
 
-func (r *Run) answer(ctx context.Context, entry Entry) outcome {
-	job, err := entry.Decode(r.Screenshot, r.Limits)
+func (r *Run) answer(ctx context.Context, t task) outcome {
+	if t.earlier != nil && !isGap(t.earlier) {
+		return r.outcomeOf(t, t.earlier, t.job)
+	}
+	job, err := t.Decode(r.Screenshot, r.Limits)
 	var result *messages.Result
 	if err == nil {
 		result, err = r.Answer(ctx, job)
@@ -161,18 +207,22 @@ func (r *Run) answer(ctx context.Context, entry Entry) outcome {
 	if failure, ofTheJob := errors.AsType[*messages.Error](err); ofTheJob && ctx.Err() == nil {
 		result = &messages.Result{Error: failure, Meta: messages.Meta{Episode: job.Episode, ID: job.ID}}
 	} else if err != nil {
-		return outcome{err: fmt.Errorf("line %d of %s: %w", entry.Line, entry.File, err)}
+		return outcome{result: gap(t.Entry, job), err: fmt.Errorf("line %d of %s: %w", t.Line, t.File, err)}
 	}
 	result.Warn(job.Warnings...)
 	if result.Error != nil {
-		result.Error = entry.Locate(result.Error)
+		result.Error = t.Locate(result.Error)
 	}
 	if result.Meta.RequestSHA256 == "" {
 		result.Meta.RequestSHA256 = messages.Digest(job.Body) // resuming goes by it
 	}
-	out := outcome{result: result, size: entry.Size}
+	return r.outcomeOf(t, result, job)
+}
+
+func (r *Run) outcomeOf(t task, result *messages.Result, job Job) outcome {
+	out := outcome{result: result, done: Done{InputBytes: t.Size, Failure: result.Error, Warnings: result.Warnings, Earlier: result == t.earlier}}
 	if r.Use != nil {
-		out.use = func() error { return r.Use(entry, job, result) }
+		out.use = func() error { return r.Use(t.Entry, job, result) }
 	}
 	return out
 }

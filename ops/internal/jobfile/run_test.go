@@ -6,6 +6,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -19,7 +20,7 @@ func fileOf(name string, input io.Reader) File {
 
 var errBroken = errors.New("broken")
 
-// echo answers with the job's state as the model's name.
+// echo answers with the job's state as the worker's name.
 func echo(_ context.Context, job Job) (*messages.Result, error) {
 	switch job.State.Text() {
 	case "reject":
@@ -27,11 +28,16 @@ func echo(_ context.Context, job Job) (*messages.Result, error) {
 	case "break":
 		return nil, errBroken
 	}
-	return &messages.Result{Model: job.State.Text(), Answers: []messages.Answer{{Key: "q", Type: messages.TypeNoul}}}, nil
+	return &messages.Result{Model: "m:text", Meta: messages.Meta{Worker: job.State.Text()}, Answers: []messages.Answer{{Key: "q", Type: messages.TypeNoul}}}, nil
 }
 
 // runInto returns what the output file holds afterwards, and how many jobs were sent.
 func runInto(t *testing.T, before, jobs string) (after string, sent int64, err error) {
+	t.Helper()
+	return runWith(t.Context(), t, before, jobs, func(*Run) {})
+}
+
+func runWith(ctx context.Context, t *testing.T, before, jobs string, change func(*Run)) (after string, sent int64, err error) {
 	t.Helper()
 	path := filepath.Join(t.TempDir(), "results")
 	if err := os.WriteFile(path, []byte(before), 0o600); err != nil {
@@ -41,7 +47,6 @@ func runInto(t *testing.T, before, jobs string) (after string, sent int64, err e
 	if err != nil {
 		t.Fatal(err)
 	}
-	defer output.Close()
 	var calls atomic.Int64
 	run := Run{
 		Files: []File{fileOf("jobs", strings.NewReader(jobs))}, Limits: smallLimits(), Concurrency: 3, Output: output, Observe: func(Done) {},
@@ -50,7 +55,8 @@ func runInto(t *testing.T, before, jobs string) (after string, sent int64, err e
 			return echo(ctx, job)
 		},
 	}
-	err = run.Do(t.Context())
+	change(&run)
+	err = errors.Join(run.Do(ctx), output.Close())
 	written, _ := os.ReadFile(path)
 	return string(written), calls.Load(), err
 }
@@ -63,7 +69,7 @@ func TestEveryJobGetsALineInOrder(t *testing.T) {
 	if err != nil || len(lines) != 6 || !strings.Contains(lines[2], `"id":"four"`) {
 		t.Fatalf("%v\n%s", err, output)
 	}
-	for i, want := range []string{`"model":"a"`, "line 3 of jobs: rejected", "line 4 of jobs: state: missing", "line 5 of jobs: body: over", `"model":"b"`} {
+	for i, want := range []string{`"worker":"a"`, "line 3 of jobs: rejected", "line 4 of jobs: state: missing", "line 5 of jobs: body: over", `"worker":"b"`} {
 		if !strings.Contains(lines[i], want) {
 			t.Errorf("line %d lacks %s: %s", i+1, want, lines[i])
 		}
@@ -96,6 +102,67 @@ func TestResumingLeavesAnotherFileAlone(t *testing.T) {
 		got, sent, err := runInto(t, c.output, c.jobs)
 		if got != c.output || sent != 0 || err == nil || !strings.Contains(err.Error(), c.want) {
 			t.Errorf("%q: sent %d, error %v, left %q", c.output, sent, err, got)
+		}
+	}
+}
+
+// interrupt runs the jobs until all have been reached but those whose states are slow.
+func interrupt(t *testing.T, before, jobs string, calls int, slow ...string) string {
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	var reached atomic.Int64
+	after, _, err := runWith(ctx, t, before, jobs, func(run *Run) {
+		run.Answer = func(ctx context.Context, job Job) (*messages.Result, error) {
+			if reached.Add(1) == int64(calls) {
+				cancel()
+			}
+			if slices.Contains(slow, job.State.Text()) {
+				<-ctx.Done()
+				return nil, ctx.Err()
+			}
+			return echo(ctx, job)
+		}
+	})
+	if !errors.Is(err, context.Canceled) {
+		t.Fatalf("error %v", err)
+	}
+	return after
+}
+
+func TestAnInterruptionKeepsTheResultsThatHaveArrived(t *testing.T) {
+	jobs := strings.Join([]string{job("a"), job("b"), job("c"), job("d"), job("e"), job("f")}, "\n")
+	whole, _, _ := runInto(t, "", jobs)
+	first := interrupt(t, "", jobs, 6, "b", "d", "f")
+	if strings.Count(first, "\n") != 5 || strings.Count(first, `"answers"`) != 3 || !strings.Contains(first, "line 4 of jobs: interrupted") {
+		t.Fatalf("the first run left\n%s", first)
+	}
+	second := interrupt(t, first, jobs, 2, "d", "f")
+	if strings.Count(second, "\n") != 5 || strings.Count(second, `"answers"`) != 4 {
+		t.Fatalf("the second run left\n%s", second)
+	}
+	for before, wantSent := range map[string]int64{first: 3, second: 2, first[:len(first)-9]: 4} {
+		if got, sent, err := runInto(t, before, jobs); err != nil || got != whole || sent != wantSent {
+			t.Errorf("sent %d jobs, %v\n%s", sent, err, got)
+		}
+	}
+	if got, _, err := runInto(t, first, strings.Replace(jobs, job("e"), job("other"), 1)); err == nil || !strings.Contains(got, `"worker":"e"`) {
+		t.Errorf("with other jobs: %v\n%s", err, got)
+	}
+}
+
+func TestResumingDoesNotMixModels(t *testing.T) {
+	jobs := job("a") + "\n" + job("b")
+	whole, _, _ := runInto(t, "", jobs)
+	for _, before := range []string{whole[:strings.Index(whole, "\n")+1], interrupt(t, "", jobs, 2, "a")} {
+		older := strings.Replace(before, "m:text", "older:text", 1)
+		if got, _, err := runInto(t, older, jobs); !errors.Is(err, ErrOtherModel) || got != older {
+			t.Errorf("error %v, left\n%s", err, got)
+		}
+		if got, _, err := runWith(t.Context(), t, older, jobs, func(run *Run) { run.MixModels = true }); err != nil || strings.Count(got, `"answers"`) != 2 {
+			t.Errorf("told to mix: %v\n%s", err, got)
+		}
+		if _, _, err := runInto(t, strings.Replace(before, "m:text", "m:multimodal", 1), jobs); err != nil {
+			t.Errorf("the same model's other adapter: %v", err)
 		}
 	}
 }

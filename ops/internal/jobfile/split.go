@@ -15,17 +15,24 @@ type splitter struct {
 	maxBytes int
 	err      error // other than the end of the input
 
-	line    int
-	offset  int64
-	afterCR bool
-	started bool // something other than white space has been read
-	inArray bool // the whole file is an array of jobs
+	line     int
+	lastLine int // that of the last byte other than white space
+	offset   int64
+	afterCR  bool
+	started  bool // something other than white space has been read
+	isArray  bool // the file began as an array of jobs
+	inArray  bool // and its closing bracket is still to come
 
-	body []byte
-	over bool // body is incomplete
+	body    []byte
+	over    bool // body is incomplete
+	jobs    int  // how often jobWord has come in the entry
+	matched int  // bytes of jobWord just read
 }
 
-const byteOrderMark = "\uFEFF"
+const (
+	byteOrderMark = "\uFEFF"
+	jobWord       = `"questions"` // every job has it once
+)
 
 // next returns an entry's first line and its text, which is nil if it is too long.
 func (s *splitter) next() (line int, body []byte, found bool) {
@@ -33,10 +40,13 @@ func (s *splitter) next() (line int, body []byte, found bool) {
 	if !found {
 		return 0, nil, false
 	}
-	line, s.body, s.over = s.line, s.body[:0], false
-	if first == '{' {
+	line, s.body, s.over, s.jobs = s.line, s.body[:0], false, 0
+	switch {
+	case first == '{':
 		s.readObject()
-	} else {
+	case s.isArray:
+		s.readElement()
+	default:
 		s.readLine()
 	}
 	if s.over {
@@ -68,6 +78,17 @@ func (s *splitter) read() (c byte, ok bool) {
 	}
 	s.afterCR = c == '\r'
 	s.offset++
+	if !isSpace(c) {
+		s.lastLine = s.line
+	}
+	if c != jobWord[s.matched] {
+		s.matched = 0
+	}
+	if c == jobWord[s.matched] {
+		if s.matched++; s.matched == len(jobWord) {
+			s.jobs, s.matched = s.jobs+1, 0
+		}
+	}
 	if len(s.body) < s.maxBytes {
 		s.body = append(s.body, c)
 	} else if !isSpace(c) {
@@ -91,8 +112,8 @@ func (s *splitter) skipSeparators() (first byte, found bool) {
 		case c == byteOrderMark[0] && string(s.peek(3)) == byteOrderMark: // joined files have one each
 			s.read()
 			s.read()
-		case c == '[' && !s.started && s.opensArrayOfJobs():
-			s.started, s.inArray = true, true
+		case c == '[' && !s.inArray && (s.isArray || !s.started && s.opensArrayOfJobs()):
+			s.started, s.isArray, s.inArray = true, true, true
 		case c == ']' && s.inArray:
 			s.inArray = false
 		default:
@@ -103,9 +124,19 @@ func (s *splitter) skipSeparators() (first byte, found bool) {
 	}
 }
 
+// opensArrayOfJobs is false for a first line such as [1, 2], which is one bad job.
 func (s *splitter) opensArrayOfJobs() bool {
-	ahead := s.peekUntil(func(c byte) bool { return !isSpace(c) })
-	return ahead[len(ahead)-1] == '{'
+	ahead := s.peekUntil(func(c byte) bool { return c == '{' || isLineEnd(c) })
+	return !bytes.HasSuffix(bytes.TrimSpace(ahead), []byte("]"))
+}
+
+// objectIsNext looks past white space.
+func (s *splitter) objectIsNext() bool {
+	ahead := s.peek(1)
+	if len(ahead) == 1 && isSpace(ahead[0]) {
+		ahead = s.peekUntil(func(c byte) bool { return !isSpace(c) })
+	}
+	return bytes.HasSuffix(ahead, []byte("{"))
 }
 
 // peekUntil returns the next byte and those after it, up to the first that stops
@@ -121,6 +152,25 @@ func (s *splitter) peekUntil(stop func(byte) bool) []byte {
 func (s *splitter) readLine() {
 	for c, ok := s.read(); ok && !isLineEnd(c); {
 		c, ok = s.read()
+	}
+}
+
+// readElement reads an element of the array that is no object, and so no job. It never passes a line's end.
+func (s *splitter) readElement() {
+	for depth := 0; ; {
+		c, ok := s.read()
+		if c == '"' {
+			c = s.readString()
+		}
+		if c == '[' || c == '{' {
+			depth++
+		} else if c == ']' || c == '}' {
+			depth--
+		}
+		ahead := s.peek(1)
+		if !ok || isLineEnd(c) || len(ahead) == 0 || depth <= 0 && strings.IndexByte(",]{", ahead[0]) >= 0 {
+			return
+		}
 	}
 }
 
@@ -145,6 +195,10 @@ func (s *splitter) readObject() {
 		case '}', ']':
 			if open = open[:len(open)-1]; len(open) == 0 {
 				return
+			}
+		case ',':
+			if s.inArray && open[len(open)-1] == '{' && s.objectIsNext() {
+				return // a key is due, so this job lacks a bracket and that is the next
 			}
 		}
 		if !isSpace(c) {
@@ -178,5 +232,5 @@ func (s *splitter) jobStartsHere(last, container byte) bool {
 		return true
 	}
 	line := s.peekUntil(isLineEnd)
-	return len(line) == bufferBytes || bytes.Contains(line, []byte(`"questions"`))
+	return len(line) == bufferBytes || bytes.Contains(line, []byte(jobWord))
 }
