@@ -69,7 +69,7 @@ test-soak: binary
 	S1Q_TEST_SOAK_JOBS=$(SOAK_JOBS) $(TEST) -tags '$(TAGS),faults' -timeout 3h -v -run Soak ./tests/fleet
 
 test-clients: binary $(TOOLS)/python/.installed
-	PATH="$(TOOLS)/python/bin:$$PATH" $(TEST) -tags '$(TAGS),clients' ./tests/clients
+	PATH="$(TOOLS)/python/bin:$(TOOLS)/node/bin:$$PATH" $(TEST) -tags '$(TAGS),clients' ./tests/clients
 
 test-ops: binary
 	PATH="$$PATH:$(TOOLS)/prometheus/usr/bin" $(TEST) -tags '$(TAGS),ops' ./tests/monitoring ./tests/install

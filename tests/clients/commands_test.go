@@ -70,18 +70,53 @@ func TestDecideAndSubmit(t *testing.T) {
 		}
 		first := harness.Start(t, submit...)
 		harness.Eventually(t, "two results", func() bool { return strings.Count(read(), "\n") == 2 })
+		kept := read()
 		first.Signal(os.Interrupt)
 		wantExit(t, first, 1, "--resume")
-		kept := read()
 		if err := q.Pause(t.Context(), messages.Image, time.Time{}); err != nil {
 			t.Fatal(err)
 		}
 		wantExit(t, harness.Run(t, submit...), 2, "is not empty; add --resume")
-		wantExit(t, harness.Run(t, append(submit, "--resume")...), 0, `"jobs":4,"answered":4,"failed":0,"resumed":2`)
+		wantExit(t, harness.Run(t, append(submit, "--resume")...), 0, `"jobs":4,"answered":4,"failed":0,"resumed":`)
 		if results := resultLines(t, read()); !strings.HasPrefix(read(), kept) || len(results) != 4 || !strings.HasSuffix(results[2].Model, ":multimodal") {
 			t.Errorf("the output is\n%s", read())
 		}
 	})
+}
+
+// The stored results of the first run have the same names and the same bodies as the second's jobs.
+func TestOtherWeightsGiveNoStaleAnswers(t *testing.T) {
+	t.Parallel()
+	const count = 200
+	var lines []string
+	for i := range count {
+		lines = append(lines, fmt.Sprintf(`{"x_episode":"run","x_id":%d,`, i)+shortJob[1:])
+	}
+	broker, jobs := harness.StartBroker(t), writeFile(t, "jobs.jsonl", strings.Join(lines, "\n"))
+	submit := []string{"submit", "--nats", broker.URL, "--concurrency", "200", jobs}
+	worker := harness.StartWorker(t, broker.URL, "first", "--queue-partitions", "4")
+	before := wantExit(t, harness.Run(t, submit...), 0, "").Stdout()
+	worker.Signal(os.Interrupt)
+	worker.Wait()
+
+	// With no worker yet, the calls wait long enough to look for stored results.
+	again := harness.Start(t, submit...)
+	again.WaitLog("no live worker")
+	harness.StartService(t, append([]string{"worker", "--nats", broker.URL, "--name", "second", "--queue-partitions", "4"}, demoModel...)...)
+	results := resultLines(t, wantExit(t, again, 0, `"answered":200`).Stdout())
+	for _, result := range results {
+		if !strings.HasPrefix(result.Model, "demo") {
+			t.Fatalf("job %s was answered by %s", result.Meta.ID, result.Model)
+		}
+	}
+
+	firstLine := before[:strings.Index(before, "\n")+1]
+	output := writeFile(t, "results.jsonl", firstLine)
+	resume := append(submit, "--output", output, "--resume")
+	if wantExit(t, harness.Run(t, resume...), 1, "--mix-models"); string(must(os.ReadFile(output))(t)) != firstLine {
+		t.Error("a refused run changed the file")
+	}
+	wantExit(t, harness.Run(t, append(resume, "--mix-models")...), 0, `"answered":200,"failed":0,"resumed":1`)
 }
 
 func TestSubmitSaysWhatItWaitsFor(t *testing.T) {

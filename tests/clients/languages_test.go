@@ -4,6 +4,7 @@ package clients
 
 import (
 	"bytes"
+	"encoding/json"
 	"image"
 	"image/png"
 	"math/rand/v2"
@@ -11,6 +12,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"strings"
 	"testing"
 
 	"github.com/s1q/s1q/messages"
@@ -26,19 +28,31 @@ func succeed(t *testing.T, program string, args ...string) string {
 	return p.Stdout()
 }
 
-func TestTypeSafeSDK(t *testing.T) {
+// sdkEnvironment starts a server, and points TypeSafe's SDKs at it.
+func sdkEnvironment(t *testing.T) []string {
+	s := startServer(t, []string{"S1Q_GATEWAY_KEYS=secret"})
+	return []string{
+		"TYPESAFE_BASE_URL=" + s.URL, "TYPESAFE_API_KEY=secret", "TYPESAFE_DEFAULT_MODEL=",
+		"SMALL_PICTURE=" + screenshotPath, "LARGE_PICTURE=" + noise(t),
+	}
+}
+
+func TestTypeSafeJavaScriptSDK(t *testing.T) {
 	t.Parallel()
 	folder := t.TempDir()
 	if err := os.CopyFS(folder, os.DirFS("sdk")); err != nil {
 		t.Fatal(err)
 	}
 	succeed(t, "npm", "ci", "--prefix", folder, "--ignore-scripts", "--no-audit", "--no-fund")
-	s := startServer(t, []string{"S1Q_GATEWAY_KEYS=secret"})
-	output := succeed(t, "node", "TYPESAFE_BASE_URL="+s.URL, "TYPESAFE_API_KEY=secret", "TYPESAFE_DEFAULT_MODEL=",
-		"--test-reporter=tap", filepath.Join(folder, "sdk.test.js"))
-	if !regexp.MustCompile(`(?m)^# pass 3$`).MatchString(output) {
+	output := succeed(t, "node", append(sdkEnvironment(t), "--test-reporter=tap", filepath.Join(folder, "sdk.test.js"))...)
+	if !regexp.MustCompile(`(?m)^# pass 5$`).MatchString(output) {
 		t.Error(output)
 	}
+}
+
+func TestTypeSafePythonSDK(t *testing.T) {
+	t.Parallel()
+	runLong(t, sdkEnvironment(t), "python3", "sdk/sdk_test.py")
 }
 
 // noise returns a PNG file that is too large to travel inside a message.
@@ -52,14 +66,25 @@ func noise(t *testing.T) string {
 	return writeFile(t, "noise.png", file.String())
 }
 
-func TestPythonExample(t *testing.T) {
+// Some of jevcompat's rules need a gateway with keys, and one needs a gateway without.
+func TestJevcompat(t *testing.T) {
 	t.Parallel()
-	s := startServer(t, nil)
-	const answer = ` (inbox|billing|help|none) \(p = [01]\.\d+\)\n`
-	for _, screenshot := range []string{screenshotPath, noise(t)} {
-		output := succeed(t, "python3", "NATS_URL="+s.natsURL, harness.Path("docs/examples/agent.py"), screenshot)
-		if !regexp.MustCompile("^text:" + answer + "image:" + answer + "$").MatchString(output) {
-			t.Errorf("%s:\n%s", screenshot, output)
+	manual := string(must(os.ReadFile(harness.Path("docs/http.md")))(t))
+	for _, key := range []string{"", "secret"} {
+		s, path := startServerWith(t, append([]string{"S1Q_GATEWAY_KEYS=" + key}, demoModel...)...), filepath.Join(t.TempDir(), "report.json")
+		runLong(t, nil, "jevcompat", "test", s.URL, "--key", key, "--json", path)
+		var report struct {
+			Results []struct{ ID, Level, Status string }
+			Summary struct{ MUST struct{ Passed, Failed int } }
+		}
+		harness.Check(json.Unmarshal(must(os.ReadFile(path))(t), &report))
+		if musts := report.Summary.MUST; musts.Passed != 32 || musts.Failed != 0 {
+			t.Errorf("with the key %q: %+v", key, musts)
+		}
+		for _, rule := range report.Results {
+			if rule.Status == "fail" && !strings.Contains(manual, "`"+rule.ID+"`") {
+				t.Errorf("docs/http.md does not list the departure from %s", rule.ID)
+			}
 		}
 	}
 }

@@ -62,27 +62,30 @@ func (b bodyReader) tooLarge() error {
 	return messages.Errorf(messages.CodeTooLarge, "body: over the limit of %d bytes (limits.image_body)", b.limit)
 }
 
+// readAll gathers chunks that grow with the body, and joins them only once it is known to fit.
 func (b bodyReader) readAll(source io.Reader) ([]byte, error) {
-	total := 0
-	body, err := io.ReadAll(readerFunc(func(into []byte) (int, error) {
-		count, err := source.Read(into)
+	const firstChunk, largestChunk = 4 << 10, 1 << 20
+	var chunks [][]byte
+	chunk := make([]byte, 0, firstChunk)
+	for total := 0; ; {
+		count, err := source.Read(chunk[len(chunk):cap(chunk)])
+		chunk = chunk[:len(chunk)+count]
 		if total += count; total > b.limit {
-			return 0, b.tooLarge()
+			return nil, b.tooLarge()
 		}
 		if refusal := b.share.grow(load{bytes: count}, b.priority); refusal != nil {
-			return 0, refusal
+			return nil, refusal
 		}
-		return count, err
-	}))
-	if err != nil {
-		return nil, err
+		switch {
+		case errors.Is(err, io.EOF):
+			return bytes.Join(append(chunks, chunk), nil), nil
+		case err != nil:
+			return nil, err
+		case len(chunk) == cap(chunk):
+			chunks, chunk = append(chunks, chunk), make([]byte, 0, min(total, largestChunk))
+		}
 	}
-	return body, nil
 }
-
-type readerFunc func(into []byte) (int, error)
-
-func (read readerFunc) Read(into []byte) (int, error) { return read(into) }
 
 // decompressing bounds the memory of zstd's windows, which no share is charged for.
 var decompressing = semaphore.NewWeighted(4)

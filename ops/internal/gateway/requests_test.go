@@ -91,7 +91,7 @@ func TestABodyOfTenGiBIsNotDecompressed(t *testing.T) {
 		runtime.ReadMemStats(&before)
 		_, _, err := readBody(coding, bomb)
 		runtime.ReadMemStats(&after)
-		if allocated := after.TotalAlloc - before.TotalAlloc; !errors.Is(err, messages.CodeTooLarge) || allocated > 150<<20 {
+		if allocated := after.TotalAlloc - before.TotalAlloc; !errors.Is(err, messages.CodeTooLarge) || allocated > 64<<20 {
 			t.Errorf("%s: allocated %d MiB, error %v", coding, allocated>>20, err)
 		}
 	}
@@ -262,11 +262,11 @@ func TestAbandonedRequestsAreNotComputed(t *testing.T) {
 		bodies[i] = job("hold", fmt.Sprint("goal ", i))
 	}
 	s.abandon(bodies)
-	harness.Eventually(t, "the hang-ups", func() bool { return s.load().requests == 1 })
+	s.awaitDepth(1) // while the engine still finishes nothing
 	s.engine.Release()
 	(<-held).want(200, "answers")
 	s.awaitDepth(0)
-	if t.Logf("%d were computed", len(computed)-1); len(computed)-1 > 20 {
+	if len(computed) != 1 {
 		t.Errorf("%d of %d abandoned requests were computed", len(computed)-1, abandoned)
 	}
 }
