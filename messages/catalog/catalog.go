@@ -5,7 +5,7 @@
 //  1. a live model whose own name it is
 //  2. the default, for no name and for TypeSafe's jev-* names
 //  3. a live model that has it as an alias
-//  4. a model without a worker, by its own name and then by an alias
+//  4. a model without a worker, by its own name and then by an alias; here the newest
 //
 // The default is the pinned model, or else the oldest live one that a worker was started with.
 package catalog
@@ -55,10 +55,16 @@ type Catalog struct {
 // New takes the models oldest first, and the name that an operator has made the default, if any.
 func New(entries []Entry, pinned string) *Catalog {
 	c := &Catalog{entries: entries}
-	order := make([]*Entry, len(entries))
+	var order, dead []*Entry
 	for i := range entries {
-		order[i] = &entries[i]
+		if entries[i].Live {
+			order = append(order, &entries[i])
+		} else {
+			dead = append(dead, &entries[i])
+		}
 	}
+	slices.Reverse(dead)
+	order = append(order, dead...)
 	slices.SortStableFunc(order, func(a, b *Entry) int { return cmp.Or(first(a.Live, b.Live), first(!a.Extra, !b.Extra)) })
 	c.index(order)
 	if c.standard = c.find(pinned); c.standard == nil && len(order) > 0 {

@@ -58,6 +58,7 @@ func TestWhatANameMeans(t *testing.T) {
 		{"", []string{retune}, tuned, tuned},
 		{"", []string{retune}, "cua-s1-4b-0.2", retune},
 		{"", nil, "cua-s1-4b-0.2", cua},
+		{"", nil, "tuned", retune},
 		{"cua-s1-4b-0.2", all, "", cua},
 		{"cua-s1-4b-0.2", all, "house", cua},
 		{retune, all, "tuned", retune},

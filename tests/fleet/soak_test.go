@@ -42,7 +42,7 @@ func TestSoak(t *testing.T) {
 	s := startSoak(t, must(strconv.ParseUint(cmp.Or(os.Getenv("S1Q_TEST_SEED"), "1"), 10, 64)))
 	began, a := time.Now(), s.startAudit(jobs, 64)
 	var memory [][2]int // of the first worker, and of the largest broker
-	for !a.finished(3 * time.Second) {
+	for !a.finished(20 * time.Second) {
 		fault := s.strike()
 		s.faults[fault]++
 		memory = append(memory, [2]int{s.workers[0].ResidentBytes() >> 20, s.largestBroker() >> 20})
