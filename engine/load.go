@@ -142,19 +142,10 @@ func (e *Engine) openAdapters(source *checkpoint.Checkpoint) (adapters []checkpo
 		if len(asked) > 0 && !slices.Contains(asked, kind) {
 			continue
 		}
-		var lack error
-		folder, present := folders[kind]
-		switch {
-		case kind == messages.Image && source.Config.UnfitVision != nil:
-			lack = fmt.Errorf("image jobs need a vision tower that s1q can run: %w", source.Config.UnfitVision)
-		case kind == messages.Image && source.Config.Vision == nil:
-			lack = errors.New("image jobs need a vision tower, and the checkpoint is text-only")
-		case !present:
-			lack = fmt.Errorf("%s jobs need %s, or the folder %s/, among the adapters", kind, checkpoint.AdapterConfigFile, adapterName(kind))
-			if e.options.ExtraAdapters != nil { // one of those may have it
-				e.kinds, absent = append(e.kinds, kind), errors.Join(absent, lack)
-				continue
-			}
+		folder, lack := folders[kind], lacks(source.Config, folders, kind)
+		if errors.Is(lack, errNoAdapter) && e.options.ExtraAdapters != nil { // one of those may have it
+			e.kinds, absent = append(e.kinds, kind), errors.Join(absent, lack)
+			continue
 		}
 		if lack != nil && len(asked) > 0 {
 			return nil, nil, lack
@@ -175,6 +166,21 @@ func (e *Engine) openAdapters(source *checkpoint.Checkpoint) (adapters []checkpo
 		return nil, nil, errors.Join(errors.New("the model can answer no kind of job"), absent)
 	}
 	return adapters, places, nil
+}
+
+var errNoAdapter = errors.New("among the adapters")
+
+// lacks says what a model is missing in order to answer a kind of job.
+func lacks(config checkpoint.Config, folders map[messages.Kind]string, kind messages.Kind) error {
+	switch {
+	case kind == messages.Image && config.UnfitVision != nil:
+		return fmt.Errorf("image jobs need a vision tower that s1q can run: %w", config.UnfitVision)
+	case kind == messages.Image && config.Vision == nil:
+		return errors.New("image jobs need a vision tower, and the checkpoint is text-only")
+	case folders[kind] == "":
+		return fmt.Errorf("%s jobs need %s, or the folder %s/, %w", kind, checkpoint.AdapterConfigFile, adapterName(kind), errNoAdapter)
+	}
+	return nil
 }
 
 func (e *Engine) openAdapter(source *checkpoint.Checkpoint, folder string) (checkpoint.Adapter, error) {

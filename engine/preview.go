@@ -17,11 +17,13 @@ import (
 type Previewer struct {
 	engine     *Engine
 	vocabulary *tokenizer.Vocabulary
+	config     checkpoint.Config
+	folders    map[messages.Kind]string // of the adapters
 }
 
 // Preview is what the model would be given for one job.
 type Preview struct {
-	Adapter  string         `json:"adapter,omitempty"` // none for a base model
+	Adapter  string         `json:"adapter,omitempty"` // "text", "multimodal", "only", or none for a base model
 	Tokens   int            `json:"input_tokens"`
 	Pictures []ShownPicture `json:"pictures,omitempty"`
 	Prompts  []ShownPrompt  `json:"prompts"`
@@ -59,13 +61,10 @@ func OpenPreviewer(options Options) (*Previewer, error) {
 		return nil, err
 	}
 	options.follow(config)
-	e, kinds := &Engine{options: options, host: newHost()}, allKinds
-	if config.Vision == nil {
-		kinds = []messages.Kind{messages.Text}
-	}
-	e.menu.Store(newMenu(&servedModel{Model: Model{Name: options.Name, Aliases: options.Aliases, Kinds: kinds}}, nil, nil))
+	e := &Engine{options: options, host: newHost()}
+	e.menu.Store(newMenu(&servedModel{Model: Model{Name: options.Name, Aliases: options.Aliases, Kinds: allKinds}}, nil, nil))
 	e.memory.capacity = capacity(options, config.Vision != nil)
-	p := &Previewer{engine: e}
+	p := &Previewer{engine: e, config: config, folders: adapterFolders(options.Adapters)}
 	if p.vocabulary, err = tokenizer.LoadVocabulary(options.Checkpoint); err != nil {
 		return nil, err
 	}
@@ -77,12 +76,19 @@ func (p *Previewer) Close() error { return p.engine.tokenizer.Close() }
 
 // Preview ignores the job's model. Its errors are those that Decide would give before it decoded any pixel.
 func (p *Previewer) Preview(ctx context.Context, job *messages.Job) (*Preview, error) {
+	if err := lacks(p.config, p.folders, job.Kind()); err != nil {
+		return nil, messages.Errorf(messages.CodeInvalid, "state: %v", err)
+	}
 	d, err := p.engine.prepare(ctx, Request{Job: job, Model: p.engine.options.Name})
 	if err != nil {
 		return nil, err
 	}
 	preview := &Preview{Warnings: slices.Clone(job.Warnings)}
-	if p.engine.options.Adapters != nil {
+	switch {
+	case p.engine.options.Adapters == nil:
+	case p.folders[job.Kind()] == ".":
+		preview.Adapter = "only"
+	default:
 		preview.Adapter = adapterName(job.Kind())
 	}
 	for _, picture := range d.pictures {

@@ -1,8 +1,11 @@
 package engine
 
 import (
+	"errors"
 	"slices"
+	"strings"
 	"testing"
+	"testing/fstest"
 
 	"github.com/s1q/s1q/engine/device"
 	"github.com/s1q/s1q/messages"
@@ -38,5 +41,17 @@ func TestAPreviewHasTheTokensThatReachTheDevice(t *testing.T) {
 		if got := preview.Prompts[0].IDs; !slices.Equal(got, ran) {
 			t.Errorf("%s: the preview has %v, and the device got %v", name, got, ran)
 		}
+	}
+}
+
+func TestAPreviewRefusesAKindThatTheModelLacks(t *testing.T) {
+	options := tinyOptions()
+	options.Adapters = fstest.MapFS{"text/adapter_config.json": {}}
+	previewer, err := OpenPreviewer(options)
+	must(t, err)
+	defer previewer.Close()
+	_, err = previewer.Preview(t.Context(), &messages.Job{Image: noise(1, 64, 64), Questions: []messages.Question{messages.Noul("q", "")}})
+	if !errors.Is(err, messages.CodeInvalid) || !strings.Contains(err.Error(), "multimodal/") {
+		t.Errorf("got %v, want to be told of the missing adapter", err)
 	}
 }

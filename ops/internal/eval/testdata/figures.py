@@ -1,6 +1,6 @@
 """Writes this folder's made-up rows and results, and the figures that scikit-learn and SciPy give them.
 
-pip install scikit-learn scipy && python ops/internal/eval/testdata/expect.py
+pip install scikit-learn scipy && python ops/internal/eval/testdata/figures.py
 """
 
 import json
