@@ -1,7 +1,7 @@
 package cache
 
 import (
-	"iter"
+	"cmp"
 	"slices"
 	"time"
 )
@@ -76,21 +76,22 @@ func (l *Lease) keep(s *snapshot) {
 	l.cache.keep(s)
 }
 
-// victims lists the snapshots that a prompt may evict, in order. It is not valid after an eviction.
-func (c *Cache) victims(priority Priority, first bool) iter.Seq[*snapshot] {
-	return func(yield func(*snapshot) bool) {
-		live, bulk := &c.shelves[Live], &c.shelves[Bulk]
-		oldest := live.firstIdle()
-		spent := oldest != nil && (oldest.superseded || c.now.Sub(oldest.idleSince) > spentAfter)
-		offer := func(s *snapshot) bool { return s == nil || yield(s) }
-		if spent && !offer(oldest) || !offer(bulk.firstIdle()) {
-			return
-		}
-		switch {
-		case priority == Live:
-			_ = bulk.eachWanted(offer) && offer(oldest) && first && live.eachWanted(offer)
-		case first:
-			_ = bulk.eachWanted(offer) && live.eachWanted(func(s *snapshot) bool { return s.kept || offer(s) })
-		}
+// victim is the next snapshot that a prompt may evict, or nil. Of those that prompts want, it
+// considers only the eligible.
+func (c *Cache) victim(priority Priority, first bool, eligible func(*snapshot) bool) *snapshot {
+	live, bulk := &c.shelves[Live], &c.shelves[Bulk]
+	idleLive, idleBulk := live.firstIdle(), bulk.firstIdle()
+	switch {
+	case idleLive != nil && (idleLive.superseded || c.now.Sub(idleLive.idleSince) > spentAfter):
+		return idleLive
+	case idleBulk != nil:
+		return idleBulk
+	case priority == Live && first:
+		return cmp.Or(bulk.lastWanted(eligible), idleLive, live.lastWanted(eligible))
+	case priority == Live:
+		return cmp.Or(bulk.lastWanted(eligible), idleLive)
+	case first:
+		return cmp.Or(bulk.lastWanted(eligible), live.lastWanted(func(s *snapshot) bool { return !s.kept }))
 	}
+	return nil
 }

@@ -68,20 +68,11 @@ func (l *Lease) findStates(from, to int, first bool) bool {
 // makeRoom evicts until enough reports true, or nothing more may be evicted.
 func (l *Lease) makeRoom(first bool, enough func() bool) bool {
 	for !enough() {
-		victim := l.victim(first)
+		victim := l.cache.victim(l.input.Priority, first, func(s *snapshot) bool { return s != l.base })
 		if victim == nil {
 			return false
 		}
 		l.cache.evict(victim)
 	}
 	return true
-}
-
-func (l *Lease) victim(first bool) *snapshot {
-	for s := range l.cache.victims(l.input.Priority, first) {
-		if s != l.base {
-			return s
-		}
-	}
-	return nil
 }

@@ -101,24 +101,19 @@ func (s *shelf) firstIdle() *snapshot {
 	return nil
 }
 
-// eachWanted visits the waiting leases' snapshots, the newest lease's first, until visit says no.
-func (s *shelf) eachWanted(visit func(*snapshot) bool) bool {
+// lastWanted is the eligible snapshot of the newest waiting lease that has one.
+func (s *shelf) lastWanted(eligible func(*snapshot) bool) *snapshot {
 	for e := s.waiting.Back(); e != nil; e = e.Prev() {
-		if base := e.Value.(*Lease).base; base != nil && !visit(base) {
-			return false
+		if base := e.Value.(*Lease).base; base != nil && eligible(base) {
+			return base
 		}
 	}
-	return true
+	return nil
 }
 
 // keptVictim is the snapshot that gives way to another in the budget, or nil.
 func (c *Cache) keptVictim(priority Priority) *snapshot {
-	for s := range c.victims(priority, false) {
-		if s.kept {
-			return s
-		}
-	}
-	return nil
+	return c.victim(priority, false, func(s *snapshot) bool { return s.kept })
 }
 
 // couldKeep reports whether a snapshot this deep is worth saving for later jobs alone.
