@@ -224,3 +224,33 @@ func TestACancelledImageLeavesTheTower(t *testing.T) {
 	r.audit()
 	equal(t, "tower passes", len(r.device.towers), 1)
 }
+
+func TestSmallBulkJobsDoNotSpendALargeOnesTurn(t *testing.T) {
+	r := newRig(t, uncached())
+	floods := []*flood{r.flood(Spec{}, 8, 15000), r.flood(bulk, 8, 200)}
+	r.run(20, floods...)
+	large := r.submit(bulk, text(0, 2, 32768))
+	if r.run(150, floods...); large.began.IsZero() {
+		t.Error("the large job never found its pages")
+	}
+}
+
+func TestBulkFinishesWithTheStatesThatLiveSnapshotsLeave(t *testing.T) {
+	config := roomy()
+	config.Budget.States, config.Pools.States = 4, 8
+	r := newRig(t, config)
+	for head := range 4 {
+		r.decide(Spec{}, text(64, head, 100))
+	}
+	// Each is shorter than what the one before has left, so each would be started at once.
+	var jobs []*Ticket
+	for i := range 6 {
+		jobs = append(jobs, r.submit(bulk, text(0, i, 9000-1100*i)))
+		r.turn()
+	}
+	for _, job := range jobs {
+		r.finish(job)
+	}
+	equal(t, "evictions", r.cache.Stats().Evictions, 0)
+	r.audit()
+}
