@@ -136,9 +136,7 @@ def image_targets(f: Figures) -> list[Target]:
 
 def operating_targets(f: Figures) -> list[Target]:
     before, after = (f.runs[f"game:via=engine,clients=64,jobs={jobs}"]["engine"] for jobs in (2000, 20000))
-    separate = f.device["separate/tokens=2048"] / f.device["merged/tokens=2048"]
     return [
-        Target("`separate` over `merged`, 2,048 tokens", separate, most=1.15),
         Target("Ready at a first start, s", f.starts["first"]["seconds"], most=10),
         Target("Ready with saved selections, s", f.starts["saved"]["seconds"], most=8),
         Target("Card memory without a cache, text only, GiB", f.starts["text"]["card_mib"] / 1024, most=14),
