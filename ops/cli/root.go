@@ -97,10 +97,10 @@ func Run(args []string) int {
 	context.AfterFunc(ctx, stop)
 
 	a := &app{}
-	defer a.observers.close()
 	root := a.rootCommand()
 	root.SetArgs(args)
 	command, err := root.ExecuteContextC(ctx)
+	a.observers.close() // while the log is still written
 	var stderr io.Writer = os.Stderr
 	if a.logQueue != nil {
 		stderr = a.logQueue
