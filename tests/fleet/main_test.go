@@ -59,6 +59,7 @@ func runStandIn(args []string) error {
 	flags.DurationVar(&options.HangTimeout, "hang-timeout", 0, "")
 	flags.DurationVar(&device.Pass, "pass", 0, "")
 	models := flags.String("models", "stand-in", "")
+	flags.IntVar(&options.Queue.Partitions, "partitions", 0, "")
 	flags.IntVar(&options.Queue.Replicas, "replicas", 0, "")
 	flags.DurationVar(&options.Queue.ResultTTL, "result-ttl", 0, "")
 	check(flags.Parse(args))

@@ -40,7 +40,7 @@ func TestSoak(t *testing.T) {
 		t.Skip("make test-soak runs this")
 	}
 	s := startSoak(t, must(strconv.ParseUint(cmp.Or(os.Getenv("S1Q_TEST_SEED"), "1"), 10, 64)))
-	began, a := time.Now(), s.startAudit(jobs, 64)
+	began, a := time.Now(), s.startAudit(jobs, 256)
 	var memory [][2]int // of the first worker, and of the largest broker
 	for !a.finished(20 * time.Second) {
 		fault := s.strike()
@@ -86,7 +86,7 @@ func startSoak(t *testing.T, seed uint64) *soak {
 }
 
 func (s *soak) startWorker(i int) {
-	s.workers[i] = s.startStandIn(fmt.Sprint("gpu-", i), "-models", soakWorkers[i], "-replicas", "3", "-result-ttl", "5m")
+	s.workers[i] = s.startStandIn(fmt.Sprint("gpu-", i), "-models", soakWorkers[i], "-replicas", "3", "-partitions", "8", "-result-ttl", "5m")
 }
 
 func (s *soak) largestBroker() (bytes int) {
