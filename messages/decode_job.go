@@ -61,7 +61,10 @@ type jobDecoder struct {
 }
 
 func (d *jobDecoder) reject(format string, args ...any) {
-	d.problems = append(d.problems, fmt.Sprintf(format, args...))
+	const otherProblems = 16 // a body could hold so many that their list would not fit in a result
+	if len(d.problems)-otherProblems < d.limits.Questions {
+		d.problems = append(d.problems, fmt.Sprintf(format, args...))
+	}
 }
 
 var jobFields = []string{

@@ -122,12 +122,12 @@ func (d *jobDecoder) spellStateObject(out []byte, object token, depth int) ([]by
 	hasPicture := o.data[1] > o.data[0]
 	o.onlyPictures = hasPicture && !o.hasOtherFields
 	switch {
-	case o.pictureType != "" && hasPicture:
+	case hasPicture && (o.isPart() || o.pictureType != "" && o.onlyPictures):
 		d.show(o.data[0], o.data[1])
 		if o.onlyPictures && o.data[1] == o.data[0]+1 {
 			out = appendQuoted(out[:start], d.mark(o.data[0]))
 		}
-	case o.pictureType != "" && o.hasData:
+	case !hasPicture && o.pictureType != "" && o.hasData:
 		d.partWithoutPicture(&o)
 	}
 	if depth == 0 {
@@ -184,13 +184,17 @@ func (d *jobDecoder) ownField(key string, member content, first int) bool {
 	return member.onlyPictures
 }
 
-// partWithoutPicture refuses what can only be meant as a picture. A node of an accessibility tree
-// may have the type "image" too, and stays text.
+// isPart reports whether the object can only be meant as a picture. A node of an accessibility tree
+// may have the type "image" too.
+func (o *stateObject) isPart() bool {
+	return o.pictureType != "" && (o.pictureType != "image" || o.hasSource || o.hasMediaType)
+}
+
 func (d *jobDecoder) partWithoutPicture(o *stateObject) {
-	switch isPart := o.pictureType != "image" || o.hasSource || o.hasMediaType; {
-	case isPart && !o.hasOtherFields:
+	switch {
+	case o.isPart() && !o.hasOtherFields:
 		d.fail(CodeInvalid, "an image part's data %s", pictureWanted(o.address))
-	case o.address != nil && (isPart || !o.hasOtherFields):
+	case o.address != nil && (o.isPart() || !o.hasOtherFields):
 		d.warn("%s: an image part was read as text; %s", d.field(), aboutAddress(o.address))
 	}
 }

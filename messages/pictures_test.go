@@ -74,11 +74,12 @@ var pictureShapes = []struct{ fields, pictures, left string }{
 	{`"state":{"messages":[{"role":"user","content":[{"type":"image_url","image_url":{"url":"$urlA"}}]}]}`, "A", ""},
 	{`"state":[{"type":"text","text":"Open."},{"type":"image","image":"$A"}]`, "A", `[{"type": "text", "text": "Open."}, "the image"]`},
 	{`"state":[{"role":"user","content":"Open.","images":["$A"]}]`, "A", `[{"role": "user", "content": "Open.", "images": ["the image"]}]`},
-	{`"state":[{"type":"image","data":"$A","caption":"Cart"}]`, "A", `[{"type": "image", "data": "the image", "caption": "Cart"}]`},
+	{`"state":[{"type":"image","data":"$A","mimeType":"image/png","caption":"Cart"}]`, "A", `[{"type": "image", "data": "the image", "mimeType": "image/png", "caption": "Cart"}]`},
 
 	{`"state":{"image":"nginx:latest","ports":[80]}`, "", `{"image": "nginx:latest", "ports": [80]}`},
 	{`"state":{"screenshot":"A dialog is open."}`, "", `{"screenshot": "A dialog is open."}`},
 	{`"state":[{"type":"image","name":"Logo","url":"https://example.com/a.png"}]`, "", `[{"type": "image", "name": "Logo", "url": "https://example.com/a.png"}]`},
+	{`"state":[{"type":"image","name":"Logo","url":"$urlC"}]`, "", `[{"type": "image", "name": "Logo", "url": "$urlC"}]`},
 	{`"state":{"page":{"icon":"$urlC"},"image":"$A"}`, "A", `{"page": {"icon": "$urlC"}}`},
 	{`"state":"data: 3 rows, 2 columns, none selected"`, "", "data: 3 rows, 2 columns, none selected"},
 }

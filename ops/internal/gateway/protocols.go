@@ -76,7 +76,7 @@ func splitParts(body []byte, boundary string) (map[string][]byte, error) {
 	reader, parts := multipart.NewReader(bytes.NewReader(body), boundary), map[string][]byte{}
 	for {
 		part, err := reader.NextPart()
-		if err == io.EOF { // a body that is cut short wraps it
+		if err == io.EOF { //nolint:errorlint // a body that is cut short gives an error that wraps it
 			return parts, nil
 		} else if err != nil {
 			return nil, err

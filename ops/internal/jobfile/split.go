@@ -162,9 +162,10 @@ func (s *splitter) readElement() {
 		if c == '"' {
 			c = s.readString()
 		}
-		if c == '[' || c == '{' {
+		switch c {
+		case '[', '{':
 			depth++
-		} else if c == ']' || c == '}' {
+		case ']', '}':
 			depth--
 		}
 		ahead := s.peek(1)
