@@ -6,9 +6,10 @@
 // memory held before.
 package device
 
-// Device holds a model's memory and runs passes over it. Loading comes first, in the order of
-// the methods below; after Prepare no device memory is allocated. Only Info, Stats and, when adapters
-// are separate, NewAdapter may be called while another method runs.
+// Device holds a model's memory and runs passes over it. Loading comes first, in the order of the
+// methods below. After Prepare a device allocates nothing but the passes that it records and the
+// host memory of new adapters. Only Info, Stats and, when adapters are separate, NewAdapter may be
+// called while another method runs.
 type Device interface {
 	Info() Info
 

@@ -2,7 +2,7 @@ package device
 
 import "io"
 
-// Sizes that every dense Qwen3.5 shares, and that the kernels are built for.
+// The sizes that the kernels are built for. A checkpoint with others is refused.
 const (
 	// BlockTokens is the delta rule's chunk, a KV page, and the grid on which sequences split.
 	BlockTokens       = 64
