@@ -104,7 +104,7 @@ func TestAFailureKeepsWhatWasLoadedAndIsToldOnce(t *testing.T) {
 		r.expect("[] [1]")
 	}
 	r.must(os.RemoveAll(r.root))
-	if _, err := r.Poll(); err == nil || loads != 2 || len(r.Loaded()) != 1 || len(r.Folder.Failed()) != 1 {
+	if _, err := r.Poll(); err == nil || loads != 2 || len(r.Loaded()) != 1 || len(r.Failed()) != 1 {
 		t.Errorf("after %d loads, a missing folder gave %v and left %v", loads, err, r.Loaded())
 	}
 }
