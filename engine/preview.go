@@ -61,6 +61,9 @@ func OpenPreviewer(options Options) (*Previewer, error) {
 		return nil, err
 	}
 	options.follow(config)
+	if config.UnfitVision != nil {
+		options.Log.Warn().Err(config.UnfitVision).Msg("the vision tower is not used")
+	}
 	e := &Engine{options: options, host: newHost()}
 	e.menu.Store(newMenu(&servedModel{Model: Model{Name: options.Name, Aliases: options.Aliases, Kinds: allKinds}}, nil, nil))
 	e.memory.capacity = capacity(options, config.Vision != nil)

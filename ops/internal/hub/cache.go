@@ -54,8 +54,8 @@ func (c *Client) refFile(repository configs.Repository) string {
 
 // remember lets FindNamed find a model by the branch or tag that it was pulled by.
 func (c *Client) remember(model configs.Model) error {
-	id, revision, err := splitName(model.Name)
-	if pinned := err != nil; pinned || revision == model.Base.Revision {
+	id, revision, _ := splitName(model.Name) // A pinned model's name gives no id.
+	if id == "" || revision == model.Base.Revision {
 		return nil
 	}
 	file := c.refFile(configs.Repository{ID: id, Revision: revision})
