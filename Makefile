@@ -17,8 +17,13 @@ LINK = $(if $(TOKENIZER),LIBRARY_PATH="$(TOKENIZER)$(if $(LIBRARY_PATH),:$(LIBRA
 TAGS = $(if $(TOKENIZER),tokenizers)
 TEST = $(LINK) S1Q_TEST_BINARY="$(CURDIR)/bin/s1q" go test -vet=off -count=1
 
+GOLANGCI_VERSION := 2.12.2
+GOLANGCI := $(TOOLS)/golangci-lint-$(GOLANGCI_VERSION)/bin/golangci-lint
+APIDIFF_VERSION := v0.0.0-20261211212107-2c960c75c82f
+APIDIFF := $(TOOLS)/apidiff-$(APIDIFF_VERSION)/apidiff
+
 .PHONY: build binary tokenizer kernels demo install dist clean \
-	test test-faults test-soak test-clients test-ops test-gpu gpu-programs test-weights lint lint-go lint-python reference demo-model
+	tools test test-race test-api test-faults test-soak test-clients test-ops test-gpu gpu-programs test-weights lint lint-go lint-python reference demo-model
 
 build: tokenizer $(if $(NVCC),kernels)
 	@$(MAKE) --no-print-directory binary
@@ -61,6 +66,17 @@ clean:
 test: binary
 	$(TEST) -tags '$(TAGS)' ./...
 
+# The packages that share memory between goroutines, less the tests that mostly compute or download.
+CONCURRENT := ./worker ./messages/client ./messages/fanout ./messages/queue ./engine ./engine/internal/batch ./engine/internal/watch \
+	$(addprefix ./ops/internal/,broker gateway hub jobfile recording)
+SLOW_UNDER_RACE := BitIdentity|AnswersMatchTheReference|AnAdapterAnswersAs|ManyAdapters|ACheckpoint|Teeth|SixtySeven|MemoryIsFlatOver|TheRealHub
+test-race: binary
+	$(TEST) -tags '$(TAGS)' -race -skip '^Test($(SLOW_UNDER_RACE))' $(CONCURRENT)
+
+FIRST_RELEASE := d85148d
+test-api: $(APIDIFF)
+	.ci/compare-api "$(APIDIFF)" $(FIRST_RELEASE) messages messages/client
+
 test-faults: binary
 	$(TEST) -tags '$(TAGS),faults' -timeout 15m ./tests/fleet
 
@@ -90,14 +106,11 @@ test-weights: $(if $(FIXTURES),build)
 # Linters
 
 ALL_TAGS := tokenizers,faults,clients,ops
-GOLANGCI_VERSION := v2.15.0
-GOLANGCI := $(TOOLS)/golangci-lint-$(GOLANGCI_VERSION)/golangci-lint
 
 lint: lint-go lint-python
 
-# The last line covers the stand-ins for builds without cgo or the tokenizer library.
+# golangci-lint includes go vet. The last line covers the stand-ins for builds without cgo or the tokenizer library.
 lint-go: $(GOLANGCI)
-	$(LINK) go vet -tags $(ALL_TAGS) ./...
 	$(LINK) $(GOLANGCI) run --build-tags $(ALL_TAGS)
 	CGO_ENABLED=0 $(GOLANGCI) run --tests=false --disable unused ./cuda/... ./engine/...
 
@@ -106,8 +119,20 @@ lint-python: $(TOOLS)/python/.installed
 	$(TOOLS)/python/bin/ruff format --check .
 	$(TOOLS)/python/bin/mypy $$(git ls-files '*.py' ':!*_test.py')
 
+# Tools
+
+tools: $(GOLANGCI) $(APIDIFF) $(TOOLS)/python/.installed
+
+# Building it takes minutes, so conda-forge's build comes first.
 $(GOLANGCI):
-	GOBIN="$(@D)" go install -ldflags '-s -w' github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_VERSION)
+ifneq ($(shell command -v micromamba),)
+	micromamba create --quiet --yes --prefix "$(@D:/bin=)" --channel conda-forge golangci-lint=$(GOLANGCI_VERSION)
+else
+	GOBIN="$(@D)" go install -ldflags '-s -w' github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$(GOLANGCI_VERSION)
+endif
+
+$(APIDIFF):
+	GOBIN="$(@D)" go install golang.org/x/exp/cmd/apidiff@$(APIDIFF_VERSION)
 
 $(TOOLS)/python/.installed: .ci/requirements.txt
 $(TOOLS)/venv/.installed: tests/reference/requirements.txt
