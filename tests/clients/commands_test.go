@@ -59,7 +59,7 @@ func TestDecideAndSubmit(t *testing.T) {
 	}
 
 	t.Run("an interrupted run resumes", func(t *testing.T) {
-		q, output := harness.Connect(t, s.natsURL), filepath.Join(t.TempDir(), "results.jsonl")
+		q, output := harness.Connect(t, s.natsURL).At(messages.Bulk), filepath.Join(t.TempDir(), "results.jsonl")
 		picture := `{"image":"data:;base64,` + base64.StdEncoding.EncodeToString(must(os.ReadFile(screenshotPath))(t)) + `"}`
 		jobs := writeFile(t, "jobs.jsonl", strings.Join([]string{shortJob, shortJob, withState(picture), shortJob}, "\n"))
 		submit := []string{"submit", "--nats", s.natsURL, "--output", output, jobs}
@@ -94,7 +94,7 @@ func TestOtherWeightsGiveNoStaleAnswers(t *testing.T) {
 	}
 	broker, jobs := harness.StartBroker(t), writeFile(t, "jobs.jsonl", strings.Join(lines, "\n"))
 	submit := []string{"submit", "--nats", broker.URL, "--concurrency", "200", jobs}
-	worker := harness.StartWorker(t, broker.URL, "first", "--queue-partitions", "4")
+	worker := harness.StartWorker(t, broker.URL, "first")
 	before := wantExit(t, harness.Run(t, submit...), 0, "").Stdout()
 	worker.Signal(os.Interrupt)
 	worker.Wait()
@@ -102,7 +102,7 @@ func TestOtherWeightsGiveNoStaleAnswers(t *testing.T) {
 	// With no worker yet, the calls wait long enough to look for stored results.
 	again := harness.Start(t, submit...)
 	again.WaitLog("no live worker")
-	harness.StartService(t, append([]string{"worker", "--nats", broker.URL, "--name", "second", "--queue-partitions", "4"}, demoModel...)...)
+	harness.StartService(t, append([]string{"worker", "--nats", broker.URL, "--name", "second"}, demoModel...)...)
 	results := resultLines(t, wantExit(t, again, 0, `"answered":200`).Stdout())
 	for _, result := range results {
 		if !strings.HasPrefix(result.Model, "demo") {
