@@ -88,6 +88,14 @@ func TestTheSettingsThatARefusalNamesFit(t *testing.T) {
 	}
 }
 
+func TestAPartThatCannotGrowIsAnErrorAndNotALack(t *testing.T) {
+	r := newHostedRig(t, "max_file: 140MB")
+	must(r.Ensure(t.Context(), queue.Settings{Partitions: 1, MaxBytes: 10 << 20, ResultBytes: 10 << 20}))
+	if layout, err := r.Ensure(t.Context(), queue.Settings{MaxBytes: 12 << 20}); !strings.Contains(fmt.Sprint(err), "queue.max_bytes") {
+		t.Errorf("got %v, lacking %v", err, layout.Lacks)
+	}
+}
+
 func TestAnAccountWithFewStreamsRunsWhatFits(t *testing.T) {
 	r := newHostedRig(t, "max_streams: 7")
 	layout := must(r.Ensure(t.Context(), queue.Settings{Partitions: 1}))

@@ -11,6 +11,7 @@ import (
 	"github.com/cespare/xxhash/v2"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/s1q/s1q/messages"
 	"github.com/s1q/s1q/messages/queue"
 )
 
@@ -29,6 +30,7 @@ type mailboxes struct {
 	used     map[queue.Mailbox]time.Time // when each was last known to have a job
 	knocked  map[queue.Mailbox]time.Time
 	waiting  map[queue.Mailbox]uint64 // without their Worker
+	bulkJobs uint64
 	jobBytes uint64
 	doubted  bool // a consumer may be missing
 }
@@ -60,11 +62,13 @@ func (m *mailboxes) needsKnock(box queue.Mailbox) bool {
 func (m *mailboxes) learn(backlog queue.Backlog) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.waiting, m.jobBytes = map[queue.Mailbox]uint64{}, backlog.JobBytes
+	m.waiting, m.bulkJobs, m.jobBytes = map[queue.Mailbox]uint64{}, 0, backlog.JobBytes
 	for box, jobs := range backlog.Jobs {
 		m.used[box] = time.Now()
 		box.Worker = ""
-		m.waiting[box] += jobs
+		if m.waiting[box] += jobs; box.Priority == messages.Bulk {
+			m.bulkJobs += jobs
+		}
 	}
 	stale := func(_ queue.Mailbox, at time.Time) bool { return time.Since(at) > mailboxLinger }
 	maps.DeleteFunc(m.used, stale)
@@ -77,6 +81,10 @@ func (m *mailboxes) full(box queue.Mailbox, limits queue.Settings) bool {
 	defer m.mu.Unlock()
 	box.Worker = ""
 	jobs := int64(m.waiting[box])
+	// Where the stream has a limit of its own, all bulk jobs together may have only half of it.
+	if box.Priority == messages.Bulk && limits.ResultBytes > 0 && int64(m.bulkJobs*m.jobBytes) >= limits.MaxBytes {
+		return true
+	}
 	return limits.MaxJobs > 0 && jobs >= limits.MaxJobs || limits.MaxBytes > 0 && jobs*int64(m.jobBytes) >= limits.MaxBytes
 }
 

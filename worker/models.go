@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go"
-	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/s1q/s1q/messages"
 	"github.com/s1q/s1q/messages/catalog"
@@ -34,17 +33,13 @@ func (w *Worker) registerModels(ctx context.Context) error {
 	if !w.layout.Has(queue.Routing) {
 		return nil
 	}
-	var models []catalog.Model
-	for _, peer := range w.fleet.Workers() {
-		if !peer.Routes {
-			models = append(models, peer.AllModels()...)
-		}
-	}
+	workers := append(slices.DeleteFunc(w.fleet.Workers(), func(peer queue.Heartbeat) bool { return peer.Routes }), w.self)
 	err := w.queue.Persist(ctx, func(ctx context.Context) error {
-		if err := w.fleet.Sync(ctx); err != nil {
-			return err
+		err := w.fleet.Sync(ctx)
+		for i := 0; err == nil && i < len(workers); i++ {
+			err = w.fleet.Register(ctx, workers[i])
 		}
-		return w.fleet.Register(ctx, append(models, w.self.Models...))
+		return err
 	})
 	if errors.Is(err, nats.ErrPermissionViolation) {
 		w.layout.Lacks[queue.Routing] = err
@@ -53,6 +48,11 @@ func (w *Worker) registerModels(ctx context.Context) error {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.self.Routes = true
+	for _, model := range w.fleet.View().Models {
+		if model.Name == w.self.Model {
+			w.self.ModelSince = model.Since
+		}
+	}
 	return err
 }
 
@@ -76,16 +76,17 @@ func (w *Worker) awaitOlderModels(ctx context.Context) {
 // keepModels follows the adapters that come and go, and brings back a record that was lost.
 func (w *Worker) keepModels(ctx context.Context) {
 	every(ctx, queue.HeartbeatInterval, func() {
-		if models := w.refreshModels(); w.layout.Has(queue.Routing) && w.Ready() {
-			if err := w.fleet.Register(ctx, models); errors.Is(err, jetstream.ErrNoStreamResponse) {
+		if self := w.refreshModels(); w.layout.Has(queue.Routing) && w.Ready() {
+			if w.fleet.Lost() {
 				w.requestRepair()
 			}
+			_ = w.fleet.Register(ctx, self) // the next tick tries again, and heartbeats stand in meanwhile
 		}
 	})
 }
 
 // refreshModels tells the fleet at once if the engine's models have changed.
-func (w *Worker) refreshModels() []catalog.Model {
+func (w *Worker) refreshModels() queue.Heartbeat {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if models := w.engine.Models(); !reflect.DeepEqual(models, w.self.Models) {
@@ -94,5 +95,5 @@ func (w *Worker) refreshModels() []catalog.Model {
 		w.fleet.SetSelf(w.self)
 		w.announceLocked()
 	}
-	return w.self.Models
+	return w.self
 }

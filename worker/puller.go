@@ -121,7 +121,10 @@ func (p *puller) refill() {
 // refillAccount serves the turns that have begun, and then the lanes in a circle.
 func (p *puller) refillAccount(a *account, now time.Time) {
 	for _, l := range a.lanes {
-		for l.turnLeft > 0 && p.offerPull(l, now) {
+		for l.turnLeft > 0 {
+			if !p.offerPull(l, now) {
+				break
+			}
 		}
 	}
 	for passed := 0; passed < len(a.lanes) && p.budget.appetite(a, 0) != full; passed++ {

@@ -19,12 +19,6 @@ const (
 	smallResult = 4 << 10
 )
 
-// JetStream's error codes.
-const (
-	messageTooLarge jetstream.ErrorCode = 10054
-	streamFull      jetstream.ErrorCode = 10077
-)
-
 // resultMessage completes and encodes a result. One that is too large becomes an error.
 func (w *Worker) resultMessage(j *job, result *messages.Result) *nats.Msg {
 	meta := &result.Meta
@@ -55,7 +49,7 @@ func (w *Worker) store(ctx context.Context, j *job, message *nats.Msg) error {
 	for replaces := uint64(0); ; {
 		message.Header.Set(jetstream.ExpectedLastSubjSeqHeader, strconv.FormatUint(replaces, 10))
 		_, err := w.queue.JetStream.PublishMsg(ctx, message)
-		if queue.Refused(err, messageTooLarge) && len(message.Data) > smallResult {
+		if queue.TooLarge(err) && len(message.Data) > smallResult {
 			return messages.Errorf(messages.CodeTooLarge, "questions: the result has %d bytes, more than the stream %s takes", len(message.Data), w.queue.ResultStream())
 		}
 		if !queue.IsConflict(err) {

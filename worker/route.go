@@ -79,9 +79,11 @@ func (w *Worker) forward(ctx context.Context, j *job, box queue.Mailbox) error {
 	err := w.insist(ctx, j, "forwarded jobs", func(ctx context.Context) error {
 		err := w.queue.Forward(ctx, box, j.key.String(), j.origin, j.header, j.data)
 		switch {
-		case errors.Is(err, nats.ErrMaxPayload):
-			return messages.Errorf(messages.CodeTooLarge, "body: too near the broker's max_payload to be forwarded to its model; send it through the object store")
-		case queue.Refused(err, streamFull):
+		case queue.TooLarge(err):
+			return messages.Errorf(messages.CodeTooLarge, "body: the job cannot be forwarded to its model (%v); send shorter headers, or the body through the object store", err)
+		case errors.Is(err, nats.ErrBadHeaderMsg):
+			return messages.Errorf(messages.CodeInvalid, "headers: a name has a character that NATS forbids there, so the job cannot be forwarded to its model")
+		case queue.Refused(err, queue.StreamFull):
 			return errModelFull
 		}
 		return err

@@ -3,6 +3,7 @@ package worker_test
 import (
 	"errors"
 	"fmt"
+	"net"
 	"strings"
 	"testing"
 	"time"
@@ -198,4 +199,38 @@ func TestMailboxesFollowAPauseAndOutlastTheirConsumers(t *testing.T) {
 	}
 	check(r.At(messages.Bulk).Pause(t.Context(), messages.Text, time.Time{}))
 	r.bulk().awaitEmptyQueue()
+}
+
+func TestAJobThatCannotBeForwardedGetsAnErrorAndStopsNothing(t *testing.T) {
+	r := newRig(t, queue.Settings{})
+	r.startWorker(worker.Options{}, "house@1")
+	r.startWorker(worker.Options{}, "canary@1").leave()
+	// The library would refuse to write this header.
+	raw, results := must(net.Dial("tcp", strings.TrimPrefix(r.url, "nats://"))), r.subscribe(r.ResultSubject("e", "odd"))
+	defer raw.Close()
+	check(r.Conn.Flush())
+	header, job := "NATS/1.0\r\nuser@id: 7\r\n\r\n", bodyFor("canary", "a page")
+	must(fmt.Fprintf(raw, "CONNECT {\"headers\":true}\r\nHPUB s1q.job.text.e.odd %d %d\r\n%s%s\r\n", len(header), len(header)+len(job), header, job))
+	odd, _ := r.next(results)
+	long := r.ask("e", "long", job, "Padding", strings.Repeat("x", 1<<16-40))
+	if !errors.Is(odd.Error, messages.CodeInvalid) || !errors.Is(long.Error, messages.CodeTooLarge) {
+		t.Errorf("got %v and %v", odd.Error, long.Error)
+	}
+	r.wantModel("", "house@1")
+}
+
+func TestTheDefaultOutlastsTheLossOfTheRecordOfModels(t *testing.T) {
+	r := newRig(t, queue.Settings{})
+	r.startWorker(worker.Options{Name: "z"}, "old@1")
+	for i := range 3 {
+		r.startWorker(worker.Options{Name: "a"}, fmt.Sprint("canary@", i))
+	}
+	check(r.JetStream.DeleteStream(t.Context(), r.ModelStream()))
+	harness.Eventually(t, "the models to be recorded again", func() bool {
+		r.wantModel("", "old@1")
+		record, err := r.JetStream.Stream(t.Context(), r.ModelStream())
+		return err == nil && record.CachedInfo().State.Msgs == 4
+	})
+	r.startWorker(worker.Options{}, "canary@0")
+	r.wantModel("", "old@1")
 }

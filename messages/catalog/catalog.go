@@ -52,7 +52,7 @@ type Catalog struct {
 	own, aliased map[string]*Entry
 }
 
-// New takes the models oldest first, and the name that an operator has made the default, if any.
+// New takes the models oldest first, and the own name of one that an operator has made the default, if any.
 func New(entries []Entry, pinned string) *Catalog {
 	c := &Catalog{entries: entries}
 	var order, dead []*Entry
@@ -67,7 +67,7 @@ func New(entries []Entry, pinned string) *Catalog {
 	order = append(order, dead...)
 	slices.SortStableFunc(order, func(a, b *Entry) int { return cmp.Or(first(a.Live, b.Live), first(!a.Extra, !b.Extra)) })
 	c.index(order)
-	if c.standard = c.find(pinned); c.standard == nil && len(order) > 0 {
+	if c.standard = c.own[pinned]; c.standard == nil && len(order) > 0 {
 		c.standard = order[0]
 	}
 	slices.SortStableFunc(order, func(a, b *Entry) int { return cmp.Or(first(a.Live, b.Live), first(a == c.standard, b == c.standard)) })

@@ -63,7 +63,8 @@ func TestWhatANameMeans(t *testing.T) {
 		{"cua-s1-4b-0.2", all, "house", cua},
 		{retune, all, "tuned", retune},
 		{"mail", all, "jev-latest", extra},
-		{old, all, "", old}, // its jobs wait
+		{old, all, "", old},                         // its jobs wait
+		{"cua-s1-4b-0.2", []string{tuned}, "", cua}, // though the live one has that alias
 		{old, all, "house", tuned},
 		{"removed", all, "", tuned},
 	} {

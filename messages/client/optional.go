@@ -27,10 +27,10 @@ type optional struct {
 	log         *slog.Logger
 	consequence string
 
-	mu           sync.Mutex
-	found        bool
-	missingUntil time.Time
-	said         bool
+	mu     sync.Mutex
+	found  bool
+	looked time.Time
+	said   bool
 }
 
 // usable asks the broker the first time. A broker that does not answer, or has no queue at all
@@ -38,19 +38,31 @@ type optional struct {
 func (o *optional) usable() bool {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	if o.found || time.Now().Before(o.missingUntil) {
-		return o.found
+	if !o.found && time.Since(o.looked) > lookAgain {
+		o.look()
 	}
+	return o.found
+}
+
+// gone asks again, after a publish that no stream took.
+func (o *optional) gone() bool {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if time.Since(o.looked) > lookTimeout {
+		o.look()
+	}
+	return !o.found
+}
+
+func (o *optional) look() {
 	ctx, cancel := context.WithTimeout(context.Background(), lookTimeout)
 	defer cancel()
 	err := o.queue.Find(ctx, o.stream)
-	missing := errors.Is(err, jetstream.ErrStreamNotFound)
-	if missing && o.queue.Find(ctx, o.queue.JobStream(messages.Text)) == nil {
+	if errors.Is(err, jetstream.ErrStreamNotFound) && o.queue.Find(ctx, o.queue.JobStream(messages.Text)) == nil {
 		o.doWithout(err)
-		return false
+		return
 	}
-	o.found = !missing
-	return true
+	o.found, o.looked = true, time.Now()
 }
 
 // refused records that the stream turned out to be forbidden or gone.
@@ -61,7 +73,7 @@ func (o *optional) refused(reason error) {
 }
 
 func (o *optional) doWithout(reason error) {
-	o.found, o.missingUntil = false, time.Now().Add(lookAgain)
+	o.found, o.looked = false, time.Now()
 	if !o.said {
 		o.said = true
 		o.log.Warn(o.consequence, "reason", reason.Error())

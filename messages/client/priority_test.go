@@ -62,6 +62,18 @@ func TestBulkJobsGoAsLiveWhereTheirQueueIsMissingOrForbidden(t *testing.T) {
 	}
 }
 
+func TestBulkJobsGoAsLiveOnceTheirQueueIsGone(t *testing.T) {
+	f := newFleet(t, queue.Settings{})
+	c := f.client(client.Options{Priority: messages.Bulk, RetryFor: harness.Patience, Log: slog.New(slog.DiscardHandler)})
+	begin(t.Context(), c, named("first"))
+	f.awaitCount("S1Q_TEXT_BULK", 1)
+	harness.Check(f.JetStream.DeleteStream(t.Context(), "S1Q_TEXT_BULK"))
+	begin(t.Context(), c, screenshot(30))
+	f.awaitCount("S1Q_IMAGE_BULK", 1)
+	begin(t.Context(), c, standin.Job("second"))
+	f.awaitCount("S1Q_TEXT", 1)
+}
+
 func TestAnEndedContextWithdrawsAJobUnlessItsSenderChoseTheID(t *testing.T) {
 	f := newFleet(t, queue.Settings{})
 	c := f.client(client.Options{})

@@ -22,23 +22,17 @@ func acknowledgementWait(size int) time.Duration {
 	return time.Duration(2+size/slowLinkBytesPerSecond) * time.Second
 }
 
-// JetStream's error codes.
-const (
-	streamFull      jetstream.ErrorCode = 10077
-	messageTooLarge jetstream.ErrorCode = 10054
-	headersTooLarge jetstream.ErrorCode = 10097
-	storageUsedUp   jetstream.ErrorCode = 10023
-	accountUsedUp   jetstream.ErrorCode = 10002
-)
+var errNoBulkQueue = errors.New("the bulk queue is gone")
 
 // publish returns once the broker has stored the job.
 func (c *Client) publish(ctx context.Context, job *call) error {
 	if job.Priority == messages.Bulk && c.bulk.usable() {
 		err := c.publishTo(ctx, c.queue.At(messages.Bulk), job)
-		if !errors.Is(err, nats.ErrPermissionViolation) {
+		if errors.Is(err, nats.ErrPermissionViolation) {
+			c.bulk.refused(err)
+		} else if !errors.Is(err, errNoBulkQueue) {
 			return err
 		}
-		c.bulk.refused(err)
 	}
 	return c.publishTo(ctx, c.queue, job)
 }
@@ -49,7 +43,7 @@ func (c *Client) publishTo(ctx context.Context, q *queue.Queue, job *call) error
 	large := len(job.Body) > min(messages.MaxInlineBytes, max(int(q.Conn.MaxPayload())/2, 1024))
 	var body *object
 	mayBeStored := false
-	err := c.retry(ctx, func() (err error) {
+	attempt := func() (err error) {
 		// Workers reclaim a body that no job has named for long, as behind a full queue.
 		if large && (body == nil || !mayBeStored && time.Since(body.uploaded) > queue.BodyGrace/2) {
 			if body, err = c.upload(ctx, q, job.Body); err != nil {
@@ -61,6 +55,13 @@ func (c *Client) publishTo(ctx context.Context, q *queue.Queue, job *call) error
 		job.stored, err = c.store(ctx, q.JobStream(job.Kind), message)
 		_, refused := errors.AsType[*jetstream.APIError](err)
 		mayBeStored = mayBeStored || !refused && !errors.Is(err, jetstream.ErrNoStreamResponse) && !errors.Is(err, nats.ErrPermissionViolation)
+		return err
+	}
+	err := c.retry(ctx, func() error {
+		err := attempt()
+		if q.Priority == messages.Bulk && errors.Is(err, jetstream.ErrNoStreamResponse) && c.bulk.gone() {
+			return errNoBulkQueue
+		}
 		return err
 	})
 	if job.mayBeStored = mayBeStored; body != nil && !mayBeStored {
@@ -122,10 +123,10 @@ func (c *Client) classify(err error) error {
 	if !refused {
 		refusal = &jetstream.APIError{}
 	}
-	switch code := refusal.ErrorCode; {
+	switch {
 	case err == nil:
 		return nil
-	case code == streamFull, code == storageUsedUp, code == accountUsedUp:
+	case queue.Refused(err, queue.StreamFull, queue.ServerFull, queue.AccountFull):
 		full := messages.Errorf(messages.CodeOverloaded, "the queue is full (%s); send the job again later", refusal.Description)
 		if c.options.FailWhenFull {
 			return backoff.Permanent(full)
@@ -133,11 +134,11 @@ func (c *Client) classify(err error) error {
 		return full
 	case refusal.Code == http.StatusTooManyRequests:
 		return messages.Errorf(messages.CodeOverloaded, "the broker is behind (%s); send the job again later", refusal.Description)
-	case code == messageTooLarge, code == headersTooLarge, errors.Is(err, nats.ErrMaxPayload):
+	case queue.TooLarge(err):
 		return backoff.Permanent(messages.Errorf(messages.CodeTooLarge, "body: the broker refused the message: %v", err))
 	case errors.Is(err, nats.ErrConnectionClosed), errors.Is(err, nats.ErrConnectionDraining):
 		return backoff.Permanent(ErrClosed)
-	case errors.Is(err, nats.ErrPermissionViolation):
+	case errors.Is(err, nats.ErrPermissionViolation), errors.Is(err, errNoBulkQueue):
 		return backoff.Permanent(err)
 	case errors.Is(err, jetstream.ErrNoStreamResponse):
 		return fmt.Errorf("%w: no stream takes the jobs of the namespace %q; start a worker, or check the namespace", ErrUnavailable, c.queue.Namespace)

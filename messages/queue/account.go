@@ -3,33 +3,15 @@ package queue
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
-	"slices"
 	"strconv"
 
 	"github.com/nats-io/nats.go/jetstream"
 )
 
-// JetStream's codes for the limits of an account or a server.
-const (
-	accountFull      jetstream.ErrorCode = 10002
-	tooManyConsumers jetstream.ErrorCode = 10026
-	tooManyStreams   jetstream.ErrorCode = 10027
-	storageFull      jetstream.ErrorCode = 10047
-	limitRequired    jetstream.ErrorCode = 10113
-	streamTooLarge   jetstream.ErrorCode = 10122
-)
-
-// Refused reports whether err is JetStream's refusal with one of the codes.
-func Refused(err error, codes ...jetstream.ErrorCode) bool {
-	refusal, refused := errors.AsType[*jetstream.APIError](err)
-	return refused && slices.Contains(codes, refusal.ErrorCode)
-}
-
 // overLimit reports whether the broker has no room for an asset.
 func overLimit(err error) bool {
-	return Refused(err, accountFull, tooManyConsumers, tooManyStreams, storageFull, limitRequired, streamTooLarge)
+	return Refused(err, AccountFull, tooManyConsumers, tooManyStreams, storageFull, limitRequired, streamTooLarge)
 }
 
 // accountLimits are all zero if the broker does not tell them, as under the first release's permissions.

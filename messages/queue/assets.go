@@ -61,7 +61,8 @@ func (q *Queue) Ensure(ctx context.Context, given Settings) (Layout, error) {
 		}
 		switch {
 		case err == nil:
-		case b.part != Core && (overLimit(err) || errors.Is(err, nats.ErrPermissionViolation)):
+		// Clients would go on using a part that is there, so one that only cannot grow is an error.
+		case b.part != Core && (errors.Is(err, nats.ErrPermissionViolation) || overLimit(err) && q.Find(ctx, b.streams[0].Name) != nil):
 			layout.Lacks[b.part] = q.advise(ctx, err, layout.Settings)
 		default:
 			return Layout{}, q.advise(ctx, err, layout.Settings)

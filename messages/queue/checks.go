@@ -57,8 +57,3 @@ func (s Settings) check() error {
 	}
 	return nil
 }
-
-// IsConflict reports whether a publish was refused because its subject's last message was not the expected one.
-func IsConflict(err error) bool {
-	return Refused(err, jetstream.JSErrCodeStreamWrongLastSequence, jetstream.JSErrCodeStreamWrongLastSequenceConstant)
-}

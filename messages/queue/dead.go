@@ -41,8 +41,8 @@ func (q *Queue) Bury(ctx context.Context, job string, letter DeadLetter) error {
 		return err
 	}
 	_, err = q.JetStream.Publish(ctx, q.subject("dead", job), data)
-	if errors.Is(err, nats.ErrMaxPayload) && letter.Data != nil {
-		letter.Data, letter.Reason = nil, letter.Reason+"; its body is too near the broker's max_payload to be kept"
+	if TooLarge(err) && (letter.Data != nil || letter.Header != nil) {
+		letter.Data, letter.Header, letter.Reason = nil, nil, letter.Reason+"; the job is too near the broker's max_payload to be kept"
 		return q.Bury(ctx, job, letter)
 	}
 	return err

@@ -9,14 +9,13 @@ import (
 
 // Differences says, a sentence each, why the same job could get another result from another worker.
 func Differences(workers []Heartbeat) (sentences []string) {
-	byModel, routes := map[string][]Heartbeat{}, true
+	byModel := map[string][]Heartbeat{}
 	for _, w := range workers {
-		routes = routes && (w.Routes || w.State != Ready)
 		for _, model := range w.AllModels() {
 			byModel[model.Name] = append(byModel[model.Name], w)
 		}
 	}
-	if groups := group(workers, func(w Heartbeat) string { return w.Model }, valueOnWorkers); !routes && len(groups) > 1 {
+	if groups := group(workers, func(w Heartbeat) string { return w.Model }, valueOnWorkers); !allRoute(workers) && len(groups) > 1 {
 		sentences = append(sentences, "the workers serve different weights and cannot all route jobs, so an answer depends on who gives it: "+strings.Join(groups, "; "))
 	}
 	said := map[string]bool{} // the adapters of the same workers all differ alike

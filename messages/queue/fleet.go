@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/s1q/s1q/messages"
 	"github.com/s1q/s1q/messages/catalog"
@@ -14,6 +15,7 @@ type Fleet struct {
 	*Roster
 	queue   *Queue
 	records mirror
+	lost    atomic.Bool
 
 	mu      sync.Mutex
 	self    *Heartbeat
@@ -29,18 +31,24 @@ func (q *Queue) WatchFleet(ctx context.Context) (*Fleet, error) {
 		return nil, err
 	}
 	f := &Fleet{Roster: roster, queue: q, records: mirror{queue: q, stream: q.ModelStream(), word: modelWord, changed: roster.notify}}
-	go f.records.follow(ctx, func() {})
+	go f.records.follow(ctx, func() { f.lost.Store(true) })
 	return f, nil
 }
 
 // Sync returns once every model that the broker has recorded is known.
 func (f *Fleet) Sync(ctx context.Context) error { return f.records.sync(ctx) }
 
+// Lost reports whether the record of models has been found missing since the last call.
+func (f *Fleet) Lost() bool { return f.lost.Swap(false) }
+
 // SetSelf is for a worker, which must not wait for its own heartbeats to come back.
 func (f *Fleet) SetSelf(self Heartbeat) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.self, f.view = &self, nil
+	f.Roster.mu.Lock()
+	defer f.Roster.mu.Unlock()
+	f.Roster.self = self.ID
 }
 
 // View is the fleet at one moment. It is never changed.
@@ -79,7 +87,7 @@ func (f *Fleet) View() *View {
 
 func newView(workers []Heartbeat, known []KnownModel, pinned string) *View {
 	v := &View{
-		Workers: workers, Models: known, Pinned: pinned, Routes: true,
+		Workers: workers, Models: known, Pinned: pinned, Routes: allRoute(workers),
 		catalogs: map[messages.Kind]*catalog.Catalog{}, serving: map[offer][]*Heartbeat{}, live: map[messages.Kind]int{},
 	}
 	place := map[string]int{}
@@ -88,12 +96,12 @@ func newView(workers []Heartbeat, known []KnownModel, pinned string) *View {
 	}
 	for i := range workers {
 		if w := &workers[i]; w.State == Ready {
-			v.Routes = v.Routes && w.Routes
 			for _, model := range w.AllModels() {
 				v.add(w, model, place)
 			}
 		}
 	}
+	slices.SortStableFunc(v.Models, byAge)
 	for _, kind := range append([]messages.Kind{""}, Kinds...) {
 		var entries []catalog.Entry
 		for _, model := range v.Models {
@@ -106,11 +114,14 @@ func newView(workers []Heartbeat, known []KnownModel, pinned string) *View {
 	return v
 }
 
-// add takes in a worker's model. One that is not recorded yet counts as the newest, and the aliases
-// of a live model are those that its workers have now.
+func allRoute(workers []Heartbeat) bool {
+	return !slices.ContainsFunc(workers, func(w Heartbeat) bool { return w.State == Ready && !w.Routes })
+}
+
+// add takes in a worker's model. The aliases of a live model are those that its workers have now.
 func (v *View) add(w *Heartbeat, model catalog.Model, place map[string]int) {
 	if _, known := place[model.Name]; !known {
-		place[model.Name], v.Models = len(v.Models), append(v.Models, KnownModel{Model: model})
+		place[model.Name], v.Models = len(v.Models), append(v.Models, KnownModel{model, w.since(model)})
 	}
 	entry := &v.Models[place[model.Name]]
 	if len(v.Serving(model.Name, "")) == 0 {

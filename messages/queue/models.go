@@ -56,18 +56,28 @@ func (f *Fleet) known() (models []KnownModel) {
 			models = append(models, model)
 		}
 	}
-	slices.SortFunc(models, func(a, b KnownModel) int { return cmp.Or(a.Since.Compare(b.Since), cmp.Compare(a.Name, b.Name)) })
+	slices.SortFunc(models, func(a, b KnownModel) int { return cmp.Or(byAge(a, b), cmp.Compare(a.Name, b.Name)) })
 	return models
 }
 
-// Register records those of the models that are new, or have new kinds or aliases, in this order.
-func (f *Fleet) Register(ctx context.Context, models []catalog.Model) error {
+// byAge takes a model that has no time yet for the newest.
+func byAge(a, b KnownModel) int { return cmp.Or(a.Since, Forever).Compare(cmp.Or(b.Since, Forever)) }
+
+func (h Heartbeat) since(model catalog.Model) (since time.Time) {
+	if model.Name == h.Model {
+		since = h.ModelSince
+	}
+	return since
+}
+
+// Register records those of a worker's models that are new, or have new kinds or aliases.
+func (f *Fleet) Register(ctx context.Context, worker Heartbeat) error {
 	written := false
-	for _, model := range models {
+	for _, model := range worker.AllModels() {
 		subject := knownPrefix + nameToken(model.Name)
 		r, _ := f.records.get(subject)
 		known, exists := r.model()
-		merged := KnownModel{model, known.Since}
+		merged := KnownModel{model, cmp.Or(known.Since, worker.since(model))}
 		merged.Kinds, merged.Aliases = union(known.Kinds, model.Kinds), union(known.Aliases, model.Aliases)
 		if exists && reflect.DeepEqual(merged.Kinds, known.Kinds) && reflect.DeepEqual(merged.Aliases, known.Aliases) {
 			continue

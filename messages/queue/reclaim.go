@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"maps"
+	"slices"
 	"strings"
 	"time"
 
@@ -44,6 +45,8 @@ func (q *Queue) oldBodies(ctx context.Context, age time.Duration) (bodies map[st
 		return nil, nil, err
 	}
 	bodies, subjects := map[string]*Body{}, store.State.Subjects
+	// The broker lists only so many subjects, and chunks whose description is past those are no strays.
+	whole := uint64(len(subjects)) >= store.State.NumSubjects
 	isOld := func(message *nats.RawStreamMsg) bool { return message != nil && store.Time.Sub(message.Time) > age }
 	for subject := range maps.Clone(subjects) {
 		if !strings.HasPrefix(subject, "$O."+q.BodyStore()+".M.") {
@@ -62,6 +65,9 @@ func (q *Queue) oldBodies(ctx context.Context, age time.Duration) (bodies map[st
 			bodies[body.info.Name] = body
 		}
 	}
+	if !whole {
+		return bodies, nil, nil
+	}
 	for subject := range subjects {
 		if last, err := q.LastMessage(ctx, q.BodyStream(), subject); err != nil {
 			return nil, nil, err
@@ -75,9 +81,9 @@ func (q *Queue) oldBodies(ctx context.Context, age time.Duration) (bodies map[st
 // spareNamed drops the bodies that are still needed. It reads the streams in the order in which a
 // job can move through them, and then what has come since, so it misses none that is on the move.
 func (q *Queue) spareNamed(ctx context.Context, bodies map[string]*Body) error {
-	jobs := []string{q.JobStream(messages.Text), q.JobStream(messages.Image)}
+	jobs := []string{q.JobStream(messages.Text), q.JobStream(messages.Image), q.RoutedStream()}
 	next := map[string]uint64{}
-	for _, stream := range append(append(jobs, q.RoutedStream(), q.deadStream()), jobs...) {
+	for _, stream := range slices.Concat(jobs, []string{q.deadStream()}, jobs) {
 		for len(bodies) > 0 {
 			message, err := q.nextMessage(ctx, stream, ">", max(next[stream], 1))
 			if err != nil && !errors.Is(err, jetstream.ErrStreamNotFound) {

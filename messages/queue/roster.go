@@ -41,6 +41,8 @@ type Heartbeat struct {
 	BulkPartitions map[messages.Kind][]int `json:"bulk_partitions,omitempty"`
 	// Models starts with Model. A worker of the first release lists none.
 	Models []catalog.Model `json:"models,omitempty"`
+	// ModelSince is when the fleet first had Model. It outlasts the loss of the broker's record.
+	ModelSince time.Time `json:"model_since,omitzero"`
 	// Routes says that the worker forwards other models' jobs, and takes those forwarded to it.
 	Routes bool `json:"routes,omitempty"`
 	// Fault says why a ready worker cannot answer for now. It keeps its partitions and its models.
@@ -106,6 +108,7 @@ func (q *Queue) OnRollCall(answer func()) (*nats.Subscription, error) {
 type Roster struct {
 	mu      sync.Mutex
 	workers map[string]*rosterEntry
+	self    string // the ID of the worker that keeps this roster, if one does
 	changed chan struct{}
 	changes atomic.Uint64
 }
@@ -113,8 +116,7 @@ type Roster struct {
 type rosterEntry struct {
 	Heartbeat
 	raw string
-	// age counts ticks while connected, not time, so that an outage or a stall of this process
-	// does not make every worker look dead.
+	// age counts ticks, not time, so that a stall of this process does not make every worker look dead.
 	age int
 }
 
@@ -199,18 +201,24 @@ func (r *Roster) age(ctx context.Context, conn *nats.Conn) {
 		case <-ctx.Done():
 			return
 		case <-ticker.C:
-			if conn.IsConnected() {
-				r.forgetSilent()
-			}
+			r.forgetSilent(conn.IsConnected())
 		}
 	}
 }
 
-func (r *Roster) forgetSilent() {
+// forgetSilent counts no silence while this process is deaf, so that an outage does not make every
+// worker look dead. A frozen broker shows only in that a worker does not hear itself.
+func (r *Roster) forgetSilent(connected bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	own := r.workers[r.self]
+	deaf := !connected || own != nil && own.age >= forgottenAge/2
 	for id, entry := range r.workers {
-		if entry.age++; entry.age >= forgottenAge {
+		if deaf {
+			if entry != own {
+				entry.age = 0
+			}
+		} else if entry.age++; entry.age >= forgottenAge {
 			delete(r.workers, id)
 			r.notify()
 		}

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -106,6 +107,9 @@ func gatherStatus(ctx context.Context, q *queue.Queue) (status fleetStatus, err 
 	}
 	status.Time = time.Now()
 	if status.Queues, err = gatherQueues(ctx, q); err != nil {
+		if faults := queue.Faults(status.heartbeats()); len(faults) > 0 {
+			err = fmt.Errorf("%s: %w", strings.Join(faults, "; "), err)
+		}
 		return status, err
 	}
 	if status.BulkQueues, err = gatherQueues(ctx, q.At(messages.Bulk)); err != nil && !errors.Is(err, jetstream.ErrStreamNotFound) {
@@ -171,11 +175,15 @@ func gatherWorkers(ctx context.Context, q *queue.Queue) ([]worker.Status, error)
 	return workers, ctx.Err()
 }
 
-func (s fleetStatus) warnings() []string {
-	var heartbeats []queue.Heartbeat
+func (s fleetStatus) heartbeats() (heartbeats []queue.Heartbeat) {
 	for _, w := range s.Workers {
 		heartbeats = append(heartbeats, w.Heartbeat)
 	}
+	return heartbeats
+}
+
+func (s fleetStatus) warnings() []string {
+	heartbeats := s.heartbeats()
 	warnings := append(append([]string{}, queue.Faults(heartbeats)...), queue.Differences(heartbeats)...)
 	for _, w := range s.Workers {
 		if len(w.BrokenAdapters) > 0 {

@@ -3,10 +3,8 @@
 package fleet
 
 import (
-	"bytes"
 	"context"
 	"fmt"
-	"io"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -59,14 +57,11 @@ func writeAdapters(t *testing.T, base, prefix string, count int) (folder string,
 }
 
 // overHTTP asks again after a 503, as clients do.
-func overHTTP(gateway *harness.Service, episode string, job *messages.Job) outcome {
+func (f *fleet) overHTTP(gateway *harness.Service, episode string, job *messages.Job) outcome {
 	for deadline := time.Now().Add(harness.Patience); ; time.Sleep(100 * time.Millisecond) {
-		request := must(http.NewRequest(http.MethodPost, gateway.URL+"/v1/systemone", bytes.NewReader(must(job.Encode(messages.JSON)))))
-		request.Header.Set("X-Episode-Id", episode)
-		response := must(http.DefaultClient.Do(request))
-		body := must(io.ReadAll(response.Body))
-		if check(response.Body.Close()); response.StatusCode != http.StatusServiceUnavailable || time.Now().After(deadline) {
-			return decoded(body)
+		status, body := harness.Request(f.t, http.MethodPost, gateway.URL+"/v1/systemone", http.Header{"X-Episode-Id": {episode}}, must(job.Encode(messages.JSON)))
+		if status != http.StatusServiceUnavailable || time.Now().After(deadline) {
+			return decoded([]byte(body))
 		}
 	}
 }
@@ -125,7 +120,7 @@ func TestEveryJobGetsTheBitsOfTheModelThatItNames(t *testing.T) {
 			name, job := fmt.Sprint("agent-", episode), variedStep(0, step%pagesPerModel)
 			switch job.Model = models[episode%len(models)].name; episode / len(models) {
 			case 0:
-				return overHTTP(gateway, name, job)
+				return f.overHTTP(gateway, name, job)
 			case 1:
 				return f.overPlainNATS(name, job)
 			}

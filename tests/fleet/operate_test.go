@@ -3,7 +3,6 @@
 package fleet
 
 import (
-	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -128,9 +127,8 @@ func TestModelsAreListedPinnedAndRemoved(t *testing.T) {
 	ask := func(model string) int {
 		job := standin.Job("step")
 		job.Model = model
-		response := must(http.Post(gateway.URL+"/v1/systemone", "", bytes.NewReader(must(job.Encode(messages.JSON)))))
-		defer response.Body.Close()
-		return response.StatusCode
+		status, _ := harness.Request(t, http.MethodPost, gateway.URL+"/v1/systemone", nil, must(job.Encode(messages.JSON)))
+		return status
 	}
 	listed("house@1 yes - text image - 0 gpu-a mail@1 - - text image - 0 gpu-a canary@1 -")
 	wantText(t, f.run(1, "models", "remove", "canary"), "still has workers")

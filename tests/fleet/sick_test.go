@@ -6,7 +6,6 @@ import (
 	"cmp"
 	"net/http"
 	"os"
-	"strings"
 	"testing"
 	"time"
 
@@ -51,9 +50,9 @@ func (f *fleet) wantSickness(w, gateway *harness.Service) {
 		_, page := harness.Get(f.t, url)
 		wantText(f.t, page, want)
 	}
-	response := must(http.Post(gateway.URL+"/v1/systemone", "", strings.NewReader(`{"state": "s", "questions": {"q": {"type": "noul"}}}`)))
-	if err := response.Body.Close(); err != nil || response.StatusCode != http.StatusServiceUnavailable {
-		f.t.Errorf("a request got %s", response.Status)
+	status, reply := harness.Request(f.t, http.MethodPost, gateway.URL+"/v1/systemone", nil, []byte(`{"state": "s", "questions": {"q": {"type": "noul"}}}`))
+	if wantText(f.t, reply, cause); status != http.StatusServiceUnavailable {
+		f.t.Errorf("a request got %d", status)
 	}
 	wantText(f.t, f.run(0, "status"), cause, "unready")
 	wantText(f.t, f.run(1, append([]string{"doctor"}, harness.TinyModel()...)...), cause)
