@@ -12,6 +12,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/s1q/s1q/messages"
+	"github.com/s1q/s1q/messages/queue"
 	"github.com/s1q/s1q/tests/harness"
 	"github.com/s1q/s1q/worker"
 )
@@ -77,4 +78,35 @@ func TestWhatFormatVersion1StoredStillOpens(t *testing.T) {
 			t.Errorf("the job %s got %+v, and the engine saw %v", job.id, got, states)
 		}
 	}
+}
+
+// The streams for bulk jobs, marks, models and mailboxes are of format version 1 too, so that the
+// first release's workers can stay in the fleet. Never rewrite these messages either.
+func TestWhatTheLaterStreamsOfFormatVersion1StoredStillOpens(t *testing.T) {
+	r := newRig(t, queue.Settings{})
+	const job = `{"model":"mail","state":"a page","questions":{"next":{"type":"choice","criteria":{"a":"A","b":"B"}}}}`
+	origin := func(episode string) nats.Header {
+		return nats.Header{"S1q-Origin": {"S1Q_TEXT_BULK 4102444800000000000 " + episode + " s"}, "S1q-Job-Msg-Id": {"sent-1"}}
+	}
+	for _, message := range []*nats.Msg{
+		{Subject: "s1q.model.known.mb2xkQDE", Data: []byte(`{"name":"old@1","kinds":["text"],"since":"2026-01-02T03:04:05Z"}`)},
+		{Subject: "s1q.model.default", Data: []byte("mail")},
+		{Subject: "s1q.bulk.text.bulk.s", Data: []byte(job)},
+		{Subject: "s1q.bulk.text.marked.s", Data: []byte(job)},
+		{Subject: "s1q.cancel.marked.s"},
+		{Subject: "s1q.routed.bulk.text.mbWFpbA.none", Data: []byte(job), Header: origin("routed")},
+		{Subject: "s1q.routed.bulk.text.mbWFpbA.none", Data: []byte(job), Header: origin("ended")},
+		{Subject: "s1q.cancel.ended", Data: []byte(`{"S1Q_TEXT_BULK":"2100-01-01T00:00:00Z"}`)},
+	} {
+		must(r.JetStream.PublishMsg(t.Context(), message))
+	}
+	r.startWorker(worker.Options{}, "house@1", "mail@1")
+	r.bulk().awaitEmptyQueue()
+	if r.stored("bulk", "s").Model != "mail@1:text" || r.stored("routed", "s").Model != "mail@1:text" ||
+		!cancelled(r.stored("marked", "s")) || !cancelled(r.stored("ended", "s")) {
+		t.Error("a job did not get its result")
+	}
+	r.wantModel("", "mail@1")
+	r.publish("e", "waits", bodyFor("old", "a page"))
+	r.awaitMailboxes(1)
 }

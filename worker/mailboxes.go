@@ -27,7 +27,7 @@ type mailboxes struct {
 	changed chan struct{}
 
 	mu       sync.Mutex
-	used     map[queue.Mailbox]time.Time // when each was last known to have a job
+	used     map[queue.Mailbox]use
 	knocked  map[queue.Mailbox]time.Time
 	waiting  map[queue.Mailbox]uint64 // without their Worker
 	bulkJobs uint64
@@ -35,8 +35,11 @@ type mailboxes struct {
 	doubted  bool // a consumer may be missing
 }
 
+// use is when a mailbox was first and last known to have a job.
+type use struct{ first, last time.Time }
+
 func newMailboxes() *mailboxes {
-	return &mailboxes{changed: make(chan struct{}, 1), used: map[queue.Mailbox]time.Time{}, knocked: map[queue.Mailbox]time.Time{}}
+	return &mailboxes{changed: make(chan struct{}, 1), used: map[queue.Mailbox]use{}, knocked: map[queue.Mailbox]time.Time{}}
 }
 
 func (m *mailboxes) hearKnock(box queue.Mailbox) {
@@ -45,7 +48,12 @@ func (m *mailboxes) hearKnock(box queue.Mailbox) {
 	if _, known := m.used[box]; !known {
 		signal(m.changed)
 	}
-	m.used[box] = time.Now()
+	m.noteUse(box)
+}
+
+func (m *mailboxes) noteUse(box queue.Mailbox) {
+	now := time.Now()
+	m.used[box] = use{cmp.Or(m.used[box].first, now), now}
 }
 
 // needsKnock is true once a second for each mailbox.
@@ -64,15 +72,14 @@ func (m *mailboxes) learn(backlog queue.Backlog) {
 	defer m.mu.Unlock()
 	m.waiting, m.bulkJobs, m.jobBytes = map[queue.Mailbox]uint64{}, 0, backlog.JobBytes
 	for box, jobs := range backlog.Jobs {
-		m.used[box] = time.Now()
+		m.noteUse(box)
 		box.Worker = ""
 		if m.waiting[box] += jobs; box.Priority == messages.Bulk {
 			m.bulkJobs += jobs
 		}
 	}
-	stale := func(_ queue.Mailbox, at time.Time) bool { return time.Since(at) > mailboxLinger }
-	maps.DeleteFunc(m.used, stale)
-	maps.DeleteFunc(m.knocked, stale)
+	maps.DeleteFunc(m.used, func(_ queue.Mailbox, u use) bool { return time.Since(u.last) > mailboxLinger })
+	maps.DeleteFunc(m.knocked, func(_ queue.Mailbox, at time.Time) bool { return time.Since(at) > surveyInterval })
 }
 
 // full reports whether a model's mailboxes of one class hold what a job stream may, as of the last survey.
@@ -95,11 +102,11 @@ func (m *mailboxes) doubt() {
 }
 
 // inUse lists the mailboxes, and reports whether their consumers have been in doubt since the last call.
-func (m *mailboxes) inUse() (boxes []queue.Mailbox, doubted bool) {
+func (m *mailboxes) inUse() (boxes map[queue.Mailbox]use, doubted bool) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	doubted, m.doubted = m.doubted, false
-	return slices.Collect(maps.Keys(m.used)), doubted
+	return maps.Clone(m.used), doubted
 }
 
 // keepMailboxes pulls from the mailboxes of this worker's models. They follow a pause of the job
@@ -133,11 +140,12 @@ func (w *Worker) keepMailboxes(ctx context.Context) {
 }
 
 // rankMailboxes leaves out those that this worker is not to pull from.
-func (w *Worker) rankMailboxes(ctx context.Context, boxes []queue.Mailbox, paused map[class]bool) map[queue.Mailbox]int {
+func (w *Worker) rankMailboxes(ctx context.Context, boxes map[queue.Mailbox]use, paused map[class]bool) map[queue.Mailbox]int {
 	view, ranks := w.fleet.View(), map[queue.Mailbox]int{}
-	for _, box := range boxes {
+	for box, u := range boxes {
 		rank := mailboxRank(view, box, w.id)
-		if rank == rankNone || rank != rankOwner && w.options.OwnerOnly {
+		// Standbys leave a new mailbox to its owner, who may not have opened it yet.
+		if rank == rankNone || rank != rankOwner && (w.options.OwnerOnly || time.Since(u.first) < surveyInterval) {
 			continue
 		}
 		c := class{box.Priority, box.Kind}
