@@ -109,8 +109,9 @@ ALL_TAGS := tokenizers,faults,clients,ops
 
 lint: lint-go lint-python
 
-# golangci-lint includes go vet. The last line covers the stand-ins for builds without cgo or the tokenizer library.
+# The last line covers the stand-ins for builds without cgo or the tokenizer library.
 lint-go: $(GOLANGCI)
+	$(LINK) go vet -tags $(ALL_TAGS) ./...
 	$(LINK) $(GOLANGCI) run --build-tags $(ALL_TAGS)
 	CGO_ENABLED=0 $(GOLANGCI) run --tests=false --disable unused ./cuda/... ./engine/...
 
