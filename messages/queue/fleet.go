@@ -146,12 +146,12 @@ func (v *View) Resolve(name string, kind messages.Kind) (catalog.Entry, error) {
 	if unknown != nil || slices.Contains(meant.Kinds, kind) {
 		return entry, err
 	}
-	// Each kind may have its own default and its own holder of an alias, but no other model
-	// stands in for one that was named or pinned.
+	// Each kind may have its own default and its own holder of an alias. But no other model stands
+	// in for one that was named or pinned, and an extra adapter stands in for none.
 	if v.catalogs[""].MeansDefault(name) {
 		name = v.Pinned
 	}
-	if err != nil || slices.Contains(meant.OwnNames(), name) && !slices.Contains(entry.OwnNames(), name) {
+	if err != nil || (entry.Extra || slices.Contains(meant.OwnNames(), name)) && !slices.Contains(entry.OwnNames(), name) {
 		return meant, messages.Errorf(messages.CodeInvalid, "state: the model %s answers no %s jobs", meant.Name, kind)
 	}
 	return entry, nil
