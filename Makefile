@@ -107,6 +107,9 @@ test-weights: $(if $(FIXTURES),build)
 
 ALL_TAGS := tokenizers,faults,clients,ops
 
+# Its cache keeps the paths of the checkout that filled it, and misses nolint comments in any other.
+export GOLANGCI_LINT_CACHE = $(CURDIR)/build/lint-cache
+
 lint: lint-go lint-python
 
 # The last line covers the stand-ins for builds without cgo or the tokenizer library.
