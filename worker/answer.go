@@ -233,7 +233,8 @@ func retry(ctx context.Context, limit time.Duration, request func(context.Contex
 	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
 	var last error
-	pace := backoff.NewExponentialBackOff(backoff.WithInitialInterval(20*time.Millisecond), backoff.WithMaxInterval(500*time.Millisecond))
+	pace := backoff.NewExponentialBackOff(backoff.WithInitialInterval(20*time.Millisecond), backoff.WithMaxInterval(500*time.Millisecond),
+		backoff.WithMaxElapsedTime(0)) // the library would otherwise stop after 15 minutes
 	_ = backoff.Retry(func() error { // its error would be the context's, which says less than the last request's
 		last = request(ctx)
 		if _, isAnswer := errors.AsType[*messages.Error](last); isAnswer {
