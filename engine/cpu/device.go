@@ -44,7 +44,10 @@ func New(threads int) *Device {
 
 // Info names the instruction set in use.
 func (d *Device) Info() device.Info {
-	return device.Info{Kind: "cpu", Name: fmt.Sprintf("%d-thread %s", len(d.threads), d.kernels.Name()), Precision: "fp32", AdapterMode: device.Separate}
+	return device.Info{
+		Kind: "cpu", Name: fmt.Sprintf("%d-thread %s", len(d.threads), d.kernels.Name()), Precision: "fp32", AdapterMode: device.Separate,
+		SharesHostMemory: true,
+	}
 }
 
 // NewVector implements device.Device.
@@ -98,7 +101,7 @@ func (d *Device) RunTower(batch *device.ImageBatch, tower func(device.Ops)) erro
 // Stats counts reserved memory as used, though the host commits it only when it is first written.
 // The host's figures are 0 outside Linux.
 func (d *Device) Stats() device.Stats {
-	free, total := hostMemory()
+	free, total := device.HostMemory()
 	return device.Stats{UsedBytes: d.memory.used.Load(), FreeBytes: free, TotalBytes: total}
 }
 

@@ -10,7 +10,3 @@ func mapMemory(bytes int) ([]byte, error) {
 func unmapMemory([]byte) error {
 	return nil
 }
-
-func hostMemory() (free, total int64) {
-	return 0, 0
-}

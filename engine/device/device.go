@@ -51,6 +51,8 @@ type Info struct {
 	Name        string
 	Precision   string // of weights and activations: "fp32" or "bf16"
 	AdapterMode AdapterMode
+	// SharesHostMemory is true of the CPU, and of a card with no memory of its own.
+	SharesHostMemory bool
 }
 
 // Stats is a device's running totals. The memory figures are the card's on a GPU and the
