@@ -67,7 +67,7 @@ func BenchmarkAppend(b *testing.B) {
 				for b.Loop() {
 					if words == "new" {
 						b.StopTimer()
-						clear(tokenizer.words.slots[:])
+						clear(tokenizer.words.buckets[:])
 						b.StartTimer()
 					}
 					if _, err := tokenizer.Append(ids, text, unlimited); err != nil {

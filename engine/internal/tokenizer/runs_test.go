@@ -29,8 +29,8 @@ func TestMegabytesOfSpacesAreNotAllMerged(t *testing.T) {
 		t.Run(vocabulary, func(t *testing.T) {
 			tokenizer, counter := counted(t, vocabulary)
 			_, err := tokenizer.Append(nil, "tree:\n"+strings.Repeat(" ", 4_000_000)+"\n\nOptions", unlimited)
-			if err != nil || counter.bytes > 5000 {
-				t.Errorf("got %v after merging %d bytes", err, counter.bytes)
+			if err != nil || counter.bytes.Load() > 5000 {
+				t.Errorf("got %v after merging %d bytes", err, counter.bytes.Load())
 			}
 		})
 	}

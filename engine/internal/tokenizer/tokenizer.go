@@ -1,7 +1,8 @@
 // Package tokenizer turns text into the ids that Transformers' Qwen2Tokenizer gives it.
 //
 // Text is cut into words at places that no token can span. A word seen before comes from a
-// cache; a new one goes to a backend, which is daulet/tokenizers or a byte-level BPE in Go.
+// cache, so what an episode repeats is not tokenized again. A new one goes to a backend, which is
+// daulet/tokenizers or a byte-level BPE in Go. Long text is shared among the cores.
 package tokenizer
 
 import (
@@ -98,10 +99,10 @@ func (t *Tokenizer) Append(ids []int32, text string, limit int) ([]int32, error)
 	return t.appendAround(t.addedWords, ids, text, limit)
 }
 
-// appendPlain takes text without added tokens.
-func (t *Tokenizer) appendPlain(ids []int32, text string, limit int) ([]int32, error) {
+// appendWords takes text without added tokens.
+func (t *Tokenizer) appendWords(ids []int32, text string, limit int) ([]int32, error) {
 	for text != "" && len(ids) <= limit {
-		word := text[:wordEnd(text)]
+		word := text[:wordEnd(text, 1)]
 		text = text[len(word):]
 		if known := t.words.get(word); known != nil {
 			ids = append(ids, known...)

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/fstest"
 
@@ -116,6 +117,28 @@ func TestWordsGiveTheIDsOfTheWhole(t *testing.T) {
 	})
 }
 
+func TestLongTextGivesTheIDsOfTheWhole(t *testing.T) {
+	forEachTokenizer(t, func(t *testing.T, tokenizer *Tokenizer, _, _ string) {
+		random := rand.New(rand.NewPCG(3, 4))
+		for _, length := range []int{2 * leastShare, 5 * leastShare, 2*mostShare + 9} {
+			text := "x" + strings.Repeat("ab", leastShare) // one word, longer than a share
+			for len(text) < 2*leastShare+length {
+				text += randomText(random)
+			}
+			want, err := tokenizer.encoder.encode(nil, text)
+			if err != nil {
+				t.Fatal(err)
+			}
+			if got, err := tokenizer.Append([]int32{7}, text, 1+len(want)); err != nil || !slices.Equal(got[1:], want) {
+				t.Errorf("%d bytes: got other ids, or %v", len(text), err)
+			}
+			if _, err := tokenizer.Append([]int32{7}, text, len(want)); !errors.Is(err, ErrTooLong) {
+				t.Errorf("%d bytes are one token too long, but: %v", len(text), err)
+			}
+		}
+	})
+}
+
 func TestTheLimitIsExact(t *testing.T) {
 	texts := inputtest.Lines[referenceText](t, "tokens/texts.jsonl")
 	forEachTokenizer(t, func(t *testing.T, tokenizer *Tokenizer, vocabulary, pattern string) {
@@ -134,11 +157,11 @@ func TestTheLimitIsExact(t *testing.T) {
 
 type countingEncoder struct {
 	encoder
-	bytes int
+	bytes atomic.Int64
 }
 
 func (c *countingEncoder) encode(ids []int32, text string) ([]int32, error) {
-	c.bytes += len(text)
+	c.bytes.Add(int64(len(text)))
 	return c.encoder.encode(ids, text)
 }
 
@@ -155,8 +178,8 @@ func TestHugeTextIsRefusedWithoutBeingMerged(t *testing.T) {
 			for _, unit := range []string{"a", "中文", "aGVsbG", "=", "word, "} {
 				tokenizer, counter := counted(t, vocabulary)
 				_, err := tokenizer.Append(nil, strings.Repeat(unit, 4<<20/len(unit)), 32768)
-				if !errors.Is(err, ErrTooLong) || counter.bytes > 1000 {
-					t.Errorf("%q: got %v after merging %d bytes", unit, err, counter.bytes)
+				if !errors.Is(err, ErrTooLong) || counter.bytes.Load() > 1000 {
+					t.Errorf("%q: got %v after merging %d bytes", unit, err, counter.bytes.Load())
 				}
 			}
 		})
@@ -165,8 +188,8 @@ func TestHugeTextIsRefusedWithoutBeingMerged(t *testing.T) {
 
 func TestARepeatedWordIsMergedOnce(t *testing.T) {
 	tokenizer, counter := counted(t, "tiny")
-	if _, err := tokenizer.Append(nil, strings.Repeat(" Button", 100), unlimited); err != nil || counter.bytes != len(" Button") {
-		t.Errorf("merged %d bytes: %v", counter.bytes, err)
+	if _, err := tokenizer.Append(nil, strings.Repeat(" Button", 100), unlimited); err != nil || counter.bytes.Load() != int64(len(" Button")) {
+		t.Errorf("merged %d bytes: %v", counter.bytes.Load(), err)
 	}
 }
 

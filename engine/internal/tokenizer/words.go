@@ -8,11 +8,12 @@ import (
 	"unicode/utf8"
 )
 
-// wordEnd finds the first place where text can be cut without changing its tokens. Every such
-// place precedes an ASCII character, which NFC never joins to what came before, and follows one
-// that is not white space, so the split pattern's lookahead does not see the cut.
-func wordEnd(text string) int {
-	for i := 1; i < len(text); i++ {
+// wordEnd finds the first place, after at least so many bytes, where text can be cut without
+// changing its tokens. Every such place precedes an ASCII character, which NFC never joins to what
+// came before, and follows one that is not white space, so the split pattern's lookahead does not
+// see the cut.
+func wordEnd(text string, least int) int {
+	for i := least; i < len(text); i++ {
 		previous, next := text[i-1], text[i]
 		if next >= utf8.RuneSelf {
 			continue
@@ -40,15 +41,18 @@ func endsInSpace(text string) bool {
 // Together these bound the cache at about 20 MiB; ordinary text fills a quarter of that.
 const (
 	wordSlots     = 1 << 16
+	bucketSlots   = 4
 	longestCached = 48
 )
 
-// wordCache remembers the ids of recent words without locks: a word has one slot, and takes it
-// from whichever word was there.
+// wordCache remembers the ids of recent words without locks. A word's hash picks a bucket, which
+// keeps its latest words. With one slot to a bucket, a page's words would keep evicting each other.
 type wordCache struct {
-	seed  maphash.Seed
-	slots [wordSlots]atomic.Pointer[cachedWord]
+	seed    maphash.Seed
+	buckets [wordSlots / bucketSlots]bucket
 }
+
+type bucket [bucketSlots]atomic.Pointer[cachedWord]
 
 type cachedWord struct {
 	text string
@@ -59,20 +63,27 @@ func newWordCache() *wordCache {
 	return &wordCache{seed: maphash.MakeSeed()}
 }
 
-func (c *wordCache) slot(word string) *atomic.Pointer[cachedWord] {
-	return &c.slots[maphash.String(c.seed, word)%wordSlots]
+func (c *wordCache) bucket(word string) *bucket {
+	return &c.buckets[maphash.String(c.seed, word)%uint64(len(c.buckets))]
 }
 
 func (c *wordCache) get(word string) []int32 {
-	if cached := c.slot(word).Load(); cached != nil && cached.text == word {
-		return cached.ids
+	slots := c.bucket(word)
+	for i := range slots {
+		if cached := slots[i].Load(); cached != nil && cached.text == word {
+			return cached.ids
+		}
 	}
 	return nil
 }
 
 func (c *wordCache) put(word string, ids []int32) {
-	if len(word) <= longestCached {
-		// The copy keeps the cache from holding on to the whole prompt.
-		c.slot(word).Store(&cachedWord{text: strings.Clone(word), ids: slices.Clone(ids)})
+	if len(word) > longestCached {
+		return
+	}
+	// The copy keeps the cache from holding on to the whole prompt.
+	newer := &cachedWord{text: strings.Clone(word), ids: slices.Clone(ids)}
+	for i, slots := 0, c.bucket(word); i < len(slots) && newer != nil; i++ {
+		newer = slots[i].Swap(newer)
 	}
 }
