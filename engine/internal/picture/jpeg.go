@@ -74,7 +74,7 @@ func openJPEG(data []byte) (encoded, error) {
 	return encoded{
 		width: config.Width, height: config.Height, orientation: readOrientation(exif),
 		densest: len(data) * jpegPixelsPerByte, scratch: scratch,
-		decode: func() (raster, error) { return jpegRaster(decode(withStandardTables(data))) },
+		decode: func(func(raster)) (raster, error) { return jpegRaster(decode(withStandardTables(data))) },
 	}, nil
 }
 

@@ -7,7 +7,7 @@
 //   - resize.go: x/image/draw's bicubic is not torchvision's. The assembly is many times faster than Go.
 //   - planes.go and flatten.go: Go's colour conversion and compositing are not Pillow's.
 //   - jpeg_luma.go and jpeg_bits.go: image/jpeg cannot read a progressive file with restart markers.
-//   - decodeScreenshot and unfilter.go: they take half the time of image/png.
+//   - screenshot.go and unfilter.go: they take half the time of image/png on one core, and use several.
 //   - orientation.go: Go has no EXIF reader, and bep/imagemeta 1.1 misses that of exif-marked.webp.
 //   - The walks over chunks and segments: the libraries find a cut or an animation only after
 //     allocating every pixel, if at all.
@@ -15,13 +15,9 @@ package picture
 
 import (
 	"bytes"
-	"crypto/rand"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"math"
-
-	"github.com/minio/highwayhash"
 
 	"github.com/s1q/s1q/messages"
 )
@@ -80,8 +76,11 @@ type encoded struct {
 	densest int
 	// scratch bounds the bytes that decode allocates for each pixel, beside its result.
 	scratch float64
-	decode  func() (raster, error)
+	decode  decoder
 }
+
+// decoder may show early, one call at a time, the first rows that it has finished.
+type decoder func(early func(top raster)) (raster, error)
 
 var (
 	errTruncated = errors.New("the file is truncated")
@@ -125,6 +124,12 @@ func (f *File) open(data []byte, limits Limits) (err error) {
 	return nil
 }
 
+// Original is the picture's size before it is resized, the right way up.
+func (f *File) Original() Size {
+	width, height := f.encoded.orientation.uprightSize(f.encoded.width, f.encoded.height)
+	return Size{width, height}
+}
+
 // DecodingBytes bounds the memory that Decode allocates, the picture's pixels included.
 func (f *File) DecodingBytes() int64 {
 	const (
@@ -139,19 +144,24 @@ func (f *File) DecodingBytes() int64 {
 		pixelBytes += channels
 	}
 	decoded := float64((e.width+padding)*(e.height+padding)) * pixelBytes
-	_, height := e.orientation.uprightSize(e.width, e.height)
-	resized := f.Width * (height + f.Height) * channels // across, and then down
+	// Across, and then down. Neighbouring bands both resample the rows where they meet.
+	resized := f.Width * (f.Original().Height + f.Height) * channels * 5 / 4
 	return int64(decoded) + int64(resized+f.fileBytes*fileCopies+(e.width+e.height)*bytesPerLine+tables)
 }
 
 // Decode reads the pixels and resizes them. Its errors are *messages.Error.
 func (f *File) Decode() (*Picture, error) {
-	decoded, err := decodeSafely(f.encoded)
+	resizing := newResizer(f.Original(), f.Size)
+	defer resizing.wait()
+	early := resizing.take
+	if f.encoded.orientation != (orientation{}) {
+		early = func(raster) {}
+	}
+	decoded, err := f.encoded.decode.safely(early)
 	if err != nil {
 		return nil, f.unreadable(err)
 	}
-	resized := f.encoded.orientation.upright(decoded).resize(f.Width, f.Height)
-	return &Picture{Size: f.Size, Pixels: resized.pixels, Digest: digest(resized)}, nil
+	return resizing.finish(f.encoded.orientation.upright(decoded)), nil
 }
 
 // sniff goes by the bytes, never by a media type. Without an opener, it says what the data is.
@@ -184,14 +194,14 @@ func (f *File) checkSize(limits Limits) error {
 	return nil
 }
 
-// decodeSafely keeps a fault in a decoder, on one sender's file, from ending the worker.
-func decodeSafely(e encoded) (decoded raster, err error) {
+// safely keeps a fault in a decoder, on one sender's file, from ending the worker.
+func (decode decoder) safely(early func(raster)) (decoded raster, err error) {
 	defer func() {
 		if cause := recover(); cause != nil {
 			err = fmt.Errorf("the decoder failed: %v", cause)
 		}
 	}()
-	return e.decode()
+	return decode(early)
 }
 
 func (f *File) refuse(code messages.Code, format string, args ...any) error {
@@ -200,16 +210,4 @@ func (f *File) refuse(code messages.Code, format string, args ...any) error {
 
 func (f *File) unreadable(cause error) error {
 	return f.refuse(messages.CodeInvalid, "cannot read the %s: %v", f.format, cause)
-}
-
-// A secret key leaves no way to craft two pictures with one digest, at several times the speed
-// of SHA-256.
-var digestKey = func() (key [highwayhash.Size]byte) {
-	_, _ = rand.Read(key[:]) // It never fails.
-	return key
-}()
-
-func digest(r raster) [32]byte {
-	ofPixels := highwayhash.Sum(r.pixels, digestKey[:])
-	return highwayhash.Sum(binary.LittleEndian.AppendUint64(ofPixels[:], uint64(r.width)), digestKey[:])
 }

@@ -36,7 +36,11 @@ func files(t testing.TB, pattern string) []string {
 
 func decodeOnly(data []byte) raster {
 	e := must(Open([][]byte{data}, defaults))[0].encoded
-	return e.orientation.upright(must(e.decode()))
+	return e.orientation.upright(must(e.decode(func(raster) {})))
+}
+
+func (r raster) resize(width, height int) raster {
+	return raster{width, height, newResizer(Size{r.width, r.height}, Size{width, height}).finish(r).Pixels}
 }
 
 func decode(data []byte, limits Limits) (*Picture, error) {

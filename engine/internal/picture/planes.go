@@ -26,7 +26,7 @@ func fromPlanes(planes *image.YCbCr, c conversion) raster {
 	shifts := chromaShifts[planes.SubsampleRatio]
 	across, down := shifts[0], shifts[1]
 	chromaWidth, lastChromaRow := (out.width-1)>>across+1, (out.height-1)>>down
-	out.inBands(func(top, bottom int) {
+	out.onCores(func(top, bottom int) {
 		blue, red, quarters := make([]byte, out.width), make([]byte, out.width), make([]uint16, chromaWidth)
 		for y := top; y < bottom; y++ {
 			near, far := y>>down, y>>down

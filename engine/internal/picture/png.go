@@ -7,9 +7,6 @@ import (
 	"fmt"
 	"hash/crc32"
 	"image/png"
-	"io"
-
-	"github.com/klauspost/compress/flate"
 )
 
 const (
@@ -127,55 +124,13 @@ func (p *pngFile) scratch() float64 {
 	}
 }
 
-func (p *pngFile) decode() (raster, error) {
+func (p *pngFile) decode(early func(raster)) (raster, error) {
 	if p.isScreenshot() {
-		return p.decodeScreenshot()
+		return p.decodeScreenshot(early)
 	}
 	decoded, err := png.Decode(bytes.NewReader(p.data))
 	if err != nil {
 		return raster{}, err
 	}
 	return flatten(decoded)
-}
-
-func (p *pngFile) compressed() []byte {
-	stream := make([]byte, 0, p.compressedBytes)
-	for rest := p.data[len(pngSignature):]; len(stream) < p.compressedBytes; {
-		if chunk, _ := nextPNGChunk(&rest); chunk.kind() == "IDAT" { // openPNG has seen them whole
-			stream = append(stream, chunk.content()...)
-		}
-	}
-	return stream
-}
-
-// decodeScreenshot reads the two layouts that screen grabbers write. It skips zlib's checksum,
-// since the chunks' checksums cover the same data.
-func (p *pngFile) decodeScreenshot() (raster, error) {
-	const zlibHeader, deflateMethod = 2, 8
-	stream := p.compressed()
-	if len(stream) < zlibHeader || stream[0]&0x0f != deflateMethod {
-		return raster{}, errors.New("its pixels are not a zlib stream")
-	}
-	inflated := flate.NewReader(bytes.NewReader(stream[zlibHeader:]))
-	out := newRaster(p.width, p.height)
-	pixelBytes := p.bitsPerPixel() / 8
-	// A line is its filter's number, then its pixels.
-	line, above := make([]byte, 1+p.width*pixelBytes), make([]byte, 1+p.width*pixelBytes)
-	for y := range p.height {
-		if _, err := io.ReadFull(inflated, line); errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
-			return raster{}, errTruncated
-		} else if err != nil {
-			return raster{}, err
-		}
-		if err := unfilter(line[0], line[1:], above[1:], pixelBytes); err != nil {
-			return raster{}, err
-		}
-		if p.colourType == pngRGB {
-			copy(out.row(y), line[1:])
-		} else {
-			fromRGBA8(out.row(y), line[1:])
-		}
-		line, above = above, line
-	}
-	return out, nil
 }

@@ -21,23 +21,27 @@ func (r raster) stride() int { return r.width * channels }
 
 func (r raster) row(y int) []byte { return r.pixels[y*r.stride() : (y+1)*r.stride()] }
 
-// smallestBand is the fewest pixels that are worth a goroutine.
-const smallestBand = 1 << 17
+func (r raster) rows(top, bottom int) raster {
+	return raster{r.width, bottom - top, r.pixels[top*r.stride() : bottom*r.stride()]}
+}
 
-// inBands shares the raster's rows among the cores, and waits for them.
-func (r raster) inBands(work func(top, bottom int)) {
-	bands := max(1, min(runtime.GOMAXPROCS(0), r.width*r.height/smallestBand))
+// smallestShare is the fewest pixels that are worth a goroutine.
+const smallestShare = 1 << 17
+
+// onCores shares the raster's rows among the cores, and waits for them.
+func (r raster) onCores(work func(top, bottom int)) {
+	shares := max(1, min(runtime.GOMAXPROCS(0), r.width*r.height/smallestShare))
 	var others sync.WaitGroup
-	for band := 1; band < bands; band++ {
-		others.Go(func() { work(r.height*band/bands, r.height*(band+1)/bands) })
+	for share := 1; share < shares; share++ {
+		others.Go(func() { work(r.height*share/shares, r.height*(share+1)/shares) })
 	}
-	work(0, r.height/bands)
+	work(0, r.height/shares)
 	others.Wait()
 }
 
 // fill writes each row, on several cores.
 func (r raster) fill(write func(row []byte, y int)) raster {
-	r.inBands(func(top, bottom int) {
+	r.onCores(func(top, bottom int) {
 		for y := top; y < bottom; y++ {
 			write(r.row(y), y)
 		}

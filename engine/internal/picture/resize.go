@@ -5,26 +5,8 @@ import (
 	"slices"
 )
 
-// resize is torchvision's antialiased bicubic resize of 8-bit pixels, bit for bit: across, then
-// down, rounding to 8 bits after each.
-func (r raster) resize(width, height int) raster {
-	if width != r.width {
-		source, f := r, newFilter(r.width, width)
-		r = newRaster(width, r.height).fill(func(row []byte, y int) {
-			f.across(row, source.row(y), f.acrossVector(row, source.row(y)))
-		})
-	}
-	if height != r.height {
-		source, f := r, newFilter(r.height, height)
-		r = newRaster(width, height).fill(func(row []byte, y int) {
-			rows := source.pixels[int(f.first[y])*source.stride():][:f.taps*source.stride()]
-			f.down(row, rows, y, f.downVector(row, rows, y))
-		})
-	}
-	return r
-}
-
-// filter resamples one axis. Output i is a weighted sum of the taps inputs from first[i] on.
+// filter resamples one axis as torchvision's antialiased bicubic resize does 8-bit pixels, bit for bit.
+// Output i is a weighted sum of the taps inputs from first[i] on.
 type filter struct {
 	taps  int
 	first []int32

@@ -16,7 +16,7 @@ func openWebP(data []byte) (encoded, error) {
 	if err != nil || len(chunks) < len("WEBP") {
 		return encoded{}, errTruncated
 	}
-	e := encoded{densest: math.MaxInt, decode: func() (raster, error) { return decodeWebP(data) }}
+	e := encoded{densest: math.MaxInt, decode: func(func(raster)) (raster, error) { return decodeWebP(data) }}
 	for chunks = chunks[len("WEBP"):]; len(chunks) > 0; {
 		content, rest, err := riffContent(chunks)
 		if err != nil {
