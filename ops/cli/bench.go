@@ -27,13 +27,14 @@ Workloads:
   browser   3 questions of 1,500 to 4,700 tokens; some have 60 options
   screen    4 questions about a new 1280x720 screenshot
   fixed     1 question of an exact length
+  fresh     1 question of about that length, in words that the tokenizer has never seen
   sweep     fixed, with the cache off, at 139, 218, 292, 712, 2048, 4096 and 15446 tokens
   mixed     fixed, while one more client sends long jobs back to back
   agent     fixed:tokens=712,every=100ms
   backfill  fixed:tokens=712,clients=1024,priority=bulk
 
 Keys:
-* clients=N     episodes at a time (32; 1 for fixed, sweep and mixed)
+* clients=N     episodes at a time (32; 1 for fixed, fresh, sweep and mixed)
 * priority=P    live or bulk (live)
 * every=100ms   a client sends a job this often at most
   jobs=N        stop after this many jobs
@@ -43,7 +44,8 @@ Keys:
   batch=N       use only this much of --batch-tokens
   alone         run one job at a time
   via=engine    leave NATS out
-* tokens=N      the length in fixed, and of the short jobs in mixed (200)
+  via=http      send JSON through a gateway in this process
+* tokens=N      the length in fixed and fresh, and of the short jobs in mixed (200)
   long=N        the length of the long jobs in mixed (15000)
 * questions=N   in screen (4)
 * width=N       in screen (1280), and height=N (720)
@@ -63,7 +65,7 @@ type measureFlags struct {
 }
 
 func (f *measureFlags) addTo(command *cobra.Command) {
-	command.Flags().StringVar(&f.via, "via", bench.ViaNATS, "send jobs through nats, or straight into the engine")
+	command.Flags().StringVar(&f.via, "via", bench.ViaNATS, "send jobs through nats, through http and then nats, or straight into the engine")
 	command.Flags().BoolVar(&f.json, "json", false, "write one JSON object a row, with more figures than the table")
 	addSettingFlags(command, engineFlags...)
 	addSettingFlags(command, natsFlags...)

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"os"
 	"slices"
@@ -13,6 +14,7 @@ import (
 	"github.com/s1q/s1q/messages/queue"
 	"github.com/s1q/s1q/ops/internal/bench"
 	"github.com/s1q/s1q/ops/internal/broker"
+	"github.com/s1q/s1q/ops/internal/gateway"
 	"github.com/s1q/s1q/worker"
 )
 
@@ -38,10 +40,10 @@ func (a *app) withBench(ctx context.Context, runs []bench.Run, use benchUser) er
 			return wrongCall("%s: a batch has only %d tokens; raise --batch-tokens", run.Name, e.BatchTokens())
 		}
 	}
-	if !slices.ContainsFunc(runs, func(run bench.Run) bool { return run.Via == bench.ViaNATS }) {
+	if !slices.ContainsFunc(runs, func(run bench.Run) bool { return run.Via != bench.ViaEngine }) {
 		return use(ctx, b)
 	}
-	return a.withOwnQueue(ctx, b, use)
+	return a.withOwnQueue(ctx, runs, b, use)
 }
 
 func (a *app) withFleet(ctx context.Context, runs []bench.Run, use benchUser) error {
@@ -66,11 +68,11 @@ func (a *app) withFleet(ctx context.Context, runs []bench.Run, use benchUser) er
 	if len(workers) == 0 {
 		return errors.New("the fleet has no live worker")
 	}
-	return withClient(ctx, q, &bench.Bench{}, use)
+	return a.withSenders(ctx, runs, q, &bench.Bench{}, use)
 }
 
 // withOwnQueue connects the worker and the clients over loopback TCP, as separate processes would.
-func (a *app) withOwnQueue(ctx context.Context, b *bench.Bench, use benchUser) error {
+func (a *app) withOwnQueue(ctx context.Context, runs []bench.Run, b *bench.Bench, use benchUser) error {
 	store, err := os.MkdirTemp("", "s1q-bench-")
 	if err != nil {
 		return err
@@ -110,7 +112,7 @@ func (a *app) withOwnQueue(ctx context.Context, b *bench.Bench, use benchUser) e
 	}()
 	select {
 	case <-w.Started():
-		err = withClient(working, senders, b, use)
+		err = a.withSenders(working, runs, senders, b, use)
 	case <-working.Done():
 	}
 	if working.Err() != nil {
@@ -119,10 +121,30 @@ func (a *app) withOwnQueue(ctx context.Context, b *bench.Bench, use benchUser) e
 	return err
 }
 
-func withClient(ctx context.Context, q *queue.Queue, b *bench.Bench, use benchUser) (err error) {
+// withSenders adds a client, and a gateway if any run goes through HTTP.
+func (a *app) withSenders(ctx context.Context, runs []bench.Run, q *queue.Queue, b *bench.Bench, use benchUser) (err error) {
 	if b.Client, err = client.New(q.Conn, client.Options{Namespace: string(q.Namespace), Domain: q.Domain}); err != nil {
 		return err
 	}
 	defer b.Client.Close()
+	if !slices.ContainsFunc(runs, func(run bench.Run) bool { return run.Via == bench.ViaHTTP }) {
+		return use(ctx, b)
+	}
+	// Only this process knows the key, so nobody else on the machine reaches the fleet through it.
+	options := a.gatewayOptions()
+	options.Keys = []string{rand.Text()}
+	api, err := gateway.New(q, options)
+	if err != nil {
+		return err
+	}
+	defer api.Close()
+	listener, err := gateway.Listen("127.0.0.1:0", false)
+	if err != nil {
+		return err
+	}
+	server := gateway.Start(listener, options)
+	defer server.Close()
+	server.Attach(api)
+	b.Gateway = bench.Gateway{URL: "http://" + listener.Addr().String(), Key: options.Keys[0]}
 	return use(ctx, b)
 }

@@ -27,17 +27,20 @@ func benchRows(t *testing.T, args ...string) (rows []bench.Row) {
 
 func TestBenchDoesSeveralRunsOnOneModel(t *testing.T) {
 	t.Parallel()
-	args := []string{"bench", "--kinds", "text", "fixed:jobs=2", "screen", "fixed:jobs=2,cache=0,via=engine"}
+	args := []string{"bench", "--kinds", "text", "fixed:jobs=2", "screen", "fixed:jobs=2,cache=0,via=engine", "fresh:jobs=2,tokens=400,via=http"}
 	rows := benchRows(t, append(args, harness.TinyModel()...)...)
-	if len(rows) != 2 {
+	if len(rows) != 3 {
 		t.Fatalf("got %+v", rows)
 	}
-	warm, cold := rows[0], rows[1]
+	warm, cold, posted := rows[0], rows[1], rows[2]
 	if warm.Via != "nats" || warm.Jobs != 2 || warm.TokensPerJob != 200 || warm.Skipped == 0 || warm.Local.OverheadMS <= 0 {
 		t.Errorf("with the cache: %+v", warm)
 	}
 	if cold.Via != "engine" || cold.Jobs != 2 || cold.Skipped != 0 {
 		t.Errorf("without it: %+v", cold)
+	}
+	if posted.Via != "http" || posted.Jobs != 2 || posted.TokensPerJob < 370 || posted.TokensPerJob > 430 {
+		t.Errorf("through the gateway: %+v", posted)
 	}
 }
 

@@ -25,8 +25,8 @@ The columns are those of s1q bench.`,
   s1q replay --nats nats://127.0.0.1:4222 --think --json browser.trace.jsonl`,
 		Args: cobra.MinimumNArgs(1),
 		RunE: func(command *cobra.Command, paths []string) error {
-			if flags.via != bench.ViaNATS && flags.via != bench.ViaEngine {
-				return wrongCall("--via is %s or %s, not %q", bench.ViaNATS, bench.ViaEngine, flags.via)
+			if err := bench.CheckVia(flags.via); err != nil {
+				return wrongCall("--%w", err)
 			}
 			if clients < 0 {
 				return wrongCall("--clients cannot be %d", clients)

@@ -9,7 +9,6 @@ import (
 	"fmt"
 	"slices"
 	"sync/atomic"
-	"time"
 
 	"github.com/s1q/s1q/engine"
 	"github.com/s1q/s1q/messages"
@@ -21,9 +20,10 @@ var ErrImpossible = errors.New("left out")
 
 // Bench is what is measured. It runs one thing at a time.
 type Bench struct {
-	Engine *Engine        // nil for an outside fleet
-	Client *client.Client // needed only to go through NATS
-	Seed   uint64
+	Engine  *Engine        // nil for an outside fleet
+	Client  *client.Client // needed only to go through NATS
+	Gateway Gateway        // needed only to go through HTTP
+	Seed    uint64
 	// Progress, if set, is called concurrently after each job.
 	Progress func()
 }
@@ -93,7 +93,11 @@ func (b *Bench) workload(ctx context.Context, run Run, seed uint64) (workload, e
 	if generate := episodic[run.Workload]; generate != nil {
 		return generate(seed, run), nil
 	}
-	return fixedLength(seed, run.Tokens, func(job *messages.Job) (int, error) {
+	ofLength := fixedLength
+	if run.Workload == "fresh" {
+		ofLength = freshWords
+	}
+	return ofLength(seed, run.Tokens, func(job *messages.Job) (int, error) {
 		result, _, err := b.send(ctx, run.Via, "warm-up", run.Priority, job)
 		if err != nil {
 			return 0, err
@@ -121,31 +125,4 @@ func (b *Bench) measure(ctx context.Context, run Run, loads []*load) ([]Row, err
 		}
 	}
 	return rows, nil
-}
-
-// send times a job from its publication to its result, or through the engine alone.
-func (b *Bench) send(ctx context.Context, via, episode string, priority messages.Priority, job *messages.Job) (*messages.Result, time.Duration, error) {
-	if via == ViaEngine {
-		began := time.Now()
-		result, err := b.Engine.Decide(ctx, engine.Request{Job: job, Episode: episode, Priority: priority})
-		return result, time.Since(began), err
-	}
-	request := client.Request{Kind: job.Kind(), Episode: episode, Priority: priority}
-	if request.Kind == messages.Image {
-		request.Encoding = messages.MessagePack
-	}
-	var err error
-	if request.Body, err = job.Encode(request.Encoding); err != nil {
-		return nil, 0, err
-	}
-	began := time.Now()
-	response, err := b.Client.Send(ctx, request)
-	latency := time.Since(began)
-	switch {
-	case err != nil:
-		return nil, latency, err
-	case response.Result.Error != nil:
-		return nil, latency, response.Result.Error
-	}
-	return response.Result, latency, nil
 }

@@ -148,7 +148,7 @@ func (d *driver) play(ctx context.Context, l *load, client int) error {
 func (d *driver) take(ctx context.Context, l *load, episode int, step step) (*messages.Result, sample, error) {
 	sleep(ctx, step.think)
 	name, sendCtx := fmt.Sprintf("bench-%d-%d", l.seed, episode), d.wanted
-	if d.via == ViaNATS {
+	if d.via != ViaEngine {
 		// A withdrawn job's result is awaited, so that the next run finds an empty queue. Where the
 		// fleet cannot cancel, the job runs to its end.
 		sendCtx = ctx

@@ -17,8 +17,17 @@ import (
 // The ways to send jobs.
 const (
 	ViaNATS   = "nats"
+	ViaHTTP   = "http"
 	ViaEngine = "engine"
 )
+
+// CheckVia refuses any other way.
+func CheckVia(via string) error {
+	if via != ViaNATS && via != ViaHTTP && via != ViaEngine {
+		return fmt.Errorf("via is %s, %s or %s, not %q", ViaNATS, ViaHTTP, ViaEngine, via)
+	}
+	return nil
+}
 
 const (
 	defaultClients  = 32
@@ -63,7 +72,7 @@ type Run struct {
 	BatchTokens int    // likewise 0
 	Alone       bool
 
-	Tokens     int // of a prompt in fixed, and of a short one in mixed
+	Tokens     int // of a prompt in fixed and fresh, and of a short one in mixed
 	LongTokens int
 	Questions  int // in screen
 	Screen     image.Point
@@ -81,8 +90,8 @@ func Parse(text, via string) ([]Run, error) {
 		return nil, err
 	}
 	run.Name = text
-	if run.Via != ViaNATS && run.Via != ViaEngine {
-		return nil, fmt.Errorf("via is %s or %s, not %q", ViaNATS, ViaEngine, run.Via)
+	if err := CheckVia(run.Via); err != nil {
+		return nil, err
 	}
 	if run.Workload == "mixed" {
 		run.Beside = []Run{{Name: text + " long", Workload: "fixed", Via: run.Via, Clients: 1, Priority: run.Priority, Tokens: run.LongTokens}}
@@ -113,7 +122,7 @@ func Parse(text, via string) ([]Run, error) {
 }
 
 func workloadNames() []string {
-	return slices.Concat(slices.Sorted(maps.Keys(episodic)), []string{"fixed", "mixed", "sweep"}, slices.Sorted(maps.Keys(presets)))
+	return slices.Concat(slices.Sorted(maps.Keys(episodic)), []string{"fixed", "fresh", "mixed", "sweep"}, slices.Sorted(maps.Keys(presets)))
 }
 
 // splitParts leaves a plus sign in a dump's file name alone, unless a workload follows it.
@@ -185,7 +194,7 @@ func (r *Run) set(key, value string) (err error) {
 		}
 	case "tokens":
 		r.Tokens, err = count(value, mostTokens)
-		err = errors.Join(err, r.onlyFor("fixed", "mixed"))
+		err = errors.Join(err, r.onlyFor("fixed", "fresh", "mixed"))
 	case "long":
 		r.LongTokens, err = count(value, mostTokens)
 		err = errors.Join(err, r.onlyFor("mixed"))
@@ -208,7 +217,7 @@ func (r *Run) set(key, value string) (err error) {
 		if r.Dump = value; value == "" {
 			err = errors.New("it needs the name of a file")
 		}
-		err = errors.Join(err, r.onlyFor("game", "form", "browser", "screen", "fixed"))
+		err = errors.Join(err, r.onlyFor("game", "form", "browser", "screen", "fixed", "fresh"))
 	default:
 		err = errors.New("no such key; they are via, clients, priority, every, jobs, duration, after, cache, batch, alone, " +
 			"tokens, long, questions, width, height, heads, adapters and dump")

@@ -63,6 +63,19 @@ func (w writer) digits(count int) string {
 	return string(digits)
 }
 
+// madeUpWords are each one of twelve million, so that a tokenizer has hardly ever seen them.
+func (w writer) madeUpWords(count int) string {
+	const letters = 5
+	text := make([]byte, 0, count*(letters+1))
+	for range count {
+		text = append(text, ' ')
+		for range letters {
+			text = append(text, 'a'+byte(w.IntN(26)))
+		}
+	}
+	return string(text)
+}
+
 func (w writer) options(count int) []messages.Option {
 	options := make([]messages.Option, count)
 	for i := range options {

@@ -97,9 +97,26 @@ func questions(seed uint64, episode, count, head int, labels writer, options int
 	return list
 }
 
+func yesOrNo(state string) *messages.Job {
+	question := messages.Choice("next", "", messages.Labeled("yes", "Yes"), messages.Labeled("no", "No"))
+	return &messages.Job{State: messages.String(state), Questions: []messages.Question{question}}
+}
+
+// measurer counts a job's tokens, by having it answered.
+type measurer func(*messages.Job) (int, error)
+
+// shortest measures the shortest job of a workload whose jobs are to have this many tokens.
+func (measure measurer) shortest(job *messages.Job, tokens int) (int, error) {
+	least, err := measure(job)
+	if err == nil && tokens < least {
+		err = fmt.Errorf("%w: %d tokens, under the %d of this model's shortest job", ErrImpossible, tokens, least)
+	}
+	return least, err
+}
+
 // fixedLength has one question of exactly this many tokens, under any Qwen tokenizer: they all make a
 // token of each digit, and only digits vary. It asks measure for the length of two jobs.
-func fixedLength(seed uint64, tokens int, measure func(*messages.Job) (int, error)) (workload, error) {
+func fixedLength(seed uint64, tokens int, measure measurer) (workload, error) {
 	const leastDigits = 4
 	job := func(w writer, digits, paragraphs int) *messages.Job {
 		var state strings.Builder
@@ -107,15 +124,11 @@ func fixedLength(seed uint64, tokens int, measure func(*messages.Job) (int, erro
 		for range paragraphs {
 			fmt.Fprintf(&state, "\n- Link \"order history\" [%s]\n- Edit \"search\" [%s]\n- Text %s", w.digits(3), w.digits(3), w.digits(2))
 		}
-		question := messages.Choice("next", "", messages.Labeled("yes", "Yes"), messages.Labeled("no", "No"))
-		return &messages.Job{State: messages.String(state.String()), Questions: []messages.Question{question}}
+		return yesOrNo(state.String())
 	}
-	least, err := measure(job(newWriter(seed, 0, pagePart), leastDigits, 0))
+	least, err := measure.shortest(job(newWriter(seed, 0, pagePart), leastDigits, 0), tokens)
 	if err != nil {
 		return nil, err
-	}
-	if tokens < least {
-		return nil, fmt.Errorf("%w: %d tokens, under the %d of this model's shortest job", ErrImpossible, tokens, least)
 	}
 	withOne, err := measure(job(newWriter(seed, 0, pagePart), leastDigits, 1))
 	if err != nil {
@@ -125,5 +138,23 @@ func fixedLength(seed uint64, tokens int, measure func(*messages.Job) (int, erro
 	return func(episode, step int) *messages.Job {
 		w := newWriter(seed+uint64(tokens), episode, step)
 		return job(w, leastDigits+(tokens-least)%paragraph, (tokens-least)/paragraph)
+	}, nil
+}
+
+// freshWords has one question of about this many tokens, whose words are all new to the tokenizer.
+func freshWords(seed uint64, tokens int, measure measurer) (workload, error) {
+	least, err := measure.shortest(yesOrNo("Words:"), tokens)
+	if err != nil {
+		return nil, err
+	}
+	job := func(w writer, words int) *messages.Job { return yesOrNo("Words:" + w.madeUpWords(words)) }
+	const mostTokensInAWord = 6
+	sampled := (tokens-least)/mostTokensInAWord + 1
+	sample, err := measure(job(newWriter(seed, 0, pagePart), sampled))
+	if err != nil {
+		return nil, err
+	}
+	return func(episode, step int) *messages.Job {
+		return job(newWriter(seed+uint64(tokens), episode, step), (tokens-least)*sampled/(sample-least))
 	}, nil
 }

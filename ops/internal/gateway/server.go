@@ -84,9 +84,12 @@ func answerWhileStarting(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
+// Attach hands the requests to g from now on.
+func (s *Server) Attach(g *Gateway) { s.gateway.Store(g) }
+
 // Serve hands the requests to g until ctx ends, and then finishes those in flight.
 func (s *Server) Serve(ctx context.Context, g *Gateway) error {
-	s.gateway.Store(g)
+	s.Attach(g)
 	select {
 	case err := <-s.failed:
 		return err
