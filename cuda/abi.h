@@ -173,8 +173,9 @@ typedef struct {
   int32_t index;  // among its prompt's blocks
   int32_t pages;  // where its prompt's pages start in the page table
   int32_t first;  // whether it opens its sequence
-  int32_t final;  // whether it ends a prompt
+  int32_t read;   // whether any of its rows is read
   int32_t resume, save;
+  int32_t prompt_tokens;  // of its whole prompt, where attention goes both ways
 } S1qBlock;
 
 typedef struct {
@@ -182,7 +183,7 @@ typedef struct {
 } S1qSequence;
 
 typedef struct {
-  int32_t blocks, sequences, finals;
+  int32_t blocks, sequences, reads;
 } S1qCounts;
 
 // The batch lives in device memory, so that a recorded pass serves any batch of its size.
@@ -192,7 +193,7 @@ typedef struct {
   S1Q_POINTER(const S1qBlock) blocks;
   S1Q_POINTER(const int32_t) deepest_first;  // block numbers
   S1Q_POINTER(const S1qSequence) sequences;
-  S1Q_POINTER(const int32_t) final_rows;
+  S1Q_POINTER(const int32_t) read_rows;
   S1Q_POINTER(const int32_t) page_table;
   S1Q_POINTER(float) rotations;  // [row][32][cos, sin]
   int32_t rows, max_blocks, max_sequences;
@@ -246,7 +247,7 @@ typedef struct {
   S1Q_POINTER(void) queries;
   S1Q_POINTER(char) pages;  // this layer's share of page 0
   int64_t page_bytes;
-  int32_t query_heads, kv_heads, final_only;
+  int32_t query_heads, kv_heads, reads_only, both_ways;
   float epsilon;
 } S1qAttention;
 
@@ -254,15 +255,16 @@ typedef struct {
   S1qPlan plan;
   S1qRows out, in;
   int32_t rows;
-} S1qKeepFinal;
+} S1qKeepReads;
 
 typedef struct {
   S1qPlan plan;
   S1qRows in;
-  S1Q_POINTER(const float) letters;
-  S1Q_POINTER(const float* const) own_letters;  // for each row: its adapter's, or null
-  S1Q_POINTER(float) logits;
-} S1qLetterLogits;
+  S1Q_POINTER(const float) matrix;
+  S1Q_POINTER(const float* const) own_matrices;  // for each row: its adapter's, or null
+  S1Q_POINTER(float) out;
+  int32_t outputs;
+} S1qReadOut;
 
 // ---- An image batch
 
@@ -326,7 +328,7 @@ typedef struct {
   X(compare_trial, S1qTrial)             \
   X(flush_cache, S1qMemory)              \
   X(embed, S1qEmbed)                     \
-  X(keep_final, S1qKeepFinal)            \
+  X(keep_reads, S1qKeepReads)            \
   X(store_features, S1qVision)           \
   X(add_norm, S1qAddNorm)                \
   X(add_layer_norm, S1qAddNorm)          \
@@ -337,7 +339,7 @@ typedef struct {
   X(rotations, S1qRotations)             \
   X(attention_prepare, S1qAttention)     \
   X(attention, S1qAttention)             \
-  X(letter_logits, S1qLetterLogits)      \
+  X(read_out, S1qReadOut)                \
   X(cut_patches, S1qVision)              \
   X(add_positions, S1qVision)            \
   X(vision_rotations, S1qVision)         \

@@ -27,7 +27,7 @@ var (
 // mergedAdapter is folded into the matrices as they load.
 type mergedAdapter struct {
 	updates map[string]device.LowRank
-	letters address
+	readOut address
 }
 
 func (*mergedAdapter) Slots() int { return 1 }
@@ -36,7 +36,7 @@ func (*mergedAdapter) Slots() int { return 1 }
 type separateAdapter struct {
 	// pieces has, for each slot, the A and then the B of each weight that has ranks there, in bf16.
 	pieces  []map[string][]byte
-	letters []byte // in fp32
+	readOut []byte // in fp32
 }
 
 func (a *separateAdapter) Slots() int { return len(a.pieces) }
@@ -47,8 +47,8 @@ func (d *Device) NewAdapter(spec device.AdapterSpec) (device.Adapter, error) {
 		return newSeparateAdapter(spec)
 	}
 	a := &mergedAdapter{updates: spec.Updates}
-	if spec.Letters != nil {
-		a.letters = d.uploadFloats(*spec.Letters)
+	if spec.ReadOut != nil {
+		a.readOut = d.uploadFloats(*spec.ReadOut)
 	}
 	return a, d.err
 }
@@ -58,12 +58,12 @@ func newSeparateAdapter(spec device.AdapterSpec) (device.Adapter, error) {
 		return nil, fmt.Errorf("a separate adapter's rank is at most %d: merge this one", device.MostSlots*slotRank)
 	}
 	a := &separateAdapter{pieces: make([]map[string][]byte, spec.Slots())}
-	if spec.Letters != nil {
-		letters, err := spec.Letters.Floats()
+	if spec.ReadOut != nil {
+		readOut, err := spec.ReadOut.Floats()
 		if err != nil {
 			return nil, err
 		}
-		a.letters = view[byte](letters)
+		a.readOut = view[byte](readOut)
 	}
 	if err := a.allocate(spec.Updates); err != nil {
 		return nil, err

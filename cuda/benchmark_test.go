@@ -91,9 +91,8 @@ func (l loaded) measureManyAdapters(b *testing.B, random *rand.Rand) {
 func chunked(random *rand.Rand, length, most int) (chunks []device.Sequence) {
 	for start := 0; start < length; start += most {
 		chunk := sequence(random, start, min(most, length-start), 0)
-		chunk.Resume, chunk.Final = device.State(len(chunks)%2), start+most >= length
-		if !chunk.Final {
-			chunk.Saves = []device.Save{{Boundary: start + most, State: 1 - chunk.Resume}}
+		if chunk.Resume = device.State(len(chunks) % 2); start+most < length {
+			chunk.Reads, chunk.Saves = nil, []device.Save{{Boundary: start + most, State: 1 - chunk.Resume}}
 		}
 		chunks = append(chunks, chunk)
 	}
@@ -160,7 +159,7 @@ func (l loaded) profile(rows int, work func(wrapper)) kernelTotals {
 			inputs, outputs := float64(ops.product.inputs), float64(ops.product.outputs)
 			bytes = bf16Bytes * map[string]float64{"product": inputs*outputs + count*(inputs+outputs), "shrink": count * inputs, "expand": 2 * count * outputs}[name]
 			operations = map[string]float64{"product": 2 * count * inputs * outputs}[name]
-			name = fmt.Sprintf("%s %dx%d%s", name, ops.product.outputs, ops.product.inputs, map[device.Rows]string{device.FinalRows: " final"}[ops.rows])
+			name = fmt.Sprintf("%s %dx%d%s", name, ops.product.outputs, ops.product.inputs, map[device.Rows]string{device.ReadRows: " final"}[ops.rows])
 		}
 		settle = append(settle, func() {
 			total := totals[name]

@@ -59,7 +59,7 @@ func (d *Device) Poison(pages []device.Page, states []device.State) error {
 	}
 	whole := []address{d.scratch.deltaKeys, d.scratch.deltaValues, d.scratch.queries, d.scratch.visionTiles, d.scratch.ungated, d.slots.shrunk}
 	for _, b := range d.buffers {
-		if b.kind == device.TokenRows || b.kind == device.FinalRows {
+		if b.kind == device.TokenRows || b.kind == device.ReadRows {
 			whole = append(whole, b.rows.data)
 		}
 	}

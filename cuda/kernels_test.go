@@ -4,6 +4,7 @@ package cuda
 
 import (
 	"fmt"
+	"slices"
 	"testing"
 
 	"github.com/s1q/s1q/engine/device"
@@ -32,13 +33,13 @@ func TestKernelAddNorm(t *testing.T) {
 func TestKernelEmbedAndHead(t *testing.T) {
 	againstCPU(t, roundedOnce, bothKernelSets, func(r *rig) {
 		table := r.matrix(device.MatrixSpec{Use: device.ForLookup, Parts: []device.MatrixPart{{Weight: r.tensor(0, 1, 256, 320)}}})
-		letters := r.vector(device.Letters*320, 0, 1)
-		features, tokens, final := r.buffer(device.MergedRows, 320), r.buffer(device.TokenRows, 320), r.buffer(device.FinalRows, 320)
+		letters := r.vector(r.layout.Outputs*320, 0, 1)
+		features, tokens, final := r.buffer(device.MergedRows, 320), r.buffer(device.TokenRows, 320), r.buffer(device.ReadRows, 320)
 		tower := func(ops device.Ops) { ops.StoreFeatures(features) }
 		pass := func(ops device.Ops) {
 			ops.Embed(tokens, table)
-			ops.KeepFinal(final, tokens)
-			ops.LetterLogits(final, letters)
+			ops.KeepReads(final, tokens)
+			ops.ReadOut(final, letters)
 		}
 		r.start(pass, tower)
 		r.write(features, 6+4, 1)
@@ -46,11 +47,11 @@ func TestKernelEmbedAndHead(t *testing.T) {
 
 		batch := batchOf(r.random, 30, 64, 9)
 		batch.Sequences[0].Images = []device.FeatureRun{{Offset: 3, Count: 6, First: 100}}
-		batch.Sequences[1].Final = false
+		batch.Sequences[1].Reads = nil
 		batch.Sequences[2].Images = []device.FeatureRun{{Offset: 6, Count: 3, First: 8}}
 		rows, logits := r.run(batch, pass)
 		r.keep("embeddings", tokens, rows)
-		r.results = append(r.results, result{"logits", device.Letters, view[float32](logits)})
+		r.results = append(r.results, result{"logits", r.layout.Outputs, slices.Concat(logits...)})
 	})
 }
 
@@ -59,7 +60,7 @@ func runColdThenResumed(r *rig, pass func(device.Ops), out, projected device.Buf
 	cold := batchOf(r.random, awkwardLengths...)
 	long, whole := &cold.Sequences[6], &cold.Sequences[7]
 	long.Saves = []device.Save{{Boundary: 64, State: 5}, {Boundary: 384, State: 2}}
-	whole.Saves, whole.Final = []device.Save{{Boundary: 128, State: 0}}, false
+	whole.Saves, whole.Reads = []device.Save{{Boundary: 128, State: 0}}, nil
 	rows, _ := r.run(cold, pass, projected)
 	r.keep("cold", out, rows)
 

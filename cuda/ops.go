@@ -19,7 +19,7 @@ type pass struct {
 }
 
 func (d *Device) languagePass(merged device.Adapter, size textSize) *pass {
-	padded := device.Capacity{Tokens: size.tokens, Sequences: paddedCapacity(d.capacity).Sequences}
+	padded := device.Capacity{Tokens: size.tokens, Reads: paddedCapacity(d.capacity).Reads}
 	return &pass{Device: d, merged: merged, padded: padded, text: d.text.sized(size)}
 }
 
@@ -89,20 +89,20 @@ func (p *pass) Attention(out, projected device.Buffer, layer device.AttentionLay
 		query_norm: layer.QueryNorm.(address), key_norm: layer.KeyNorm.(address), queries: p.scratch.queries,
 		pages: p.pageAddress(0, layer.Index), page_bytes: C.int64_t(p.Footprint(p.layout).Page),
 		query_heads: C.int32_t(p.layout.QueryHeads), kv_heads: C.int32_t(p.layout.KVHeads),
-		final_only: flag(layer.FinalOnly), epsilon: C.float(p.layout.Epsilon),
+		reads_only: flag(layer.ReadsOnly), both_ways: flag(p.capacity.BothWays), epsilon: C.float(p.layout.Epsilon),
 	}
 	launch(p.Device, &entry.attention_prepare, args)
 	launch(p.Device, &entry.attention, args)
 }
 
-func (p *pass) KeepFinal(out, in device.Buffer) {
-	launch(p.Device, &entry.keep_final, &C.S1qKeepFinal{plan: p.text, out: rowsOf(out), in: rowsOf(in), rows: p.rowCount(out)})
+func (p *pass) KeepReads(out, in device.Buffer) {
+	launch(p.Device, &entry.keep_reads, &C.S1qKeepReads{plan: p.text, out: rowsOf(out), in: rowsOf(in), rows: p.rowCount(out)})
 }
 
-func (p *pass) LetterLogits(in device.Buffer, letters device.Vector) {
-	launch(p.Device, &entry.letter_logits, &C.S1qLetterLogits{
-		plan: p.text, in: rowsOf(in), letters: letters.(address), own_letters: p.Device.text.ownLettersOnCard,
-		logits: p.Device.text.logits.address(),
+func (p *pass) ReadOut(in device.Buffer, matrix device.Vector) {
+	launch(p.Device, &entry.read_out, &C.S1qReadOut{
+		plan: p.text, in: rowsOf(in), matrix: matrix.(address), own_matrices: p.Device.text.ownReadOutsOnCard,
+		out: p.Device.text.outputs.address(), outputs: C.int32_t(p.layout.Outputs),
 	})
 }
 

@@ -17,7 +17,7 @@ const (
 )
 
 func paddedCapacity(capacity device.Capacity) device.Capacity {
-	capacity.Sequences = roundUp(capacity.Sequences, minRows)
+	capacity.Reads = roundUp(capacity.Rows(device.ReadRows), minRows)
 	capacity.Patches = roundUp(capacity.Patches, patchUnit)
 	return capacity
 }
@@ -69,7 +69,7 @@ func timedRows(kind device.Rows, capacity device.Capacity) []int {
 		for _, size := range textSizes(capacity) {
 			rows = append(rows, size.tokens)
 		}
-	case device.FinalRows:
+	case device.ReadRows:
 		rows = []int{most}
 	case device.PatchRows, device.MergedRows:
 		// 3,584 patches are a 720p screen, and 8,192 a 1080p one. Larger images gain nothing.

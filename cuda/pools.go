@@ -85,12 +85,12 @@ func (d *Device) Reserve(layout device.Layout, capacity device.Capacity, size de
 		features: d.allocateRows(size.FeatureRows, layout.Hidden, layout.Hidden),
 	}
 	padded := paddedCapacity(capacity)
-	blocks := maxBlocks(capacity.Tokens, capacity.Sequences)
+	blocks := maxBlocks(capacity.Rows(device.TokenRows), capacity.Sequences)
 	d.scratch = scratch{
 		deltaKeys:   d.allocate(blocks * layout.KeyHeads * C.S1Q_DELTA_KEY_BYTES),
 		deltaValues: d.allocate(blocks * layout.ValueHeads * C.S1Q_DELTA_VALUE_BYTES),
 		queries:     d.allocate(blocks * layout.QueryHeads * C.S1Q_QUERY_BYTES),
-		ungated:     d.allocate(max(padded.Tokens, padded.Sequences) * d.ungatedWidth * bf16Bytes),
+		ungated:     d.allocate(max(padded.Rows(device.TokenRows), padded.Reads) * d.ungatedWidth * bf16Bytes),
 	}
 	d.reserveSlots()
 	d.reserveTextPlan()

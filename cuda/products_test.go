@@ -109,16 +109,18 @@ func TestKernelMixedAdapters(t *testing.T) {
 				weights := r.matrix(spec)
 				r.capacity.Tokens = 192
 				out, in := r.buffer(device.TokenRows, width), r.buffer(device.TokenRows, depth)
-				finalOut, finalIn := r.buffer(device.FinalRows, width), r.buffer(device.FinalRows, depth)
+				finalOut, finalIn := r.buffer(device.ReadRows, width), r.buffer(device.ReadRows, depth)
 				pass := func(ops device.Ops) {
 					ops.Linear(out, in, weights, activation)
-					ops.KeepFinal(finalIn, in)
+					ops.KeepReads(finalIn, in)
 					ops.Linear(finalOut, finalIn, weights, activation)
 				}
 				r.start(pass, nil)
 				for _, last := range []int{46, 1} {
 					batch := r.mixedBatch(last)
-					batch.Sequences[1].Final = last > 1
+					if last == 1 {
+						batch.Sequences[1].Reads = nil
+					}
 					rows, logits := r.run(batch, pass, in)
 					r.keep("tokens", out, rows)
 					r.keep("final rows", finalOut, len(logits))
@@ -185,26 +187,6 @@ func TestKernelMixedAdaptersInTheTower(t *testing.T) {
 		must(r, r.RunTower(&device.ImageBatch{Images: images}, tower))
 		r.keep("patches", out, patches)
 		r.keep("merged rows", mergedOut, patches/device.MergedPatches)
-	})
-}
-
-func TestKernelLettersOfAnAdapter(t *testing.T) {
-	againstCPU(t, roundedOnce, bothAdapterModes, func(r *rig) {
-		own := r.tensor(0, 1, device.Letters, 320)
-		adapters := []device.Adapter{r.add(device.AdapterSpec{Letters: &own}), r.add(device.AdapterSpec{})}
-		letters := r.vector(device.Letters*320, 0, 1)
-		tokens, final := r.buffer(device.TokenRows, 320), r.buffer(device.FinalRows, 320)
-		pass := func(ops device.Ops) {
-			ops.KeepFinal(final, tokens)
-			ops.LetterLogits(final, letters)
-		}
-		r.start(pass, nil)
-		for _, adapter := range adapters {
-			batch := batchOf(r.random, 3, 5)
-			batch.Sequences[0].Adapter, batch.Sequences[1].Adapter = adapter, adapter
-			_, logits := r.run(batch, pass, tokens)
-			r.results = append(r.results, result{"logits", device.Letters, view[float32](logits)})
-		}
 	})
 }
 

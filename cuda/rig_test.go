@@ -108,7 +108,7 @@ func newRig(t *testing.T, dev inspected) *rig {
 	return &rig{
 		TB: t, inspected: dev, placer: placer, inputSize: 1, random: rand.New(rand.NewPCG(1, 2)), widths: map[device.Buffer]int{},
 		layout: device.Layout{
-			Hidden: 320, Epsilon: 1e-6, RopeBase: 1e7, AttentionLayers: 2, QueryHeads: 4, KVHeads: 2,
+			Hidden: 320, Outputs: 26, Epsilon: 1e-6, RopeBase: 1e7, AttentionLayers: 2, QueryHeads: 4, KVHeads: 2,
 			DeltaLayers: 2, KeyHeads: 2, ValueHeads: 4, VisionHeads: 2,
 		},
 		capacity: device.Capacity{Tokens: 1024, Sequences: 12, PromptTokens: 2048, Patches: 1536, Images: 3, Slots: placer.slots},
@@ -176,8 +176,8 @@ func (r *rig) keep(name string, buffer device.Buffer, rows int) {
 	r.results = append(r.results, result{name, r.widths[buffer], values})
 }
 
-// run poisons the buffers, fills the inputs, and returns the batch's rows and logits.
-func (r *rig) run(batch device.Batch, pass func(device.Ops), inputs ...device.Buffer) (int, []device.Logits) {
+// run poisons the buffers, fills the inputs, and returns the batch's rows and outputs.
+func (r *rig) run(batch device.Batch, pass func(device.Ops), inputs ...device.Buffer) (int, [][]float32) {
 	rows := 0
 	for _, sequence := range batch.Sequences {
 		rows += len(sequence.Tokens)
@@ -202,7 +202,7 @@ func count[Index ~int | ~int32](first, length int) []Index {
 
 // sequence is a run of random tokens whose prompt has consecutive pages from firstPage.
 func sequence(random *rand.Rand, start, length, firstPage int) device.Sequence {
-	s := device.Sequence{Start: start, Pages: count[device.Page](firstPage, blockCount(start+length)), Final: true}
+	s := device.Sequence{Start: start, Pages: count[device.Page](firstPage, blockCount(start+length)), Reads: []int{length - 1}}
 	for i := range int32(length) {
 		at := int32(start) + i
 		s.Tokens = append(s.Tokens, random.Int32N(256))

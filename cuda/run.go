@@ -51,7 +51,7 @@ func (d *Device) Prepare(adapters []device.Adapter, language, tower func(device.
 }
 
 // Run computes a language batch.
-func (d *Device) Run(batch *device.Batch, language func(device.Ops)) ([]device.Logits, error) {
+func (d *Device) Run(batch *device.Batch, language func(device.Ops)) ([][]float32, error) {
 	if d.err != nil {
 		return nil, d.err
 	}
@@ -61,7 +61,7 @@ func (d *Device) Run(batch *device.Batch, language func(device.Ops)) ([]device.L
 	}
 	merged := d.mergedIn(batch.Sequences[0].Adapter)
 	d.execute(graphKey{merged: merged, tokens: size.tokens}, d.languagePass(merged, size), language)
-	return d.text.results(), d.err
+	return d.text.results(d.layout.Outputs), d.err
 }
 
 // RunTower computes some steps of the vision tower.

@@ -35,7 +35,7 @@ func load(tb testing.TB, options Options, config checkpoint.Config, capacity dev
 	capacity.Slots = placer.slots
 	m, err := model.Load(d, source.Checkpoint, model.Options{
 		Adapters: []checkpoint.Adapter{source.Text, source.Multimodal}, VisionAdapter: 1, Capacity: capacity,
-		Letters: checkpointtest.Letters,
+		ReadOut: model.RowsOf(checkpointtest.Letters()),
 	})
 	must(tb, err)
 	must(tb, d.Reserve(m.Layout(), capacity, device.Pools{Pages: blockCount(capacity.PromptTokens), States: 2, FeatureRows: capacity.Patches}))
@@ -57,7 +57,7 @@ func (l loaded) encode(steps device.Steps, images ...device.Image) {
 }
 
 // run gives the adapter to the sequences that have none.
-func (l loaded) run(adapter device.Adapter, sequences ...device.Sequence) []device.Logits {
+func (l loaded) run(adapter device.Adapter, sequences ...device.Sequence) [][]float32 {
 	for i := range sequences {
 		sequences[i].Adapter = cmp.Or(sequences[i].Adapter, adapter)
 	}
@@ -76,7 +76,7 @@ func (l loaded) newAdapter(rank int, targets string, seed uint64) device.Adapter
 }
 
 // equalSizedPasses changes the text, the cache hit and the image while the padded size stays.
-func (l loaded) equalSizedPasses() (all []device.Logits) {
+func (l loaded) equalSizedPasses() (all [][]float32) {
 	random := rand.New(rand.NewPCG(3, 4))
 	for range 2 {
 		cold := sequence(random, 0, 100, 0)
@@ -94,13 +94,13 @@ func (l loaded) equalSizedPasses() (all []device.Logits) {
 	return all
 }
 
-func requireEqualLogits(t *testing.T, got, want []device.Logits) {
+func requireEqualLogits(t *testing.T, got, want [][]float32) {
 	t.Helper()
 	for i := range want {
-		if got[i] != want[i] {
+		if !slices.Equal(got[i], want[i]) {
 			t.Fatalf("pass %d gave %v, want %v", i, got[i], want[i])
 		}
-		if slices.Index(want, want[i]) != i {
+		if slices.ContainsFunc(want[:i], func(earlier []float32) bool { return slices.Equal(earlier, want[i]) }) {
 			t.Fatalf("pass %d repeats an earlier one, so it could not show a stale input", i)
 		}
 	}
@@ -136,7 +136,7 @@ func TestAnAnswerDependsOnNoOtherAdapter(t *testing.T) {
 				func() device.Adapter { return l.newAdapter(20, checkpointtest.Usual, 3) },
 			}
 			steps := device.Steps{To: l.model.TowerSteps()}
-			var alone []device.Logits
+			var alone [][]float32
 			for i, adapter := range adapters {
 				if sequences[i].Adapter = adapter(); i < len(images) {
 					images[i].Adapter = sequences[i].Adapter

@@ -18,7 +18,7 @@ import (
 // adapter does not update is zero.
 type slots struct {
 	places  map[string]slotPlace // by weight
-	letters int                  // where the letters start, after the weights
+	readOut int                  // where the read-out starts, after the weights
 	bytes   int                  // of one slot
 
 	pool    address
@@ -41,8 +41,8 @@ func (d *Device) layOutUpdates(m *matrix, spec device.MatrixSpec) {
 	m.updates.part_count, m.updates.splits = C.int32_t(len(spec.Parts)), C.int32_t(roundUp(m.inputs, C.S1Q_SPLIT_DEPTH)/C.S1Q_SPLIT_DEPTH)
 	for i, part := range spec.Parts {
 		outputs := part.Weight.Shape[0]
-		place := slotPlace{m, s.letters, (m.inputs + outputs) * slotRank * bf16Bytes}
-		s.places[part.Name], s.letters = place, roundUp(place.start+place.bytes, alignment)
+		place := slotPlace{m, s.readOut, (m.inputs + outputs) * slotRank * bf16Bytes}
+		s.places[part.Name], s.readOut = place, roundUp(place.start+place.bytes, alignment)
 		a := place.start / bf16Bytes
 		m.updates.parts[i] = C.S1qPart{a: C.int32_t(a), b: C.int32_t(a + slotRank*m.inputs), first_output: C.int32_t(first), outputs: C.int32_t(outputs)}
 		if spec.Use != device.ForGatedLinear {
@@ -55,7 +55,7 @@ func (d *Device) slotBytes(layout device.Layout) int {
 	if !d.options.Separate {
 		return 0
 	}
-	return roundUp(d.slots.letters+device.Letters*layout.Hidden*floatBytes, alignment)
+	return roundUp(d.slots.readOut+layout.Outputs*layout.Hidden*floatBytes, alignment)
 }
 
 func (d *Device) reserveSlots() {
@@ -86,7 +86,7 @@ func (d *Device) Place(adapter device.Adapter, slots []device.Slot) error {
 	if a, separate := adapter.(*separateAdapter); separate {
 		d.expect(a)
 		for i, slot := range slots {
-			d.fillSlot(slot, a.pieces[i], a.letters)
+			d.fillSlot(slot, a.pieces[i], a.readOut)
 		}
 		runtime.KeepAlive(a) // its pieces go with it
 	}
@@ -112,7 +112,7 @@ func (d *Device) expect(a *separateAdapter) {
 }
 
 // fillSlot has each piece sent as soon as one of the cores has moved it to pinned memory.
-func (d *Device) fillSlot(slot device.Slot, pieces map[string][]byte, letters []byte) {
+func (d *Device) fillSlot(slot device.Slot, pieces map[string][]byte, readOut []byte) {
 	if d.err != nil {
 		return
 	}
@@ -127,8 +127,8 @@ func (d *Device) fillSlot(slot device.Slot, pieces map[string][]byte, letters []
 			move(place.start, piece)
 		}
 	}
-	if letters != nil {
-		move(s.letters, letters)
+	if readOut != nil {
+		move(s.readOut, readOut)
 	}
 	go func() {
 		movers.Wait()
@@ -141,14 +141,14 @@ func (d *Device) fillSlot(slot device.Slot, pieces map[string][]byte, letters []
 	d.synchronize()
 }
 
-// lettersOf is where an adapter's own letters are on the card, and 0 if it has none.
-func (d *Device) lettersOf(adapter device.Adapter, slots []device.Slot) address {
+// readOutOf is where an adapter's own read-out is on the card, and 0 if it has none.
+func (d *Device) readOutOf(adapter device.Adapter, slots []device.Slot) address {
 	switch a := adapter.(type) {
 	case *mergedAdapter:
-		return a.letters
+		return a.readOut
 	case *separateAdapter:
-		if a.letters != nil {
-			return d.slots.address(slots[0]) + address(d.slots.letters)
+		if a.readOut != nil {
+			return d.slots.address(slots[0]) + address(d.slots.readOut)
 		}
 	}
 	return 0

@@ -21,14 +21,14 @@ type textPlan struct {
 	blocks       []C.S1qBlock
 	deepestFirst []C.int32_t
 	sequences    []C.S1qSequence
-	finalRows    []C.int32_t
-	ownLetters   []address // for each final row
+	readRows     []C.int32_t
+	ownReadOuts  []address // for each read row
 	pageTable    []device.Page
 
-	onCard           C.S1qPlan
-	ownLettersOnCard address
-	sizes            []textSize
-	logits           pinned // the last kernel writes them straight to the host
+	onCard            C.S1qPlan
+	ownReadOutsOnCard address
+	sizes             []textSize
+	outputs           pinned // the last kernel writes them straight to the host
 }
 
 // rotationBytes holds a cosine and a sine for each rotated pair of a row.
@@ -36,21 +36,21 @@ const rotationBytes = device.RotarySize * floatBytes
 
 func (d *Device) reserveTextPlan() {
 	p, capacity := &d.text, d.capacity
-	blocks := maxBlocks(capacity.Tokens, capacity.Sequences)
+	blocks, reads := maxBlocks(capacity.Tokens, capacity.Sequences), capacity.Rows(device.ReadRows)
 	p.mirror = d.newMirror(func(m *mirror) {
 		p.counts, p.onCard.counts = take[C.S1qCounts](m, 1)
 		p.tokens, p.onCard.tokens = take[C.S1qToken](m, capacity.Tokens)
 		p.blocks, p.onCard.blocks = take[C.S1qBlock](m, blocks)
 		p.deepestFirst, p.onCard.deepest_first = take[C.int32_t](m, blocks)
 		p.sequences, p.onCard.sequences = take[C.S1qSequence](m, capacity.Sequences)
-		p.finalRows, p.onCard.final_rows = take[C.int32_t](m, capacity.Sequences)
-		p.ownLetters, p.ownLettersOnCard = take[address](m, capacity.Sequences)
-		d.takeSegments(m, capacity.Sequences, device.TokenRows, device.FinalRows)
+		p.readRows, p.onCard.read_rows = take[C.int32_t](m, reads)
+		p.ownReadOuts, p.ownReadOutsOnCard = take[address](m, reads)
+		d.takeSegments(m, capacity.Sequences, device.TokenRows, device.ReadRows)
 		p.pageTable, p.onCard.page_table = take[device.Page](m, capacity.Sequences*blockCount(capacity.PromptTokens))
 	})
 	p.onCard.rotations = d.allocate(capacity.Tokens * rotationBytes)
 	p.sizes = textSizes(capacity)
-	p.logits = d.allocatePinned(capacity.Sequences * sizeOf[device.Logits]())
+	p.outputs = d.allocatePinned(reads * max(d.layout.Outputs, 1) * floatBytes)
 }
 
 func blockCount(tokens int) int { return roundUp(tokens, device.BlockTokens) / device.BlockTokens }
@@ -65,17 +65,20 @@ func (p *textPlan) sized(size textSize) C.S1qPlan {
 
 // sendText uploads a batch's description and returns its padded size.
 func (d *Device) sendText(batch *device.Batch) (textSize, error) {
+	if err := d.capacity.Check(batch); err != nil {
+		return textSize{}, err
+	}
 	p := &d.text
 	total := 0
 	for _, sequence := range batch.Sequences {
 		total += len(sequence.Tokens)
 	}
 	fit := slices.IndexFunc(p.sizes, func(s textSize) bool { return s.tokens >= total && s.sequences >= len(batch.Sequences) })
-	if fit < 0 || total == 0 {
+	if fit < 0 {
 		return textSize{}, fmt.Errorf("a batch of %d tokens in %d sequences is outside the device's capacity", total, len(batch.Sequences))
 	}
 	p.counts[0] = C.S1qCounts{}
-	tokens, finals := d.segments[device.TokenRows].reset(), d.segments[device.FinalRows].reset()
+	tokens, reads := d.segments[device.TokenRows].reset(), d.segments[device.ReadRows].reset()
 	row, pages := 0, 0
 	for i := range batch.Sequences {
 		sequence := &batch.Sequences[i]
@@ -84,10 +87,8 @@ func (d *Device) sendText(batch *device.Batch) (textSize, error) {
 			return textSize{}, err
 		}
 		tokens.add(len(sequence.Tokens), sequence.Adapter, slots)
-		if sequence.Final {
-			finals.add(1, sequence.Adapter, slots)
-			p.ownLetters[p.counts[0].finals] = d.lettersOf(sequence.Adapter, slots)
-		}
+		reads.add(len(sequence.Reads), sequence.Adapter, slots)
+		p.addReads(sequence, row, d.readOutOf(sequence.Adapter, slots))
 		p.addTokens(sequence, row)
 		p.addBlocks(sequence, row, pages)
 		row += len(sequence.Tokens)
@@ -97,7 +98,7 @@ func (d *Device) sendText(batch *device.Batch) (textSize, error) {
 		p.tokens[row] = C.S1qToken{feature_row: C.S1Q_NONE}
 	}
 	tokens.pad(row)
-	finals.pad(paddedCapacity(d.capacity).Sequences)
+	reads.pad(paddedCapacity(d.capacity).Reads)
 	p.orderByWork()
 	d.send(p.mirror, (len(p.pageTable)-pages)*sizeOf[device.Page]())
 	return p.sizes[fit], nil
@@ -116,6 +117,14 @@ func (p *textPlan) addTokens(sequence *device.Sequence, row int) {
 	}
 }
 
+func (p *textPlan) addReads(sequence *device.Sequence, row int, ownReadOut address) {
+	counts := &p.counts[0]
+	for _, offset := range sequence.Reads {
+		p.readRows[counts.reads], p.ownReadOuts[counts.reads] = C.int32_t(row+offset), ownReadOut
+		counts.reads++
+	}
+}
+
 func (p *textPlan) addBlocks(sequence *device.Sequence, row, pages int) {
 	counts, length := &p.counts[0], len(sequence.Tokens)
 	blocks := p.blocks[counts.blocks:][:blockCount(length)]
@@ -124,7 +133,7 @@ func (p *textPlan) addBlocks(sequence *device.Sequence, row, pages int) {
 		blocks[i] = C.S1qBlock{
 			row: C.int32_t(row + offset), count: C.int32_t(min(device.BlockTokens, length-offset)),
 			index: C.int32_t(sequence.Start/device.BlockTokens + i), pages: C.int32_t(pages),
-			first: flag(i == 0), resume: C.S1Q_NONE, save: C.S1Q_NONE,
+			first: flag(i == 0), resume: C.S1Q_NONE, save: C.S1Q_NONE, prompt_tokens: C.int32_t(length),
 		}
 	}
 	if sequence.Start > 0 {
@@ -133,10 +142,8 @@ func (p *textPlan) addBlocks(sequence *device.Sequence, row, pages int) {
 	for _, save := range sequence.Saves {
 		blocks[(save.Boundary-sequence.Start)/device.BlockTokens-1].save = C.int32_t(save.State)
 	}
-	if sequence.Final {
-		blocks[len(blocks)-1].final = 1
-		p.finalRows[counts.finals] = C.int32_t(row + length - 1)
-		counts.finals++
+	for _, offset := range sequence.Reads {
+		blocks[offset/device.BlockTokens].read = 1
 	}
 	p.sequences[counts.sequences] = C.S1qSequence{first_block: counts.blocks, blocks: C.int32_t(len(blocks))}
 	counts.sequences++
@@ -153,6 +160,10 @@ func (p *textPlan) orderByWork() {
 	slices.SortFunc(p.sequences[:p.counts[0].sequences], func(a, b C.S1qSequence) int { return cmp.Compare(b.blocks, a.blocks) })
 }
 
-func (p *textPlan) results() []device.Logits {
-	return slices.Clone(view[device.Logits](p.logits)[:p.counts[0].finals])
+func (p *textPlan) results(outputs int) [][]float32 {
+	rows := make([][]float32, p.counts[0].reads)
+	for i := range rows {
+		rows[i] = slices.Clone(view[float32](p.outputs)[i*outputs:][:outputs])
+	}
+	return rows
 }

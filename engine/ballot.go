@@ -4,13 +4,13 @@ import (
 	"math"
 	"slices"
 
-	"github.com/s1q/s1q/engine/device"
 	"github.com/s1q/s1q/engine/internal/batch"
+	"github.com/s1q/s1q/engine/internal/prompt"
 	"github.com/s1q/s1q/messages"
 )
 
 // mostOptions is what two rounds can decide among.
-const mostOptions = device.Letters * device.Letters
+const mostOptions = prompt.Letters * prompt.Letters
 
 // ballot turns a question's logits into one probability for each option. Options that outnumber
 // the letters are decided in groups, and then a final round decides among the groups' winners.
@@ -28,7 +28,7 @@ type ballot struct {
 func newBallot(question *messages.Question) *ballot {
 	b := &ballot{question: question}
 	rest := question.Options
-	for left := (len(rest) + device.Letters - 1) / device.Letters; left > 0; left-- {
+	for left := (len(rest) + prompt.Letters - 1) / prompt.Letters; left > 0; left-- {
 		size := (len(rest) + left - 1) / left
 		b.groups, rest = append(b.groups, rest[:size]), rest[size:]
 	}
@@ -38,14 +38,14 @@ func newBallot(question *messages.Question) *ballot {
 // count takes in a finished round. It returns no probabilities if a final round is needed.
 func (b *ballot) count() ([]float64, error) {
 	if b.won != nil {
-		final, err := b.softmax(b.round.Logits[0][:len(b.groups)])
+		final, err := b.softmax(b.round.Outputs[0][0][:len(b.groups)])
 		if err != nil {
 			return nil, err
 		}
 		return b.combine(final), nil
 	}
 	for i, group := range b.groups {
-		within, err := b.softmax(b.round.Logits[i][:len(group)])
+		within, err := b.softmax(b.round.Outputs[i][0][:len(group)])
 		if err != nil {
 			return nil, err
 		}

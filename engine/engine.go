@@ -159,7 +159,7 @@ func (r runner) Place(adapter device.Adapter, slots []device.Slot) error {
 	return r.device.Place(adapter, slots)
 }
 
-func (r runner) Run(batch *device.Batch) ([]device.Logits, error) {
+func (r runner) Run(batch *device.Batch) ([][]float32, error) {
 	return r.device.Run(batch, r.model.Language)
 }
 

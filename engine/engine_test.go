@@ -140,7 +140,7 @@ func TestConfidenceFollowsTheSetting(t *testing.T) {
 	for formula, want := range map[messages.Confidence]float64{messages.ConfidenceEntropy: 0.188722, messages.ConfidenceMargin: 0.5} {
 		options := tinyOptions()
 		options.Confidence = formula
-		threeToOne := func(_ *device.Batch, logits []device.Logits) { logits[0][1] = float32(math.Log(3)) }
+		threeToOne := func(_ *device.Batch, logits [][]float32) { logits[0][1] = float32(math.Log(3)) }
 		answer := decide(t, open(t, &tap{hollow: true, afterRun: threeToOne}, options), textJob("a", choice("next", "", 2))).Answers[0]
 		if math.Abs(answer.Confidence-want) > 1e-6 || answer.Choice != "1" {
 			t.Errorf("%s: %+v", formula, answer)
@@ -178,7 +178,7 @@ func TestANonFiniteOutputFailsOnlyItsJob(t *testing.T) {
 	for e.Stats().Jobs < 3 {
 		runtime.Gosched()
 	}
-	dev.afterRun = func(_ *device.Batch, logits []device.Logits) {
+	dev.afterRun = func(_ *device.Batch, logits [][]float32) {
 		if len(logits) == 2 {
 			logits[1][0] = float32(math.NaN())
 		}

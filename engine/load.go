@@ -55,15 +55,15 @@ func (e *Engine) prepareDevice() error {
 // loadModel loads the tokenizer beside the weights.
 func (e *Engine) loadModel(source *checkpoint.Checkpoint) error {
 	e.options.follow(source.Config)
-	waitForLetters := sync.OnceValues(func() ([device.Letters]int32, error) {
+	waitForReadOut := sync.OnceValues(func() (model.ReadOut, error) {
 		if err := e.loadTokenizer(source.Config.Vocabulary); err != nil {
-			return [device.Letters]int32{}, err
+			return model.ReadOut{}, err
 		}
-		return e.prompts.Letters(), nil
+		return model.ReadOut{Tokens: e.prompts.Letters()}, nil
 	})
 	var loading sync.WaitGroup
 	defer loading.Wait()
-	loading.Go(func() { _, _ = waitForLetters() })
+	loading.Go(func() { _, _ = waitForReadOut() })
 
 	adapters, places, err := e.openAdapters(source)
 	if err != nil {
@@ -73,7 +73,7 @@ func (e *Engine) loadModel(source *checkpoint.Checkpoint) error {
 	e.model, err = model.Load(e.device, source, model.Options{
 		Adapters:      adapters,
 		VisionAdapter: places[messages.Image],
-		Letters:       waitForLetters,
+		ReadOut:       waitForReadOut,
 		Capacity:      e.memory.capacity,
 	})
 	if err != nil {

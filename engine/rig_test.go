@@ -35,12 +35,12 @@ type inspectable interface {
 type tap struct {
 	inspectable
 	beforeRun func(*device.Batch) error
-	afterRun  func(*device.Batch, []device.Logits)
+	afterRun  func(*device.Batch, [][]float32)
 	// hollow skips the computing, for tests that do not look at probabilities.
 	hollow bool
 }
 
-func (d *tap) Run(batch *device.Batch, language func(device.Ops)) (logits []device.Logits, err error) {
+func (d *tap) Run(batch *device.Batch, language func(device.Ops)) (logits [][]float32, err error) {
 	if d.beforeRun != nil {
 		if err := d.beforeRun(batch); err != nil {
 			return nil, err
@@ -48,8 +48,8 @@ func (d *tap) Run(batch *device.Batch, language func(device.Ops)) (logits []devi
 	}
 	if d.hollow {
 		for _, sequence := range batch.Sequences {
-			if sequence.Final {
-				logits = append(logits, device.Logits{})
+			for range sequence.Reads {
+				logits = append(logits, make([]float32, 512)) // as many as any read-out has
 			}
 		}
 	} else {

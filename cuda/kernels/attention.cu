@@ -1,7 +1,7 @@
-// Gated causal attention over paged keys and values. For each head of 256:
+// Gated attention over paged keys and values. For each head of 256:
 //
 //   (1) q, k ← rotate((1 + weight) ⊙ x / rms(x))     only the first 64 values turn, by position
-//   (2) o = softmax(q·Kᵀ / 16) · V                    over the keys up to the query's own
+//   (2) o = softmax(q·Kᵀ / 16) · V                    over the keys up to the query's own, or both ways over all
 //   (3) out = o ⊙ sigmoid(gate)
 //
 // prepare does (1), a warp to a row, and stores each block of 64 tokens as four 64×64 tiles. attend
@@ -108,7 +108,8 @@ __global__ __launch_bounds__(Shared<Hopper>::kThreads, 1) void attend(S1qAttenti
     if (blockIdx.y >= args.plan.counts->blocks) return await_inputs();
     int number = args.plan.deepest_first[blockIdx.y], head = blockIdx.x * kGroups, group = group_index();
     S1qBlock block = args.plan.blocks[number];
-    if (args.final_only && !block.final) return await_inputs();
+    if (args.reads_only && !block.read) return await_inputs();
+    int key_tiles = args.both_ways ? ceil_div(block.prompt_tokens, kTile) : block.index + 1;
     auto& flash = shared_memory<Shared<Hopper>>();
     flash.init();
     await_inputs();
@@ -118,11 +119,12 @@ __global__ __launch_bounds__(Shared<Hopper>::kThreads, 1) void attend(S1qAttenti
       if (group_warp() > 0) return;
       int kv_head = head / (args.query_heads / args.kv_heads);
       flash.feed(
-          block.index + 1, [&](int group) { return queries_of(args, number, head + group); },
+          key_tiles, [&](int group) { return queries_of(args, number, head + group); },
           [&](int tile) { return keys_of(args, args.plan.page_table[block.pages + tile], kv_head); });
     } else {
       if constexpr (Hopper) Registers<kGroups>::take();
-      flash.attend(group, block.index + 1, 1.0f / 16, [](int row) { return row + 1; });
+      flash.attend(group, key_tiles, 1.0f / 16,
+                   [&](int row) { return args.both_ways ? block.prompt_tokens - (key_tiles - 1) * kTile : row + 1; });
       gate_and_store(args, block, head + group, flash.queries[group]);
     }
   }

@@ -18,9 +18,9 @@ __global__ void embed(S1qEmbed args) {
   copy_row(row_of(args.out, blockIdx.x), from, args.out.width);
 }
 
-// Spare final rows take row 0, which keeps their values finite.
-__global__ void keep_final(S1qKeepFinal args) {
-  int from = blockIdx.x < args.plan.counts->finals ? args.plan.final_rows[blockIdx.x] : 0;
+// Spare read rows take row 0, which keeps their values finite.
+__global__ void keep_reads(S1qKeepReads args) {
+  int from = blockIdx.x < args.plan.counts->reads ? args.plan.read_rows[blockIdx.x] : 0;
   await_inputs();
   copy_row(row_of(args.out, blockIdx.x), row_of(args.in, from), args.out.width);
 }
@@ -34,5 +34,5 @@ __global__ void store_features(S1qVision args) {
 }  // namespace
 
 S1Q_ENTRY(embed, S1qEmbed) { launch(context, embed, {dim3(args.plan.rows), kThreads}, args); }
-S1Q_ENTRY(keep_final, S1qKeepFinal) { launch(context, keep_final, {dim3(args.rows), kThreads}, args); }
+S1Q_ENTRY(keep_reads, S1qKeepReads) { launch(context, keep_reads, {dim3(args.rows), kThreads}, args); }
 S1Q_ENTRY(store_features, S1qVision) { launch(context, store_features, {dim3(args.plan.rows / 4), kThreads}, args); }

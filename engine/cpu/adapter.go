@@ -11,7 +11,7 @@ import (
 // a device is held to the same rules as on a GPU.
 type adapter struct {
 	updates map[string]lowRank
-	letters []float32
+	readOut []float32
 	slots   int
 }
 
@@ -45,8 +45,8 @@ func (d *Device) NewAdapter(spec device.AdapterSpec) (device.Adapter, error) {
 		a.updates[name] = lowRank{down, up}
 	}
 	var err error
-	if spec.Letters != nil {
-		a.letters, err = spec.Letters.Floats()
+	if spec.ReadOut != nil {
+		a.readOut, err = spec.ReadOut.Floats()
 	}
 	return a, err
 }
@@ -66,6 +66,9 @@ type segment struct {
 func (p *pass) addRows(kind device.Rows, handle device.Adapter, count int) {
 	if _, err := p.residents.SlotsOf(handle); err != nil {
 		p.err = err
+	}
+	if count == 0 {
+		return
 	}
 	segments, a := p.segments[kind], adapterOf(handle)
 	if len(segments) == 0 || segments[len(segments)-1].adapter != a {

@@ -17,11 +17,10 @@ func (p *pass) Attention(out, projected device.Buffer, layer device.AttentionLay
 		// Late spans see the most keys, so they start first.
 		s, head := p.spans[len(p.spans)-1-i/heads], i%heads
 		sequence := &p.sequences[s.owner]
-		if layer.FinalOnly {
-			if !sequence.Final || s.offset+s.count < len(sequence.Tokens) {
+		if layer.ReadsOnly {
+			if s = s.around(sequence.Reads); s.count == 0 {
 				return
 			}
-			s = span{s.owner, s.offset + s.count - 1, s.row + s.count - 1, 1}
 		}
 		first, kvHead := sequence.Start+s.offset, head/(heads/p.layout.KVHeads)
 		mixed := out.(*buffer).From(s.row, head*attentionHead)

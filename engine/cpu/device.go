@@ -85,12 +85,12 @@ func (d *Device) Prepare(_ []device.Adapter, _, _ func(device.Ops)) error {
 }
 
 // Run implements device.Device.
-func (d *Device) Run(batch *device.Batch, language func(device.Ops)) ([]device.Logits, error) {
+func (d *Device) Run(batch *device.Batch, language func(device.Ops)) ([][]float32, error) {
 	p := newLanguagePass(d, batch)
 	if err := p.run(language); err != nil {
 		return nil, err
 	}
-	return p.logits, nil
+	return p.outputs, nil
 }
 
 // RunTower implements device.Device.

@@ -21,8 +21,9 @@ func TestABadBatchIsAnError(t *testing.T) {
 		"feature":      {func(s *device.Sequence) { s.Images = []device.FeatureRun{{Count: 1}} }, "out of range"},
 		"boundary":     {func(s *device.Sequence) { s.Saves = []device.Save{{Boundary: 128}} }, "cannot save at 128"},
 		"start":        {func(s *device.Sequence) { s.Start = 3 }, "inside a block"},
+		"read":         {func(s *device.Sequence) { s.Reads = []int{70} }, "cannot read"},
 		"no tokens":    {func(s *device.Sequence) { s.Tokens = nil }, "empty"},
-		"a long batch": {func(s *device.Sequence) { s.Tokens = make([]int32, 129) }, "exceed the capacity"},
+		"a long batch": {func(s *device.Sequence) { s.Tokens = make([]int32, 129) }, "outside the capacity"},
 	} {
 		r.reset()
 		sequence := r.prompt(make([]int32, 70))

@@ -75,7 +75,7 @@ func (d *Device) Poison(pages []device.Page, states []device.State) error {
 			spoilt = append(spoilt, d.pools.states.Row(int(state), d.pools.states.Stride))
 		}
 		for _, b := range d.buffers {
-			if b.kind == device.TokenRows || b.kind == device.FinalRows {
+			if b.kind == device.TokenRows || b.kind == device.ReadRows {
 				spoilt = append(spoilt, b.Values)
 			}
 		}

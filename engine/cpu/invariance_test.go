@@ -29,11 +29,13 @@ func TestPackingChangesNoBit(t *testing.T) {
 		other.used.Pages = other.counts.Pages
 		other.reset()
 		var packed []device.Sequence
-		var want []device.Logits
+		var want [][]float32
 		// Together these pass tileRows, so one of them lies across two tiles.
 		for _, length := range []int{1, 63, 2, 64, 3, 65, 70, 131} {
 			sequence := other.prompt(randomTokens(random, length))
-			if sequence.Final = length != 70; sequence.Final {
+			if length == 70 {
+				sequence.Reads = nil
+			} else {
 				want = append(want, alone.run(textAdapter, alone.prompt(sequence.Tokens))...)
 			}
 			packed = append(packed, sequence)
@@ -43,7 +45,7 @@ func TestPackingChangesNoBit(t *testing.T) {
 			t.Fatalf("got %d rows of logits, want %d", len(got), len(want))
 		}
 		for i := range want {
-			requireSameBits(t, fmt.Sprint("final sequence ", i), got[i], want[i])
+			requireSameBits(t, fmt.Sprint("read row ", i), got[i], want[i])
 		}
 	})
 }
@@ -67,6 +69,18 @@ func TestSplittingChangesNoBit(t *testing.T) {
 	})
 }
 
+func TestAReadRowIsTheLastRowOfItsPrefix(t *testing.T) {
+	eachKernelSet(t, func(t *testing.T, alone, other *rig, random *rand.Rand) {
+		whole := other.prompt(randomTokens(random, 200))
+		whole.Reads = []int{0, 5, 9, 63, 64, 198}
+		head, tail := other.split(whole, block)
+		got := append(other.run(textAdapter, head), other.run(textAdapter, tail)...)
+		for i, token := range whole.Reads {
+			requireSameBits(t, fmt.Sprint("token ", token), got[i], alone.run(textAdapter, alone.prompt(whole.Tokens[:token+1]))[0])
+		}
+	})
+}
+
 func TestStatesSavedOnTheWayResumeExactly(t *testing.T) {
 	eachKernelSet(t, func(t *testing.T, _, r *rig, random *rand.Rand) {
 		whole := r.prompt(randomTokens(random, 140))
@@ -86,7 +100,7 @@ func TestPackingPausingAndOvertakingInTheTowerChangeNoBit(t *testing.T) {
 		const offset = 58 // so that the image lies across a block boundary
 		tokens := randomTokens(random, 90)
 		var images []device.Image
-		var want []device.Logits
+		var want [][]float32
 		for _, size := range [][2]int{{96, 224}, {224, 96}, {128, 128}} {
 			pixels := randomPixels(random, size[0], size[1])
 			image := alone.image(size[0], size[1], pixels)

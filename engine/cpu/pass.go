@@ -3,6 +3,7 @@ package cpu
 import (
 	"cmp"
 	"fmt"
+	"slices"
 
 	"github.com/s1q/s1q/engine/device"
 )
@@ -17,8 +18,8 @@ type pass struct {
 
 	sequences []device.Sequence
 	firstRows []int // of each sequence
-	finalRows []int // the token row behind each final row
-	logits    []device.Logits
+	readRows  []int // the token row behind each read row
+	outputs   [][]float32
 
 	images []device.Image
 }
@@ -31,6 +32,16 @@ type span struct {
 	count  int
 }
 
+// around is the least part of the span that holds those of these rising offsets which lie in it.
+func (s span) around(offsets []int) span {
+	first, _ := slices.BinarySearch(offsets, s.offset)
+	end, _ := slices.BinarySearch(offsets, s.offset+s.count)
+	if first == end {
+		return span{}
+	}
+	return span{s.owner, offsets[first], s.row + offsets[first] - s.offset, offsets[end-1] + 1 - offsets[first]}
+}
+
 func (p *pass) addSpans(kind device.Rows, owner int, adapter device.Adapter, rows int) {
 	for offset := 0; offset < rows; offset += block {
 		p.spans = append(p.spans, span{owner, offset, p.rows[kind] + offset, min(block, rows-offset)})
@@ -41,35 +52,16 @@ func (p *pass) addSpans(kind device.Rows, owner int, adapter device.Adapter, row
 func newLanguagePass(d *Device, batch *device.Batch) *pass {
 	p := &pass{Device: d, sequences: batch.Sequences}
 	for i, sequence := range batch.Sequences {
-		if err := checkSequence(sequence); err != nil {
-			p.err = fmt.Errorf("sequence %d: %w", i, err)
-		}
 		p.firstRows = append(p.firstRows, p.rows[device.TokenRows])
 		p.addSpans(device.TokenRows, i, sequence.Adapter, len(sequence.Tokens))
-		if sequence.Final {
-			p.finalRows = append(p.finalRows, p.rows[device.TokenRows]-1)
-			p.addRows(device.FinalRows, sequence.Adapter, 1)
+		for _, offset := range sequence.Reads {
+			p.readRows = append(p.readRows, p.firstRows[i]+offset)
+			p.outputs = append(p.outputs, make([]float32, d.layout.Outputs))
 		}
+		p.addRows(device.ReadRows, sequence.Adapter, len(sequence.Reads))
 	}
-	p.logits = make([]device.Logits, len(p.finalRows))
-	if tokens := p.rows[device.TokenRows]; tokens > d.capacity.Tokens || len(p.sequences) > d.capacity.Sequences {
-		p.err = fmt.Errorf("%d tokens in %d sequences exceed the capacity %+v", tokens, len(p.sequences), d.capacity)
-	}
+	p.err = cmp.Or(p.err, d.capacity.Check(batch))
 	return p
-}
-
-// checkSequence refuses what would give a wrong answer without any index being out of range.
-func checkSequence(sequence device.Sequence) error {
-	end := sequence.Start + len(sequence.Tokens)
-	if sequence.Start%block != 0 || len(sequence.Tokens) == 0 {
-		return fmt.Errorf("tokens %d to %d are empty, or start inside a block", sequence.Start, end)
-	}
-	for _, save := range sequence.Saves {
-		if save.Boundary%block != 0 || save.Boundary <= sequence.Start || save.Boundary > end {
-			return fmt.Errorf("cannot save at %d, which is no block boundary within tokens %d to %d", save.Boundary, sequence.Start, end)
-		}
-	}
-	return nil
 }
 
 func newTowerPass(d *Device, batch *device.ImageBatch) *pass {

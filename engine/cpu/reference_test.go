@@ -96,7 +96,7 @@ func (r *rig) screenshot(job referenceJob) device.Image {
 }
 
 // distance is the largest difference in any probability, or NaN.
-func (e example) distance(logits device.Logits) float64 {
+func (e example) distance(logits []float32) float64 {
 	var sum, largest float64
 	for _, logit := range logits[:len(e.Probabilities)] {
 		sum += math.Exp(float64(logit))

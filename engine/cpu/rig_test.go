@@ -42,8 +42,8 @@ func newRig(tb testing.TB, dev *Device, source checkpointtest.Random, tokens, pa
 	options := model.Options{
 		Adapters:      []checkpoint.Adapter{source.Text, source.Multimodal, nil},
 		VisionAdapter: imageAdapter,
-		Capacity:      device.Capacity{Tokens: roundUp(tokens, block), Sequences: 16, PromptTokens: tokens, Patches: patches, Images: 4, Slots: 8},
-		Letters:       checkpointtest.Letters,
+		Capacity:      device.Capacity{Tokens: roundUp(tokens, block), Sequences: 16, Reads: block, PromptTokens: tokens, Patches: patches, Images: 4, Slots: 8},
+		ReadOut:       model.RowsOf(checkpointtest.Letters()),
 	}
 	loaded, err := model.Load(dev, source.Checkpoint, options)
 	must(tb, err)
@@ -96,7 +96,7 @@ func (r *rig) encodeSteps(steps device.Steps, images ...device.Image) {
 	must(r, r.RunTower(&device.ImageBatch{Images: images, Steps: steps}, r.model.Tower(steps)))
 }
 
-func (r *rig) run(adapter int, sequences ...device.Sequence) []device.Logits {
+func (r *rig) run(adapter int, sequences ...device.Sequence) [][]float32 {
 	r.Helper()
 	for i := range sequences {
 		sequences[i].Adapter = r.adapters[adapter]
@@ -108,7 +108,7 @@ func (r *rig) run(adapter int, sequences ...device.Sequence) []device.Logits {
 
 // prompt is a whole sequence of text.
 func (r *rig) prompt(tokens []int32) device.Sequence {
-	sequence := device.Sequence{Tokens: tokens, Pages: take[device.Page](&r.used.Pages, ceilDiv(len(tokens), block)), Final: true}
+	sequence := device.Sequence{Tokens: tokens, Pages: take[device.Page](&r.used.Pages, ceilDiv(len(tokens), block)), Reads: []int{len(tokens) - 1}}
 	for i := range int32(len(tokens)) {
 		sequence.Positions = append(sequence.Positions, device.Position{i, i, i})
 	}
@@ -135,7 +135,15 @@ func (r *rig) split(whole device.Sequence, boundary int) (head, tail device.Sequ
 	count, state := boundary-whole.Start, r.newState()
 	head, tail = whole, whole
 	head.Tokens, head.Positions, head.Pages = whole.Tokens[:count], whole.Positions[:count], whole.Pages[:boundary/block]
-	head.Saves, head.Final, head.Images = []device.Save{{Boundary: boundary, State: state}}, false, clip(whole.Images, 0, count)
+	head.Saves, head.Images = []device.Save{{Boundary: boundary, State: state}}, clip(whole.Images, 0, count)
+	head.Reads, tail.Reads = nil, nil
+	for _, offset := range whole.Reads {
+		if offset < count {
+			head.Reads = append(head.Reads, offset)
+		} else {
+			tail.Reads = append(tail.Reads, offset-count)
+		}
+	}
 	tail.Tokens, tail.Positions = whole.Tokens[count:], whole.Positions[count:]
 	tail.Start, tail.Resume, tail.Images = boundary, state, clip(whole.Images, count, len(whole.Tokens))
 	return head, tail
@@ -167,7 +175,7 @@ func randomPixels(random *rand.Rand, width, height int) []byte {
 }
 
 // requireSameBits fails on NaN too.
-func requireSameBits(tb testing.TB, what string, got, want device.Logits) {
+func requireSameBits(tb testing.TB, what string, got, want []float32) {
 	tb.Helper()
 	for i := range want {
 		if got[i] != want[i] || math.Signbit(float64(got[i])) != math.Signbit(float64(want[i])) {

@@ -38,26 +38,27 @@ func (p *pass) AddNorm(out, residual, update device.Buffer, weight device.Vector
 	})
 }
 
-func (p *pass) KeepFinal(out, in device.Buffer) {
-	finals := out.(*buffer)
-	p.eachRow(finals, func(row int) {
-		copy(finals.row(row), in.(*buffer).row(p.finalRows[row]))
+func (p *pass) KeepReads(out, in device.Buffer) {
+	reads := out.(*buffer)
+	p.eachRow(reads, func(row int) {
+		copy(reads.row(row), in.(*buffer).row(p.readRows[row]))
 	})
 }
 
-func (p *pass) LetterLogits(in device.Buffer, letters device.Vector) {
-	finals, segments := in.(*buffer), p.segments[device.FinalRows]
-	p.each(len(segments), func(_ *thread, i int) {
-		s, embeddings := segments[i], letters.([]float32)
-		if s.adapter.letters != nil {
-			embeddings = s.adapter.letters
+func (p *pass) ReadOut(in device.Buffer, matrix device.Vector) {
+	reads := in.(*buffer)
+	for _, s := range p.segments[device.ReadRows] {
+		weights := matrix.([]float32)
+		if s.adapter.readOut != nil {
+			weights = s.adapter.readOut
 		}
-		for row := s.first; row < s.end; row++ {
-			for letter := range p.logits[row] {
-				p.logits[row][letter] = dot(finals.row(row), embeddings[letter*finals.Stride:])
+		p.each(s.end-s.first, func(_ *thread, i int) {
+			row := s.first + i
+			for j := range p.outputs[row] {
+				p.outputs[row][j] = dot(reads.row(row), weights[j*reads.Stride:])
 			}
-		}
-	})
+		})
+	}
 }
 
 // addUpdate returns the residual's row.

@@ -44,14 +44,14 @@ func (l LowRank) Rank() int {
 // AdapterSpec describes an adapter. The zero value is the base model.
 type AdapterSpec struct {
 	Updates map[string]LowRank // by MatrixPart.Name
-	// Letters, if set, takes the place of LetterLogits' vector.
-	Letters *Tensor
+	// ReadOut, if set, takes the place of the model's own matrix in the operation of that name.
+	ReadOut *Tensor
 }
 
 // Slots counts the slots that the adapter takes when it is separate.
 func (s AdapterSpec) Slots() int {
 	slots := 0
-	if s.Letters != nil {
+	if s.ReadOut != nil {
 		slots = 1
 	}
 	for _, update := range s.Updates {

@@ -1,5 +1,7 @@
 package device
 
+import "fmt"
+
 // Batch is sequences packed for one pass. Their adapters are in slots, and none reads a page or a
 // state that this batch writes for another, or resumes from a state that this batch saves.
 type Batch struct {
@@ -21,8 +23,45 @@ type Sequence struct {
 	// Resume is the state after Start tokens. It is read in place, and ignored when Start is 0.
 	Resume State
 	Saves  []Save
-	// Final asks for the letters' logits after the last token.
-	Final bool
+	// Reads lists, in rising order, the places in Tokens whose rows go through the read-out.
+	Reads []int
+}
+
+// Check refuses a batch that is too large, or that would give a wrong answer without any index
+// being out of range.
+func (c Capacity) Check(batch *Batch) error {
+	tokens, reads := 0, 0
+	for i := range batch.Sequences {
+		sequence := &batch.Sequences[i]
+		if err := sequence.check(); err != nil {
+			return fmt.Errorf("sequence %d: %w", i, err)
+		}
+		tokens, reads = tokens+len(sequence.Tokens), reads+len(sequence.Reads)
+	}
+	if tokens == 0 || tokens > c.Rows(TokenRows) || reads > c.Rows(ReadRows) || len(batch.Sequences) > c.Sequences {
+		return fmt.Errorf("a batch of %d tokens, %d of them read, in %d sequences is outside the capacity %+v", tokens, reads, len(batch.Sequences), c)
+	}
+	return nil
+}
+
+func (s *Sequence) check() error {
+	end := s.Start + len(s.Tokens)
+	if s.Start%BlockTokens != 0 || len(s.Tokens) == 0 {
+		return fmt.Errorf("tokens %d to %d are empty, or start inside a block", s.Start, end)
+	}
+	for _, save := range s.Saves {
+		if save.Boundary%BlockTokens != 0 || save.Boundary <= s.Start || save.Boundary > end {
+			return fmt.Errorf("cannot save at %d, which is no block boundary within tokens %d to %d", save.Boundary, s.Start, end)
+		}
+	}
+	previous := -1
+	for _, offset := range s.Reads {
+		if offset <= previous || offset >= len(s.Tokens) {
+			return fmt.Errorf("cannot read the rows %v, which do not rise within %d tokens", s.Reads, len(s.Tokens))
+		}
+		previous = offset
+	}
+	return nil
 }
 
 // Position is a token's place on the three rotary axes: time, height, width.
@@ -41,9 +80,6 @@ type Save struct {
 	Boundary int
 	State    State
 }
-
-// Logits holds one value for each option letter, A to Z.
-type Logits [Letters]float32
 
 // ImageBatch is images packed for the vision tower. Their adapters are in slots.
 type ImageBatch struct {

@@ -32,10 +32,10 @@ type Device interface {
 	// Place puts an adapter into as many slots as it needs, in place of those that had them. Any
 	// error is fatal to the device.
 	Place(adapter Adapter, slots []Slot) error
-	// Run computes one batch and returns the logits of its Final sequences, in order. A device
+	// Run computes one batch and returns the outputs of each row that it reads, in order. A device
 	// may record the pass and replay it, so the pass must issue the same operations every
 	// time. Any error is fatal to the device.
-	Run(batch *Batch, language func(Ops)) ([]Logits, error)
+	Run(batch *Batch, language func(Ops)) ([][]float32, error)
 	// RunTower runs part of the vision tower. The pass must issue the same operations for the
 	// same batch.Steps. Patch buffers keep their contents from one call to the next, and Run
 	// leaves them alone, so one image batch can be spread between language batches.
@@ -72,7 +72,7 @@ type Inspector interface {
 	// ReadState and WriteState move one delta-rule layer's share of a state.
 	ReadState(state State, layer int) (LayerState, error)
 	WriteState(state State, layer int, values LayerState) error
-	// Poison fills these pages and states, and every token and final buffer, with NaN.
+	// Poison fills these pages and states, and every buffer of token or read rows, with NaN.
 	Poison(pages []Page, states []State) error
 }
 

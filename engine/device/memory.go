@@ -14,7 +14,6 @@ const (
 	PatchSide         = 16
 	PatchValues       = 3 * 2 * PatchSide * PatchSide // channel, time, y, x
 	MergedPatches     = 4                             // patches in one image token
-	Letters           = 26
 )
 
 // Handles, which only the device that made them can read. A nil one means "none" wherever an
@@ -85,7 +84,7 @@ type Rows int
 // The kinds of row.
 const (
 	TokenRows  Rows = iota // a batch's tokens, sequence after sequence
-	FinalRows              // the last token of each Final sequence
+	ReadRows               // the tokens that its sequences read
 	PatchRows              // an image batch's patches, image after image, in merge order
 	MergedRows             // its image tokens: one for every MergedPatches patches
 )
@@ -94,21 +93,30 @@ const (
 type Capacity struct {
 	Tokens       int // a multiple of BlockTokens
 	Sequences    int
+	Reads        int // read rows, where that is more than one a sequence: then at least BlockTokens
 	PromptTokens int // the longest sequence, with what it resumes from
 	Patches      int // 0 without a vision tower
 	Images       int
 	Slots        int // for the batch's adapters together, and all that the device has
+	// BothWays is for a model whose attention also looks ahead. Each sequence is then a whole prompt
+	// without pages or states, so a batch may be as long as the longest prompt.
+	BothWays bool
 }
 
 // Rows is the most rows of this kind that a batch can have.
 func (c Capacity) Rows(rows Rows) int {
-	return [...]int{c.Tokens, c.Sequences, c.Patches, c.Patches / MergedPatches}[rows]
+	tokens := c.Tokens
+	if c.BothWays {
+		tokens = max(tokens, (c.PromptTokens+BlockTokens-1)/BlockTokens*BlockTokens)
+	}
+	return [...]int{tokens, max(c.Reads, c.Sequences), c.Patches, c.Patches / MergedPatches}[rows]
 }
 
 // Layout is the part of a model's configuration that operations need.
 type Layout struct {
 	Hidden  int
 	Epsilon float32
+	Outputs int // of the read-out, for each read row
 
 	AttentionLayers int
 	QueryHeads      int

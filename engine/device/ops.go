@@ -20,25 +20,26 @@ const (
 	GELUErf
 )
 
-// LanguageOps work on token rows, and where noted on final rows.
+// LanguageOps work on token rows, and where noted on read rows.
 type LanguageOps interface {
 	// Embed looks up each token, or takes its image features.
 	Embed(out Buffer, table Matrix)
 	// AddNorm adds update, unless it is nil, to residual in place, and writes the residual's
-	// zero-centred RMS norm, scaled by 1+weight, to out. It also takes final rows.
+	// zero-centred RMS norm, scaled by 1+weight, to out. It also takes read rows.
 	AddNorm(out, residual, update Buffer, weight Vector)
-	// GatedLinear is out = silu(gate·in) ⊙ up·in. It also takes final rows.
+	// GatedLinear is out = silu(gate·in) ⊙ up·in. It also takes read rows.
 	GatedLinear(out, in Buffer, weights Matrix)
 	// DeltaRule runs from the convolution to the gated norm, resuming and saving states.
 	// A row of projected is [queries | keys | values | z | a | b].
 	DeltaRule(out, projected Buffer, layer DeltaLayer)
 	// Attention runs from the query and key norms to the output gate, and writes the pages.
+	// A token sees those before it, or with Capacity.BothWays all of its sequence.
 	// A row of projected is [query and gate, head by head | keys | values].
 	Attention(out, projected Buffer, layer AttentionLayer)
-	// KeepFinal copies each Final sequence's last token row of in to a final row of out.
-	KeepFinal(out, in Buffer)
-	// LetterLogits multiplies final rows by the letters' embeddings, [Letters][hidden].
-	LetterLogits(in Buffer, letters Vector)
+	// KeepReads copies the token rows of in that the sequences read to the read rows of out.
+	KeepReads(out, in Buffer)
+	// ReadOut multiplies read rows by a matrix, [Layout.Outputs][hidden]. That is what Run returns.
+	ReadOut(in Buffer, matrix Vector)
 }
 
 // DeltaLayer is one gated delta-rule layer, between its projections.
@@ -55,8 +56,8 @@ type AttentionLayer struct {
 	Index     int // among the attention layers
 	QueryNorm Vector
 	KeyNorm   Vector
-	// FinalOnly says that only KeepFinal reads the output, so other rows may be left unwritten.
-	FinalOnly bool
+	// ReadsOnly says that only KeepReads reads the output, so other rows may be left unwritten.
+	ReadsOnly bool
 }
 
 // VisionOps work on patch rows, and where noted on merged rows.

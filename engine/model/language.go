@@ -13,10 +13,10 @@ type language struct {
 	embeddings device.Matrix
 	layers     []*layer
 	norm       device.Vector
-	letters    device.Vector
+	readOut    device.Vector
 
-	tokens, final stream
-	finalMixed    device.Buffer
+	tokens, reads stream
+	readsMixed    device.Buffer
 }
 
 // stream holds the activations that every layer uses, for one kind of row.
@@ -32,17 +32,17 @@ func (l *language) forward(ops device.Ops) {
 		ops.AddNorm(rows.normed, rows.residual, pending, layer.mixerNorm)
 		mixed := layer.mixer.forward(ops, rows.normed)
 		if i == len(l.layers)-1 {
-			// No later step looks across tokens, so only the rows that give logits go on.
-			ops.KeepFinal(l.final.residual, rows.residual)
-			ops.KeepFinal(l.finalMixed, mixed)
-			rows, mixed = &l.final, l.finalMixed
+			// No later step looks across tokens, so only the rows that are read go on.
+			ops.KeepReads(l.reads.residual, rows.residual)
+			ops.KeepReads(l.readsMixed, mixed)
+			rows, mixed = &l.reads, l.readsMixed
 		}
 		ops.Linear(rows.update, mixed, layer.mixerOutput, device.Identity)
 		layer.mlp.forward(ops, rows)
 		pending = rows.update
 	}
 	ops.AddNorm(rows.normed, rows.residual, pending, l.norm)
-	ops.LetterLogits(rows.normed, l.letters)
+	ops.ReadOut(rows.normed, l.readOut)
 }
 
 type layer struct {
@@ -97,7 +97,7 @@ func newLanguage(s scope, config checkpoint.Config) *language {
 	s.matrix(&l.embeddings, device.ForLookup, "embed_tokens")
 	s.vector(&l.norm, "norm.weight")
 	l.tokens.load(s, device.TokenRows, config)
-	l.final.load(s, device.FinalRows, config)
+	l.reads.load(s, device.ReadRows, config)
 
 	seen := map[checkpoint.LayerKind]int{}
 	for i, kind := range config.Layers {
@@ -111,7 +111,7 @@ func newLanguage(s scope, config checkpoint.Config) *language {
 		}
 		s.matrix(&layer.mixerOutput, device.ForLinear, output)
 		if last {
-			s.buffer(&l.finalMixed, "mixed", device.FinalRows, s.inputs(output))
+			s.buffer(&l.readsMixed, "mixed", device.ReadRows, s.inputs(output))
 		}
 		layer.mlp.load(s)
 		l.layers = append(l.layers, layer)
@@ -128,7 +128,7 @@ func (r *stream) load(s scope, rows device.Rows, config checkpoint.Config) {
 }
 
 func newGatedAttention(s scope, index int, last bool) *gatedAttention {
-	a := &gatedAttention{weights: device.AttentionLayer{Index: index, FinalOnly: last}}
+	a := &gatedAttention{weights: device.AttentionLayer{Index: index, ReadsOnly: last}}
 	parts := []string{"q_proj", "k_proj", "v_proj"}
 	s.matrix(&a.projection, device.ForLinear, parts...)
 	s.vector(&a.weights.QueryNorm, "q_norm.weight")

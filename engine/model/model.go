@@ -15,9 +15,8 @@ type Options struct {
 	Adapters []checkpoint.Adapter
 	// VisionAdapter is the place among them of the one that is merged into the vision tower.
 	VisionAdapter int
-	// Letters gives the token ids of A to Z. It is called as late as can be, so it may wait for a
-	// tokenizer that loads meanwhile.
-	Letters func() ([device.Letters]int32, error)
+	// ReadOut is called as late as can be, so it may wait for a tokenizer that loads meanwhile.
+	ReadOut func() (ReadOut, error)
 	// Capacity bounds a batch. The vision tower is loaded only if Patches is above 0.
 	Capacity device.Capacity
 }
@@ -25,7 +24,7 @@ type Options struct {
 // Model is a checkpoint on a device.
 type Model struct {
 	device   device.Device
-	letters  func() ([device.Letters]int32, error)
+	readOut  func() (ReadOut, error)
 	layout   device.Layout
 	adapters []device.Adapter
 	language *language
@@ -36,7 +35,7 @@ type Model struct {
 // Reserve and Prepare, and may close the checkpoint.
 func Load(dev device.Device, source *checkpoint.Checkpoint, options Options) (*Model, error) {
 	config := source.Config
-	m := &Model{device: dev, letters: options.Letters, layout: config.Layout()}
+	m := &Model{device: dev, readOut: options.ReadOut, layout: config.Layout()}
 	if len(options.Adapters) == 0 {
 		options.Adapters = []checkpoint.Adapter{nil}
 	}
@@ -60,11 +59,16 @@ func Load(dev device.Device, source *checkpoint.Checkpoint, options Options) (*M
 	if err := plan.makeMatrices(); err != nil {
 		return nil, err
 	}
-	letters, err := m.letterRows(source.Head())
+	readOut, err := m.readOut()
 	if err != nil {
 		return nil, err
 	}
-	plan.values(&m.language.letters, letters)
+	matrix, err := readOut.matrix(source)
+	if err != nil {
+		return nil, err
+	}
+	m.layout.Outputs = matrix.Shape[0]
+	plan.values(&m.language.readOut, matrix)
 	if err := plan.makeVectors(); err != nil {
 		return nil, err
 	}
@@ -97,7 +101,7 @@ func (m *Model) Adapters() []device.Adapter {
 	return m.adapters
 }
 
-// Language is the pass from tokens to the letters' logits.
+// Language is the pass from tokens to the read rows' outputs.
 func (m *Model) Language(ops device.Ops) {
 	m.language.forward(ops)
 }

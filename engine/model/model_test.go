@@ -58,7 +58,7 @@ func (r *recorder) NewBuffer(device.Rows, int, device.Capacity) (device.Buffer, 
 
 func load(t *testing.T, dev device.Device, source *checkpoint.Checkpoint, options model.Options) *model.Model {
 	t.Helper()
-	options.Letters = checkpointtest.Letters
+	options.ReadOut = model.RowsOf(checkpointtest.Letters())
 	loaded, err := model.Load(dev, source, options)
 	if err != nil {
 		t.Fatal(err)
@@ -106,10 +106,12 @@ func TestTheTowerLoadsOnlyWhenAskedFor(t *testing.T) {
 func TestOptionsThatDoNotFitAreErrors(t *testing.T) {
 	config := checkpointtest.Small()
 	config.Vision, config.Vocabulary = nil, 33
+	narrow := func() (model.ReadOut, error) { return model.ReadOut{Matrix: device.Tensor{Shape: []int{255, 64}}}, nil }
 	source := checkpointtest.Open(t, config, 1)
 	for want, options := range map[string]model.Options{
+		"needs rows of 128":    {ReadOut: narrow},
 		"no vision tower":      {Capacity: device.Capacity{Patches: 256}},
-		"letter B is token 33": {Letters: checkpointtest.Letters},
+		"option 2 is token 33": {ReadOut: model.RowsOf(checkpointtest.Letters())},
 	} {
 		if _, err := model.Load(&recorder{}, source.Checkpoint, options); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want an error with %q", err, want)
@@ -122,14 +124,14 @@ func TestAnUntiedHeadGivesTheLogits(t *testing.T) {
 	config := checkpointtest.Small()
 	config.Untied, config.Vision, config.Layers = true, nil, checkpoint.RegularLayers(3, 2)
 	source := checkpointtest.Open(t, config, 1)
-	logits := func() device.Logits {
+	logits := func() []float32 {
 		dev := cpu.New(1)
 		defer dev.Close()
 		loaded := load(t, dev, source.Checkpoint, model.Options{Capacity: textCapacity})
 		if err := dev.Reserve(loaded.Layout(), textCapacity, device.Pools{Pages: 1}); err != nil {
 			t.Fatal(err)
 		}
-		sequence := device.Sequence{Tokens: []int32{5, 6}, Positions: []device.Position{{}, {1, 1, 1}}, Pages: []device.Page{0}, Final: true}
+		sequence := device.Sequence{Tokens: []int32{5, 6}, Positions: []device.Position{{}, {1, 1, 1}}, Pages: []device.Page{0}, Reads: []int{1}}
 		logits, err := dev.Run(&device.Batch{Sequences: []device.Sequence{sequence}}, loaded.Language)
 		if err != nil {
 			t.Fatal(err)
@@ -140,7 +142,7 @@ func TestAnUntiedHeadGivesTheLogits(t *testing.T) {
 	source.Tensors[checkpoint.OutputHead] = source.Tensors[checkpoint.Embeddings]
 	copied := logits()
 	source.Config.Untied = false
-	if tied := logits(); copied != tied || untied == tied {
+	if tied := logits(); !slices.Equal(copied, tied) || slices.Equal(untied, tied) {
 		t.Errorf("A's logit is %v untied, %v with a copy of the embeddings, and %v tied", untied[0], copied[0], tied[0])
 	}
 }

@@ -52,11 +52,12 @@ func Small() checkpoint.Config {
 }
 
 // Letters gives the ids that A to Z have in Qwen3.5's vocabulary.
-func Letters() (letters [device.Letters]int32, _ error) {
+func Letters() []int32 {
+	letters := make([]int32, 26)
 	for i := range letters {
 		letters[i] = int32(32 + i)
 	}
-	return letters, nil
+	return letters
 }
 
 // Random is a checkpoint and its adapters, opened.

@@ -127,11 +127,11 @@ func TestALargeImageLetsTextThroughBetweenItsSteps(t *testing.T) {
 }
 
 // idle computes nothing, which leaves the scheduler's own time.
-type idle struct{ logits [64]device.Logits }
+type idle struct{ outputs [64][]float32 }
 
-func (d *idle) Place(device.Adapter, []device.Slot) error  { return nil }
-func (d *idle) Run(*device.Batch) ([]device.Logits, error) { return d.logits[:], nil }
-func (d *idle) RunTower(*device.ImageBatch) error          { return nil }
+func (d *idle) Place(device.Adapter, []device.Slot) error { return nil }
+func (d *idle) Run(*device.Batch) ([][]float32, error)    { return d.outputs[:], nil }
+func (d *idle) RunTower(*device.ImageBatch) error         { return nil }
 
 // BenchmarkBetweenPasses is the time for which a GPU waits, with 64 jobs of three questions.
 func BenchmarkBetweenPasses(b *testing.B) {

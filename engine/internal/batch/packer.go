@@ -7,8 +7,8 @@ import (
 
 // packer fills one language batch at a time from the policy's offers, as far as memory allows.
 type packer struct {
-	cache     *cache.Cache
-	sequences int // the most in a batch
+	cache    *cache.Cache
+	capacity device.Capacity
 	// starved is each priority's oldest job that came first in a pass and found no memory. Until it
 	// does, others begin no prompt that would hold memory past its first pass.
 	starved    [cache.Priorities]*Ticket
@@ -18,6 +18,7 @@ type packer struct {
 	adapters *adapterSet
 	members  []*task // one for each sequence
 	tokens   int
+	reads    int
 }
 
 // pack reports whether the batch has anything.
@@ -42,7 +43,7 @@ func (p *packer) pack(offers []offer, adapters *adapterSet, bulkIsOwed bool) boo
 func (p *packer) clear() {
 	clear(p.members)
 	clear(p.batch.Sequences)
-	p.members, p.batch.Sequences, p.tokens = p.members[:0], p.batch.Sequences[:0], 0
+	p.members, p.batch.Sequences, p.tokens, p.reads = p.members[:0], p.batch.Sequences[:0], 0, 0
 }
 
 // add packs what it can of a job.
@@ -52,12 +53,9 @@ func (p *packer) add(o offer) {
 	}
 	for _, member := range o.tasks {
 		lease := member.lease
-		tokens := lease.Remaining()
-		if room := o.limit - p.tokens; tokens > room {
-			tokens = room - room%device.BlockTokens
-		}
+		tokens := lease.Fit(o.limit-p.tokens, p.capacity.Rows(device.ReadRows)-p.reads)
 		// A prompt that finds no memory is passed over: a later one may hold the very memory it lacks.
-		if tokens > 0 && len(p.members) < p.sequences && !member.running && !lease.Follows() && !lease.NeedsTower() {
+		if tokens > 0 && len(p.members) < p.capacity.Sequences && !member.running && !lease.Follows() && !lease.NeedsTower() {
 			p.advance(member, tokens)
 		}
 	}
@@ -86,7 +84,7 @@ func (p *packer) advance(member *task, tokens int) {
 	p.adapters.add(sequence.Adapter)
 	p.batch.Sequences = append(p.batch.Sequences, sequence)
 	p.members = append(p.members, member)
-	p.tokens += tokens
+	p.tokens, p.reads = p.tokens+tokens, p.reads+len(sequence.Reads)
 }
 
 // yields reports whether the job must leave memory to a starved one.

@@ -24,7 +24,7 @@ func tightConfig(random *rand.Rand) Config {
 	states := 2 + some(6) + budget.States
 	return Config{
 		Capacity: device.Capacity{
-			Tokens: block * (1 + random.IntN(12)), Sequences: 1 + random.IntN(8),
+			Tokens: block * (1 + random.IntN(12)), Sequences: 1 + random.IntN(8), Reads: block + some(100),
 			Patches: largestImage * device.MergedPatches, Images: 1 + random.IntN(3), Slots: 3 + some(5),
 		},
 		Pools: device.Pools{
@@ -57,10 +57,16 @@ func randomJob(random *rand.Rand) (Spec, []*Round) {
 	spec.Alone, spec.Priority = random.IntN(8) == 0, cache.Priority(random.IntN(2))
 	rounds := make([]*Round, len(prompts))
 	for i, prompt := range prompts {
-		rounds[i] = &Round{Inputs: []cache.Input{prompt}}
-		if random.IntN(4) == 0 {
+		switch random.IntN(4) {
+		case 0:
 			rounds[i] = &Round{Hold: len(prompt.Tokens), Inputs: []cache.Input{extend(prompt, 5, length()), extend(prompt, 6, length())}}
+			continue
+		case 1:
+			for token, stride := random.IntN(len(prompt.Tokens)), 1+random.IntN(2)*random.IntN(150); token < len(prompt.Tokens); token += stride {
+				prompt.Reads = append(prompt.Reads, token)
+			}
 		}
+		rounds[i] = &Round{Inputs: []cache.Input{prompt}}
 	}
 	return spec, rounds
 }

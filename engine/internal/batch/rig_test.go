@@ -116,7 +116,7 @@ func (r *rig) decide(spec Spec, prompts ...cache.Input) (skipped int) {
 func (r *rig) verify(round *Round) {
 	r.t.Helper()
 	for i, prompt := range round.Inputs {
-		if round.Logits[i] != expected(prompt) {
+		if !slices.EqualFunc(round.Outputs[i], expected(prompt), slices.Equal) {
 			r.t.Fatalf("a prompt of %d tokens was computed from something else", len(prompt.Tokens))
 		}
 	}

@@ -25,7 +25,7 @@ var (
 // Runner is a device with a model on it. An error is fatal.
 type Runner interface {
 	Place(adapter device.Adapter, slots []device.Slot) error
-	Run(batch *device.Batch) ([]device.Logits, error)
+	Run(batch *device.Batch) ([][]float32, error)
 	RunTower(batch *device.ImageBatch) error
 }
 
@@ -99,7 +99,7 @@ func newScheduler(runner Runner, config Config) *Scheduler {
 	s := &Scheduler{config: config, runner: runner, now: time.Now, stopped: make(chan struct{}), slots: newSlots(config.Capacity.Slots)}
 	s.work.L = &s.mu
 	s.cache = cache.New(config.Pools, config.Budget, config.Spare)
-	s.packer = packer{cache: s.cache, sequences: config.Capacity.Sequences}
+	s.packer = packer{cache: s.cache, capacity: config.Capacity}
 	s.policy.batchTokens = config.Capacity.Tokens
 	for priority := range cache.Priorities {
 		s.classes[priority].tower = newTower(priority, config.Capacity, config.TowerSteps)
@@ -227,12 +227,12 @@ func (s *Scheduler) serve(priority cache.Priority, now time.Time) bool {
 
 func (s *Scheduler) runLanguage(priority cache.Priority) {
 	batch, members := &s.packer.batch, s.packer.members
-	var logits []device.Logits
+	var outputs [][]float32
 	pass := Pass{Tokens: s.packer.tokens, Sequences: len(members)}
 	s.policy.passes[priority]++
 	s.charge(priority, pass.Tokens)
 	ok := s.call(pass, s.packer.adapters, func() (err error) {
-		logits, err = s.runner.Run(batch)
+		outputs, err = s.runner.Run(batch)
 		return err
 	})
 	if !ok {
@@ -243,9 +243,10 @@ func (s *Scheduler) runLanguage(priority cache.Priority) {
 	for i, member := range members {
 		member.running = false
 		member.lease.Commit()
-		if batch.Sequences[i].Final {
-			member.finish(logits[0])
-			logits = logits[1:]
+		sequence := &batch.Sequences[i]
+		member.collect(outputs[:len(sequence.Reads)])
+		if outputs = outputs[len(sequence.Reads):]; sequence.Start+len(sequence.Tokens) == member.tokens() {
+			member.finish()
 		}
 		if member.ticket.closed {
 			member.release()

@@ -73,12 +73,12 @@ func feature(adapter uint64, pixels []byte, token int) uint64 {
 	return mix(maphash.Bytes(seed, pixels)+adapter, uint64(token))
 }
 
-func logitsOf(hash uint64) device.Logits {
-	return device.Logits{float32(hash & 0xffffff), float32(hash >> 40)}
+func outputsOf(hash uint64) []float32 {
+	return []float32{float32(hash & 0xffffff), float32(hash >> 40)}
 }
 
 // expected is what the prompt gives alone and cold.
-func expected(prompt cache.Input) device.Logits {
+func expected(prompt cache.Input) (outputs [][]float32) {
 	hash := uint64(prompt.Adapter[0])
 	for i, token := range prompt.Tokens {
 		input := uint64(token)
@@ -88,16 +88,19 @@ func expected(prompt cache.Input) device.Logits {
 			}
 		}
 		hash = mix(hash, input)
+		if slices.Contains(prompt.Reads, i) || prompt.Reads == nil && i == len(prompt.Tokens)-1 {
+			outputs = append(outputs, outputsOf(hash))
+		}
 	}
-	return logitsOf(hash)
+	return outputs
 }
 
-func (d *symbolic) Run(batch *device.Batch) ([]device.Logits, error) {
+func (d *symbolic) Run(batch *device.Batch) ([][]float32, error) {
 	if err := d.check(batch); err != nil {
 		return nil, err
 	}
 	d.batches = append(d.batches, slices.Clone(batch.Sequences))
-	var logits []device.Logits
+	var outputs [][]float32
 	for _, s := range batch.Sequences {
 		hash, err := d.number(s.Adapter)
 		if err != nil {
@@ -121,12 +124,13 @@ func (d *symbolic) Run(batch *device.Batch) ([]device.Logits, error) {
 			if at := slices.IndexFunc(s.Saves, func(save device.Save) bool { return save.Boundary == end }); at >= 0 {
 				d.states[s.Saves[at].State] = pages
 			}
+			if slices.Contains(s.Reads, i) {
+				outputs = append(outputs, outputsOf(hash))
+			}
 		}
-		if d.tokens += len(s.Tokens); s.Final {
-			logits = append(logits, logitsOf(hash))
-		}
+		d.tokens += len(s.Tokens)
 	}
-	return logits, nil
+	return outputs, nil
 }
 
 func (d *symbolic) inputs(s device.Sequence) []uint64 {
@@ -141,13 +145,12 @@ func (d *symbolic) inputs(s device.Sequence) []uint64 {
 }
 
 func (d *symbolic) check(batch *device.Batch) error {
-	tokens, reads, writes := 0, map[any]bool{}, map[any]int{}
+	reads, writes := map[any]bool{}, map[any]int{}
 	for _, s := range batch.Sequences {
 		end := s.Start + len(s.Tokens)
 		if s.Start%block != 0 || len(s.Tokens) == 0 || len(s.Positions) != len(s.Tokens) || len(s.Pages) != (end+block-1)/block {
 			return fmt.Errorf("a misshapen sequence from %d to %d", s.Start, end)
 		}
-		tokens += len(s.Tokens)
 		reads[s.Resume] = reads[s.Resume] || s.Start > 0
 		for i, page := range s.Pages {
 			if i < s.Start/block {
@@ -168,10 +171,7 @@ func (d *symbolic) check(batch *device.Batch) error {
 			return fmt.Errorf("%T %v is written and used in one batch", entry, entry)
 		}
 	}
-	if tokens == 0 || tokens > d.capacity.Tokens || len(batch.Sequences) > d.capacity.Sequences {
-		return fmt.Errorf("a batch of %d tokens in %d sequences", tokens, len(batch.Sequences))
-	}
-	return nil
+	return d.capacity.Check(batch)
 }
 
 func (d *symbolic) RunTower(batch *device.ImageBatch) error {

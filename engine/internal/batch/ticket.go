@@ -29,14 +29,14 @@ type Pixels struct {
 	Release func()
 }
 
-// Round is prompts whose logits are needed together.
+// Round is prompts whose outputs are needed together.
 type Round struct {
 	Inputs []cache.Input
 	// Hold counts the tokens of the first prompt that a later round will start with too.
 	Hold int
 
-	// Logits and Skipped are set when Wait returns the round.
-	Logits  []device.Logits
+	// Outputs and Skipped are set when Wait returns the round.
+	Outputs [][][]float32 // [prompt][read row][output]
 	Skipped int
 
 	left int
@@ -154,7 +154,7 @@ func (t *Ticket) Close() (began time.Time) {
 func (t *Ticket) open(round *Round) []*task {
 	s := t.scheduler
 	t.rounds = append(t.rounds, round)
-	round.left, round.Logits = len(round.Inputs), make([]device.Logits, len(round.Inputs))
+	round.left, round.Outputs = len(round.Inputs), make([][][]float32, len(round.Inputs))
 	tasks := make([]*task, len(round.Inputs))
 	for i := range round.Inputs {
 		input := &round.Inputs[i]
@@ -166,7 +166,7 @@ func (t *Ticket) open(round *Round) []*task {
 	if round.Hold > 0 {
 		prefix := round.Inputs[0]
 		// A prompt's last token is never skipped, so one more stands in for what will follow.
-		prefix.Tokens, prefix.Series = prefix.Tokens[:round.Hold+1], cache.Series{}
+		prefix.Tokens, prefix.Reads, prefix.Series = prefix.Tokens[:round.Hold+1], nil, cache.Series{}
 		round.hold = s.cache.Open(&prefix)
 	}
 	return tasks
@@ -255,16 +255,30 @@ func (t *task) release() {
 	}
 }
 
-func (t *task) finish(logits device.Logits) {
-	if slices.ContainsFunc(logits[:], func(logit float32) bool { return math.IsNaN(float64(logit)) || math.IsInf(float64(logit), 0) }) {
+func (t *task) tokens() int {
+	return len(t.round.Inputs[t.index].Tokens)
+}
+
+// collect takes the outputs of the rows that a pass has read.
+func (t *task) collect(outputs [][]float32) {
+	t.round.Outputs[t.index] = append(t.round.Outputs[t.index], outputs...)
+}
+
+func (t *task) finish() {
+	round, ticket := t.round, t.ticket
+	if !finite(round.Outputs[t.index]) {
 		t.lease.Distrust()
 	}
-	round, ticket := t.round, t.ticket
-	round.Logits[t.index] = logits
 	round.Skipped += t.lease.Skipped()
 	t.release()
 	ticket.tasks = slices.DeleteFunc(ticket.tasks, func(other *task) bool { return other == t })
 	if round.left--; round.left == 0 {
 		ticket.done <- round
 	}
+}
+
+func finite(outputs [][]float32) bool {
+	return !slices.ContainsFunc(outputs, func(row []float32) bool {
+		return slices.ContainsFunc(row, func(x float32) bool { return math.IsNaN(float64(x)) || math.IsInf(float64(x), 0) })
+	})
 }

@@ -24,7 +24,7 @@ func (l *Lease) Advance(tokens int, first bool) (device.Sequence, bool) {
 	}
 	l.end = to
 	l.setPartWay(l.partWay || !final)
-	for _, n := range l.path[from/blockTokens:] {
+	for _, n := range l.path[min(from/blockTokens, len(l.path)):] {
 		n.promised = l.cache.pass
 	}
 	l.chooseSaves(from, to)
@@ -36,7 +36,7 @@ func (l *Lease) Advance(tokens int, first bool) (device.Sequence, bool) {
 		Pages:     l.pages[:blocks(to)],
 		Resume:    l.resume,
 		Saves:     l.saves,
-		Final:     final,
+		Reads:     l.input.readsIn(from, to),
 	}, true
 }
 
@@ -44,8 +44,8 @@ func (l *Lease) Advance(tokens int, first bool) (device.Sequence, bool) {
 func (l *Lease) Commit() {
 	c := l.cache
 	for _, save := range l.saves {
-		depth := save.Boundary / blockTokens
-		if lasting := l.lasting(depth); lasting || l.awaited(depth) {
+		if depth := save.Boundary / blockTokens; depth <= len(l.path) && (l.lasting(depth) || l.awaited(depth)) {
+			lasting := l.lasting(depth) // which publishing may change
 			s := c.publish(l, save)
 			if lasting {
 				l.keep(s)
@@ -98,7 +98,7 @@ func (l *Lease) chooseSaves(from, to int) {
 	if to < len(l.input.Tokens) {
 		save(to / blockTokens)
 	}
-	first, last := from/blockTokens+1, (to-1)/blockTokens
+	first, last := from/blockTokens+1, min((to-1)/blockTokens, len(l.path))
 	for depth := last; depth >= first; depth-- {
 		if l.awaited(depth) {
 			save(depth)

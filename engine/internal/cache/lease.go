@@ -13,6 +13,8 @@ type Input struct {
 	Tokens    []int32
 	Positions []device.Position
 	Images    []Image // in order
+	// Reads lists, in rising order, the tokens whose rows are read. None stands for the last.
+	Reads []int
 	// Head counts the tokens before the state, which the same question will repeat.
 	Head int
 	// Series is empty for a prompt that belongs to no episode.
@@ -66,7 +68,7 @@ func (c *Cache) Open(input *Input) *Lease {
 	if len(input.Images) > 0 {
 		l.joinImages()
 	} else if input.Series.Episode != "" && c.budget.States > 0 {
-		l.trail, l.fork = c.episodes.record(input.Series, input.Priority, input.Tokens)
+		l.trail, l.fork = c.episodes.record(input.Series, input.Priority, input.Tokens[:len(l.path)*blockTokens+1])
 	}
 	return l
 }

@@ -52,12 +52,13 @@ func (l *Lease) stayingPages() int {
 // findStates frees a state for the end of a chunk, and for each snapshot that others wait for.
 func (l *Lease) findStates(from, to int, first bool) bool {
 	c := l.cache
-	carried, needed := 0, 0
-	for depth := from/blockTokens + 1; depth <= min(to/blockTokens, len(l.path)); depth++ {
-		if depth*blockTokens == to {
-			carried++
-			needed++
-		} else if l.awaited(depth) {
+	carried := 0
+	if to < len(l.input.Tokens) {
+		carried = 1
+	}
+	needed := carried
+	for depth := from/blockTokens + 1; depth <= min((to-1)/blockTokens, len(l.path)); depth++ {
+		if l.awaited(depth) {
 			needed++
 		}
 	}

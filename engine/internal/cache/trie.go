@@ -25,10 +25,9 @@ type node struct {
 	promised uint64
 }
 
-// insert returns the nodes that the prompt could resume from, and holds them. The block of its
-// last token is not one: that token must be computed for its logits.
+// insert returns the nodes that the prompt could resume from, and holds them.
 func (c *Cache) insert(input *Input) []*node {
-	path := make([]*node, (len(input.Tokens)-1)/blockTokens)
+	path := make([]*node, input.sharedBlocks())
 	var parent *node
 	for i := range path {
 		first := i * blockTokens

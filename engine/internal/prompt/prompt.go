@@ -8,7 +8,6 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/s1q/s1q/engine/device"
 	"github.com/s1q/s1q/engine/internal/tokenizer"
 	"github.com/s1q/s1q/messages"
 )
@@ -49,10 +48,13 @@ type Builder struct {
 	maxTokens int
 	// controls are those that a job's text may spell, or nil for none.
 	controls *tokenizer.Controls
-	letters  [device.Letters]int32
+	letters  [Letters]int32
 	// longTexts maps a text to a function that gives its ids. Only ForOneJob sets it.
 	longTexts *sync.Map
 }
+
+// Letters counts the codes of options, A to Z.
+const Letters = 26
 
 // New checks that the tokenizer has the chat template's tokens and one token for each letter.
 func New(t *tokenizer.Tokenizer, options Options) (*Builder, error) {
@@ -101,7 +103,7 @@ func (b *Builder) ForOneJob() *Builder {
 }
 
 // Letters returns the token ids of A to Z.
-func (b *Builder) Letters() [device.Letters]int32 { return b.letters }
+func (b *Builder) Letters() []int32 { return b.letters[:] }
 
 // Build makes the prompt that chooses among options, at most 26 of the question's. imageTokens
 // counts the tokens of each of the job's pictures. A prompt past the limit is a *messages.Error,

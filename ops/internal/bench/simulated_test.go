@@ -62,16 +62,17 @@ func (s *simulated) Reserve(layout device.Layout, _ device.Capacity, pools devic
 	return nil
 }
 
-func (s *simulated) Run(batch *device.Batch, _ func(device.Ops)) ([]device.Logits, error) {
-	finals, cost := 0, 500*time.Microsecond
+func (s *simulated) Run(batch *device.Batch, _ func(device.Ops)) ([][]float32, error) {
+	var outputs [][]float32
+	cost := 500 * time.Microsecond
 	for _, sequence := range batch.Sequences {
 		cost += time.Duration(len(sequence.Tokens))*13*time.Microsecond + time.Duration(1+len(sequence.Saves))*20*time.Microsecond
-		if sequence.Final {
-			finals++
+		for range sequence.Reads {
+			outputs = append(outputs, make([]float32, 26))
 		}
 	}
 	s.take(max(cost, 3500*time.Microsecond))
-	return make([]device.Logits, finals), nil
+	return outputs, nil
 }
 
 func (s *simulated) RunTower(batch *device.ImageBatch, _ func(device.Ops)) error {

@@ -61,10 +61,10 @@ func TestTheSampleExposesFaults(t *testing.T) {
 // shiftedLetters gives each option the logit of the next letter.
 type shiftedLetters struct{ device.Device }
 
-func (d shiftedLetters) Run(batch *device.Batch, language func(device.Ops)) ([]device.Logits, error) {
+func (d shiftedLetters) Run(batch *device.Batch, language func(device.Ops)) ([][]float32, error) {
 	rows, err := d.Device.Run(batch, language)
 	for i, row := range rows {
-		rows[i] = device.Logits(append(row[1:], row[0]))
+		rows[i] = append(row[1:], row[0])
 	}
 	return rows, err
 }
