@@ -16,6 +16,7 @@ type Settings struct {
 	Aliases       []string `key:"aliases" help:"other names that a job's model field may give"`
 	Kinds         []string `key:"kinds" oneof:"text image" help:"the kinds of job to answer; empty means all that the model can"`
 	Device        Device   `key:"device" help:"auto, cpu, cuda or cuda:N"`
+	Precision     string   `key:"precision" oneof:"bf16 fp8" help:"of the language model's large products on a GPU; fp8 is faster and less exact, and needs a card that has it"`
 	Threads       int      `key:"threads" min:"0" help:"threads of the CPU device; 0 means one for each core"`
 	CacheBytes    Budget   `key:"cache_bytes" help:"memory for the prefix cache; auto takes a share of what is free, 0 turns it off"`
 	BatchTokens   int      `key:"batch_tokens" min:"0" help:"the most tokens in one pass; 0 suits the device"`
@@ -126,6 +127,7 @@ func Defaults() *Settings {
 		Aliases:       []string{"cua-s1-4b-0.2", "jev-latest"},
 		AdapterSlots:  32,
 		Device:        Device{Kind: "auto"},
+		Precision:     "bf16",
 		CacheBytes:    Budget{Auto: true},
 		Confidence:    "entropy",
 		ControlTokens: "text",

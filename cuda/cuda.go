@@ -14,6 +14,8 @@ type Options struct {
 	Library string
 	// Separate computes adapters at run time, where the default folds them into the weights.
 	Separate bool
+	// FP8 runs the language model's large products in that format, and refuses a card without it.
+	FP8      bool
 	NoGraphs bool
 	// Portable takes the sm_80 kernels on a Hopper card too.
 	Portable bool

@@ -68,6 +68,11 @@ func Open(options Options) (*Device, error) {
 		err := fmt.Errorf("no usable GPU %d: %w", options.Index, d.err)
 		return nil, errors.Join(err, d.Close())
 	}
+	if options.FP8 {
+		if err := checkFP8(d.Info().Name, int(d.card.major), int(d.card.minor)); err != nil {
+			return nil, errors.Join(err, d.Close())
+		}
+	}
 	return d, nil
 }
 
@@ -94,6 +99,9 @@ func (d *Device) Info() device.Info {
 	info := device.Info{Kind: "cuda", Name: C.GoString(&d.card.name[0]), Precision: "bf16", AdapterMode: device.Merged}
 	if d.options.Separate {
 		info.AdapterMode = device.Separate
+	}
+	if d.options.FP8 {
+		info.Precision = "fp8"
 	}
 	return info
 }

@@ -149,7 +149,7 @@ func (x *extras) load(name string, fsys fs.FS) (*servedModel, error) {
 	if len(m.Kinds) == 0 {
 		return nil, fmt.Errorf("it has no adapter for %s jobs, which are all that is served here", x.engine.kinds[0])
 	}
-	m.Name = fmt.Sprintf("%s@%.6x", name, fingerprint.Sum(nil))
+	m.Name = withPrecision(fmt.Sprintf("%s@%.6x", name, fingerprint.Sum(nil)), m.Precision)
 	return m, nil
 }
 

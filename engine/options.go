@@ -73,6 +73,7 @@ type Options struct {
 }
 
 func (o Options) complete(info device.Info) (Options, error) {
+	o.Name = withPrecision(o.Name, info.Precision)
 	o.Limits = cmp.Or(o.Limits, messages.DefaultLimits())
 	if info.Kind == "cpu" {
 		o.BatchTokens = cmp.Or(o.BatchTokens, cpuBatchTokens)

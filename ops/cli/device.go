@@ -13,6 +13,9 @@ import (
 // openDevice opens the device that the settings name. With auto it says which it took, and why.
 func (a *app) openDevice() (device.Device, error) {
 	asked, why := a.settings.Device, "as asked"
+	if asked.Kind == "cpu" && a.settings.Precision == "fp8" {
+		return nil, wrongCall("--precision fp8 needs a GPU: the CPU computes in fp32 alone")
+	}
 	if asked.Kind != "cpu" {
 		gpu, err := cuda.Open(a.cudaOptions())
 		switch {
@@ -20,6 +23,8 @@ func (a *app) openDevice() (device.Device, error) {
 			return a.logDevice(gpu, "a usable GPU was found"), nil
 		case err == nil:
 			return a.logDevice(gpu, why), nil
+		case a.settings.Precision == "fp8":
+			return nil, fmt.Errorf("--precision fp8 needs a GPU that has FP8: %w", err)
 		case asked.Kind == "cuda":
 			return nil, fmt.Errorf("the device %s is unusable: %w; s1q doctor says more, and --device cpu needs no GPU", asked, err)
 		}
@@ -37,7 +42,7 @@ func (a *app) cudaOptions() cuda.Options {
 	options := cuda.Options{
 		Index: a.settings.Device.Index, Library: settings.Library, SelectionDir: settings.Selections,
 		Separate: a.settings.AdapterMode() == "separate", NoGraphs: !settings.Graphs, Portable: settings.Portable,
-		Log: a.log,
+		FP8: a.settings.Precision == "fp8", Log: a.log,
 	}
 	// Without a cache folder the selections are made again at every start.
 	if cache, err := os.UserCacheDir(); err == nil && options.SelectionDir == "" {

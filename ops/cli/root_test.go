@@ -64,6 +64,8 @@ func TestExitStatusAndMessage(t *testing.T) {
 		{"HF_HUB_CACHE=absent worker --http 0", 1, "s1q pull cua-s1-4b-0.2"},
 		{"serve --http 0 --listen 0 --device cpu --model .", 1, `loading the model ".": `},
 		{"serve --http 0 --listen 0 --model demo --device cuda:0 --cuda-library absent.so", 1, "the device cuda is unusable"},
+		{"worker --http 0 --model demo --device cpu --precision fp8", 2, "--precision fp8 needs a GPU: the CPU"},
+		{"worker --http 0 --model demo --precision fp8 --cuda-library absent.so", 1, "--precision fp8 needs a GPU that has FP8"},
 		{"serve --http 0 --listen 0 --model demo --namespace a.b", 2, "namespace"},
 	} {
 		t.Run(c.args, func(t *testing.T) {
