@@ -12,12 +12,13 @@ type Settings struct {
 	Model         string   `key:"model" help:"a checkpoint folder, the name of a model that s1q pull knows, or demo, which is built in"`
 	Adapter       string   `key:"adapter" help:"the model's own adapter: a PEFT folder, or a folder holding text/ and multimodal/"`
 	Adapters      string   `key:"adapters" help:"a folder whose subfolders are adapters, each served as a model of that name; it may change while s1q runs"`
-	AdapterSlots  int      `key:"adapter_slots" min:"1" help:"with adapters, how many of rank 16 are on the device at a time"`
+	AdapterSlots  int      `key:"adapter_slots" min:"1" help:"with adapters, how many of rank 16 are on the device at a time; unless this is given, a small card has fewer"`
 	Aliases       []string `key:"aliases" help:"other names that a job's model field may give"`
 	Kinds         []string `key:"kinds" oneof:"text image" help:"the kinds of job to answer; empty means all that the model can"`
 	Device        Device   `key:"device" help:"auto, cpu, cuda or cuda:N"`
 	Precision     string   `key:"precision" oneof:"bf16 fp8" help:"of the language model's large products on a GPU; fp8 is faster and less exact, and needs a card that has it"`
 	Threads       int      `key:"threads" min:"0" help:"threads of the CPU device; 0 means one for each core"`
+	DeviceBytes   Size     `key:"device_bytes" help:"the most of the device's memory that this process may take, so that it can share a card; 0 sets no bound"`
 	CacheBytes    Budget   `key:"cache_bytes" help:"memory for the prefix cache; auto takes a share of what is free, 0 turns it off"`
 	BatchTokens   int      `key:"batch_tokens" min:"0" help:"the most tokens in one pass; 0 suits the device"`
 	ImagePixels   int      `key:"image_pixels" min:"0" help:"shrink screenshots to this many pixels, for speed; 0 resizes as the reference does"`
@@ -66,7 +67,7 @@ type Log struct {
 
 // CUDA applies to the CUDA device alone.
 type CUDA struct {
-	AdapterMode string `key:"adapter_mode" oneof:"merged separate" help:"merged is fastest; separate follows the reference more closely, in less memory, and is the default with adapters"`
+	AdapterMode string `key:"adapter_mode" oneof:"auto merged separate" help:"merged is fastest; separate follows the reference more closely, in less memory; auto is separate with adapters or on a small card"`
 	Graphs      bool   `key:"graphs" help:"replay passes from CUDA Graphs"`
 	Portable    bool   `key:"portable" help:"use the sm_80 kernels on newer cards too"`
 	Library     string `key:"library" help:"the path of libs1q_cuda.so; empty looks beside the binary and in ../lib"`
@@ -139,7 +140,7 @@ func Defaults() *Settings {
 		HTTP:          "127.0.0.1:8080",
 		RecordBytes:   1 << 30,
 		Log:           Log{Level: "info", Format: "auto"},
-		CUDA:          CUDA{AdapterMode: "merged", Graphs: true},
+		CUDA:          CUDA{AdapterMode: "auto", Graphs: true},
 		Queue:         Queue{Replicas: 1, Partitions: 64, MaxJobs: 100_000, MaxBytes: 1 << 30, AckWait: 4 * time.Second, ResultTTL: time.Hour},
 		Worker:        Worker{ReplyPrefixes: []string{"_INBOX.", "s1q.reply."}, DrainTimeout: 30 * time.Second, MaxJobAge: 24 * time.Hour},
 		Gateway:       Gateway{MaxRequests: 1024, Timeout: time.Minute},
@@ -150,9 +151,9 @@ func Defaults() *Settings {
 	}
 }
 
-// AdapterMode is the GPU's mode: the one that was given, or else the fastest that can serve.
+// AdapterMode is the GPU's mode. It is auto only where the card's memory decides.
 func (s *Settings) AdapterMode() string {
-	if s.Adapters != "" && !s.Given("cuda.adapter_mode") {
+	if s.Adapters != "" && s.CUDA.AdapterMode == "auto" {
 		return "separate"
 	}
 	return s.CUDA.AdapterMode

@@ -15,8 +15,10 @@ type Options struct {
 	// Separate computes adapters at run time, where the default folds them into the weights.
 	Separate bool
 	// FP8 runs the language model's large products in that format, and refuses a card without it.
-	FP8      bool
-	NoGraphs bool
+	FP8 bool
+	// HostEmbeddings leaves the embeddings in pinned host memory, from which a pass reads its rows.
+	HostEmbeddings bool
+	NoGraphs       bool
 	// Portable takes the sm_80 kernels on a Hopper card too.
 	Portable bool
 	// SelectionDir keeps the timed choice of product algorithms. Empty times them at each start.

@@ -61,8 +61,7 @@ func Open(options Options) (*Device, error) {
 	if err != nil {
 		return nil, err
 	}
-	d := &Device{options: options, library: library, allocations: map[address]allocation{}, algorithms: algorithms{}}
-	d.graphs.off, d.slots.places = options.NoGraphs, map[string]slotPlace{}
+	d := newDevice(options, library)
 	d.card = &C.S1qOpen{index: C.int32_t(options.Index), portable: flag(options.Portable)}
 	if call(d, &entry.open, d.card); d.err != nil {
 		err := fmt.Errorf("no usable GPU %d: %w", options.Index, d.err)
@@ -74,6 +73,12 @@ func Open(options Options) (*Device, error) {
 		}
 	}
 	return d, nil
+}
+
+func newDevice(options Options, library *library) *Device {
+	d := &Device{options: options, library: library, allocations: map[address]allocation{}, algorithms: algorithms{}}
+	d.graphs.off, d.slots.places = options.NoGraphs, map[string]slotPlace{}
+	return d
 }
 
 // Probe reports on the card that Open would take.
@@ -116,6 +121,7 @@ func (d *Device) Stats() device.Stats {
 	}
 	return device.Stats{
 		UsedBytes:    d.usedBytes.Load(),
+		ContextBytes: contextBytes,
 		FreeBytes:    int64(memory.free_bytes),
 		TotalBytes:   int64(memory.total_bytes),
 		GraphReplays: d.replays.Load(),

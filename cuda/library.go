@@ -70,6 +70,7 @@ type library struct {
 	handle    unsafe.Pointer
 	context   unsafe.Pointer
 	functions []unsafe.Pointer // one for each of entryNames
+	standIn   *standIn         // in place of the rest, in a rehearsal
 }
 
 func findLibrary(beside string) (string, error) {
@@ -133,6 +134,9 @@ func (l *library) symbol(name string) unsafe.Pointer {
 // invoke runs the entry point that a field of entry stands for.
 func invoke[Arguments any](l *library, field **Arguments, arguments *Arguments) error {
 	number := entryNumber(field)
+	if l.standIn != nil {
+		return l.standIn.invoke(entryNames[number], arguments)
+	}
 	if failure := C.call_entry(l.functions[number], l.context, unsafe.Pointer(arguments)); failure != nil {
 		return fmt.Errorf("cuda %s: %s", entryNames[number], C.GoString(failure))
 	}

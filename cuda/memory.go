@@ -8,6 +8,8 @@ import "C"
 import (
 	"fmt"
 	"unsafe"
+
+	"github.com/s1q/s1q/engine/device"
 )
 
 const (
@@ -169,6 +171,14 @@ func rowsAt(data address, width, stride int) C.S1qRows {
 
 func (d *Device) allocateRows(count, width, stride int) C.S1qRows {
 	return rowsAt(d.allocate(count*stride*bf16Bytes), width, stride)
+}
+
+// allocateWeights keeps a table that is read by row off the card, if the options say so.
+func (d *Device) allocateWeights(use device.MatrixUse, count, width int) C.S1qRows {
+	if use == device.ForLookup && d.options.HostEmbeddings {
+		return rowsAt(d.allocatePinned(count*width*bf16Bytes).address(), width, width)
+	}
+	return d.allocateRows(count, width, width)
 }
 
 // window is some columns of rows, from a given row on.

@@ -37,6 +37,9 @@ func (d *Device) NewVector(values device.Tensor) (device.Vector, error) {
 }
 
 func (d *Device) uploadFloats(tensor device.Tensor) address {
+	if d.rehearsing() {
+		return d.allocate(tensor.Len() * floatBytes)
+	}
 	values, err := tensor.Floats()
 	d.fail(err)
 	at := d.allocate(len(values) * floatBytes)
@@ -82,7 +85,7 @@ func (d *Device) loadCopies(m *matrix, spec device.MatrixSpec) {
 		return !slices.ContainsFunc(spec.Parts, func(part device.MatrixPart) bool { return mergedUpdate(adapter, part).Rank() > 0 })
 	})
 	if len(adapted) == 0 || len(adapted) < len(m.adapters) {
-		m.base = d.allocateRows(m.outputs, m.inputs, m.inputs)
+		m.base = d.allocateWeights(spec.Use, m.outputs, m.inputs)
 	}
 	m.merged = map[device.Adapter]C.S1qRows{}
 	for _, adapter := range adapted {
@@ -126,6 +129,9 @@ var sourceTypes = map[device.DType]C.int32_t{device.BF16: C.S1Q_BF16, device.F16
 // place reads a tensor once, and has the card write it to each of its destinations.
 func (d *Device) place(tensor device.Tensor, destinations ...C.S1qPlaceWeights) {
 	staging := d.needStaging()
+	if d.rehearsing() {
+		return
+	}
 	rows := tensor.Shape[0]
 	width := tensor.Len() / rows
 	rowBytes := width * tensor.DType.Size()

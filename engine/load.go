@@ -18,16 +18,14 @@ import (
 )
 
 func (e *Engine) load() error {
-	source, err := checkpoint.Open(e.options.Checkpoint)
+	source, err := e.openSource()
 	if err != nil {
 		return err
 	}
 	for _, warning := range source.Warnings {
 		e.options.Log.Warn().Msg(warning)
 	}
-	if err = e.loadModel(source); err == nil {
-		err = e.prepareDevice()
-	}
+	err = e.loadModel(source)
 	if err == nil && e.options.ExtraAdapters != nil {
 		if err = e.serveExtras(source); err == nil {
 			return nil // they keep the source open
@@ -36,25 +34,16 @@ func (e *Engine) load() error {
 	return errors.Join(err, source.Close())
 }
 
-func (e *Engine) prepareDevice() error {
-	layout := e.model.Layout()
-	e.memory.footprint = e.device.Footprint(layout)
-	if err := e.memory.chooseCache(e.options.CacheBytes, e.device); err != nil {
-		return err
+func (e *Engine) openSource() (*checkpoint.Checkpoint, error) {
+	source, err := checkpoint.Open(e.options.Checkpoint)
+	if err == nil {
+		e.options.follow(source.Config)
 	}
-	if err := e.device.Reserve(layout, e.memory.capacity, e.memory.pools(e.memory.cacheBytes)); err != nil {
-		return fmt.Errorf("reserve device memory, with %d MiB for the cache: %w", e.memory.cacheBytes>>20, err)
-	}
-	var tower func(device.Ops)
-	if steps := e.model.TowerSteps(); steps > 0 {
-		tower = e.model.Tower(device.Steps{To: steps})
-	}
-	return e.device.Prepare(e.model.Adapters(), e.model.Language, tower)
+	return source, err
 }
 
 // loadModel loads the tokenizer beside the weights.
 func (e *Engine) loadModel(source *checkpoint.Checkpoint) error {
-	e.options.follow(source.Config)
 	waitForReadOut := sync.OnceValues(func() (model.ReadOut, error) {
 		if err := e.loadTokenizer(source.Config.Vocabulary); err != nil {
 			return model.ReadOut{}, err
@@ -65,36 +54,74 @@ func (e *Engine) loadModel(source *checkpoint.Checkpoint) error {
 	defer loading.Wait()
 	loading.Go(func() { _, _ = waitForReadOut() })
 
-	adapters, places, err := e.openAdapters(source)
+	parts, err := e.openParts(source)
 	if err != nil {
 		return err
 	}
-	e.memory.capacity = capacity(e.options, slices.Contains(e.kinds, messages.Image))
-	e.model, err = model.Load(e.device, source, model.Options{
-		Adapters:      adapters,
-		VisionAdapter: places[messages.Image],
-		ReadOut:       waitForReadOut,
-		Capacity:      e.memory.capacity,
-	})
+	plan, err := e.planMemory(parts)
 	if err != nil {
 		return err
 	}
-	e.memory.capacity.Slots = e.countSlots()
-	e.menu.Store(newMenu(e.firstModel(places), nil, nil))
+	e.logPlan(plan)
+	e.device.Arrange(plan.choices.Arrangement)
+	if e.model, e.memory, err = e.place(e.device, parts, plan, waitForReadOut); err != nil {
+		return err
+	}
+	e.menu.Store(newMenu(e.firstModel(parts.places), nil, nil))
 	return nil
 }
 
+// parts is a model's files, opened and not yet read.
+type parts struct {
+	source   *checkpoint.Checkpoint
+	adapters []checkpoint.Adapter
+	places   map[messages.Kind]int // of each kind's adapter
+}
+
+func (e *Engine) openParts(source *checkpoint.Checkpoint) (parts, error) {
+	adapters, places, err := e.openAdapters(source)
+	return parts{source, adapters, places}, err
+}
+
+// standInReadOut is as large as the real one, and spares a rehearsal the wait for the tokenizer.
+func (e *Engine) standInReadOut() (model.ReadOut, error) {
+	return model.ReadOut{Tokens: make([]int32, prompt.Letters)}, nil
+}
+
+// place loads the model onto the device, or onto a twin that rehearses it.
+func (e *Engine) place(dev device.Device, parts parts, plan MemoryPlan, readOut func() (model.ReadOut, error)) (*model.Model, memory, error) {
+	m := newMemory(e.options, slices.Contains(e.kinds, messages.Image), plan)
+	loaded, err := model.Load(dev, parts.source, model.Options{
+		Adapters:      parts.adapters,
+		VisionAdapter: parts.places[messages.Image],
+		ReadOut:       readOut,
+		Capacity:      m.capacity,
+	})
+	if err != nil {
+		return nil, m, err
+	}
+	m.capacity.Slots, m.footprint = e.countSlots(loaded, plan.choices), dev.Footprint(loaded.Layout())
+	if err := dev.Reserve(loaded.Layout(), m.capacity, m.pools(m.cacheBytes)); err != nil {
+		return nil, m, fmt.Errorf("reserve device memory, with %s for the cache: %w", size(m.cacheBytes), err)
+	}
+	var tower func(device.Ops)
+	if steps := loaded.TowerSteps(); steps > 0 {
+		tower = loaded.Tower(device.Steps{To: steps})
+	}
+	return loaded, m, dev.Prepare(loaded.Adapters(), loaded.Language, tower)
+}
+
 // countSlots keeps the model's own adapters in their slots for good, unless others need them too.
-func (e *Engine) countSlots() int {
+func (e *Engine) countSlots(loaded *model.Model, chosen choices) int {
 	all, largest := 0, 0
-	for _, adapter := range e.model.Adapters() {
+	for _, adapter := range loaded.Adapters() {
 		all, largest = all+adapter.Slots(), max(largest, adapter.Slots())
 	}
 	switch {
-	case e.device.Info().AdapterMode == device.Merged:
+	case chosen.AdapterMode == device.Merged:
 		return 1
 	case e.options.ExtraAdapters != nil:
-		return max(e.options.AdapterSlots, largest)
+		return max(chosen.adapterSlots, largest)
 	}
 	return all
 }

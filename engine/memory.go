@@ -1,20 +1,20 @@
 package engine
 
 import (
-	"fmt"
+	"cmp"
 
 	"github.com/s1q/s1q/engine/device"
 	"github.com/s1q/s1q/engine/internal/batch"
 	"github.com/s1q/s1q/engine/internal/cache"
+	"github.com/s1q/s1q/engine/internal/picture"
 	"github.com/s1q/s1q/messages"
 )
 
 const (
 	// workingStates serve the prompts in flight: those split between passes, and the prefixes
 	// that others wait for. Two would do, but batches would then be poorly filled.
-	workingStates = 20
-	batchImages   = 16
-	maxCPUCache   = 2 << 30
+	workingStates, leanStates = 20, 8
+	batchImages               = 16
 )
 
 // memory divides the device's memory between work in flight and the cache.
@@ -22,6 +22,16 @@ type memory struct {
 	capacity   device.Capacity
 	footprint  device.Footprint
 	cacheBytes int64 // reserved
+	leanPools  bool
+	// picturePixels is set where the device has room for smaller pictures than the limits allow.
+	picturePixels int
+}
+
+func newMemory(options Options, seesImages bool, plan MemoryPlan) memory {
+	m := memory{cacheBytes: plan.CacheBytes, leanPools: plan.choices.leanPools, picturePixels: plan.choices.picturePixels}
+	options.ImagePixels = cmp.Or(m.picturePixels, options.ImagePixels)
+	m.capacity = capacity(options, seesImages)
+	return m
 }
 
 func capacity(options Options, seesImages bool) device.Capacity {
@@ -34,23 +44,18 @@ func capacity(options Options, seesImages bool) device.Capacity {
 	return c
 }
 
-// chooseCache settles the cache's size, once the weights are loaded.
-func (m *memory) chooseCache(asked int64, dev device.Device) error {
-	stats, working := dev.Stats(), m.pools(0)
-	free := max(stats.FreeBytes-m.bytes(working.Pages, working.States)-int64(m.capacity.Slots)*m.footprint.Slot, 0)
-	switch {
-	case asked > free && stats.TotalBytes > 0:
-		return fmt.Errorf("a cache of %d MiB does not fit: the model leaves %d MiB of %s free", asked>>20, free>>20, dev.Info().Name)
-	case asked != AutoCache:
-		m.cacheBytes = asked
-	case dev.Info().Kind != "cpu":
-		m.cacheBytes = free / 2
-	case stats.TotalBytes > 0:
-		m.cacheBytes = min(free/8, maxCPUCache)
-	default: // this host does not say what it has free
-		m.cacheBytes = maxCPUCache / 4
+// admit refuses a picture that the tower has no room for.
+func (m *memory) admit(p *picture.File) error {
+	switch most := m.capacity.Rows(device.MergedRows); {
+	case p.Tokens() <= most:
+		return nil
+	case m.picturePixels > 0:
+		return messages.Errorf(messages.CodeTooLarge,
+			"%s: the image takes %d tokens, and this worker has the memory for %d; send a smaller one, or set image_pixels to %d to have it shrunk",
+			p.Name, p.Tokens(), most, m.picturePixels)
+	default:
+		return messages.Errorf(messages.CodeTooLarge, "%s: the image takes %d tokens, and the limit is %d", p.Name, p.Tokens(), most)
 	}
-	return nil
 }
 
 // bytes is the size of pages and states, with the feature rows that a snapshot may hold.
@@ -79,6 +84,9 @@ func (m *memory) budget(cacheBytes int64) cache.Budget {
 func (m *memory) pools(cacheBytes int64) device.Pools {
 	budget, spare := m.budget(cacheBytes), m.spare()
 	states := workingStates + budget.States
+	if m.leanPools {
+		states = leanStates + budget.States
+	}
 	promptRows := min(messages.MaxImages*m.capacity.Rows(device.MergedRows), m.capacity.PromptTokens)
 	return device.Pools{
 		Pages:       m.promptPages() + spare.Pages + budget.Pages,
@@ -93,8 +101,11 @@ func (m *memory) promptPages() int {
 
 // spare is for the prompts that run beside the largest.
 func (m *memory) spare() cache.Spare {
-	batchPages := m.capacity.Tokens/device.BlockTokens + m.capacity.Sequences
-	return cache.Spare{Pages: max(m.promptPages()/2, batchPages), FeatureRows: m.capacity.Rows(device.MergedRows)}
+	pages := m.capacity.Tokens/device.BlockTokens + m.capacity.Sequences
+	if !m.leanPools {
+		pages = max(pages, m.promptPages()/2)
+	}
+	return cache.Spare{Pages: pages, FeatureRows: m.capacity.Rows(device.MergedRows)}
 }
 
 // schedule uses no more than was reserved, since rounding can give a smaller cache more pages.

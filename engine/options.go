@@ -24,7 +24,6 @@ const (
 	// The CPU gains nothing from a larger batch, and short jobs would wait for it.
 	cpuBatchTokens = 512
 	batchSequences = 64
-	adapterSlots   = 32
 )
 
 // Options say what to load and how to serve it.
@@ -34,8 +33,11 @@ type Options struct {
 	// ExtraAdapters, if set, has a subfolder like Adapters for each further model. It is followed
 	// while the engine runs, and needs a device whose adapters are separate.
 	ExtraAdapters fs.FS
-	// AdapterSlots is the device's room for adapters when there are ExtraAdapters. 0 means 32.
+	// AdapterSlots is the device's room for adapters when there are ExtraAdapters. 0 means 32, or
+	// fewer where those do not fit.
 	AdapterSlots int
+	// AutoAdapterMode lets a device that would merge adapters keep them separate, to save memory.
+	AutoAdapterMode bool
 
 	// Name names the weights in results, which add ":text" or ":multimodal".
 	Name string
@@ -44,9 +46,14 @@ type Options struct {
 	// Kinds restricts the jobs that are answered. Empty means all that the model can.
 	Kinds []messages.Kind
 
+	// DeviceBytes bounds all that the process takes of the device's memory. 0 sets no bound.
+	DeviceBytes int64
 	// CacheBytes is the device memory for prefixes that later jobs may share. With 0, only the
 	// prompts of one job share anything.
 	CacheBytes int64
+	// HostCacheBytes is the host memory for prefixes that the device has no room for. AutoCache
+	// takes a share on a GPU, and none on the CPU.
+	HostCacheBytes int64
 	// BatchTokens is the most tokens in a pass, a multiple of 64. 0 suits the device.
 	BatchTokens int
 	// Limits are the defaults if left zero. The engine applies those on pixels and tokens.
@@ -79,7 +86,7 @@ func (o Options) complete(info device.Info) (Options, error) {
 		o.BatchTokens = cmp.Or(o.BatchTokens, cpuBatchTokens)
 	}
 	o.BatchTokens = cmp.Or(o.BatchTokens, gpuBatchTokens)
-	o.AdapterSlots, o.pollInterval = cmp.Or(o.AdapterSlots, adapterSlots), cmp.Or(o.pollInterval, pollInterval)
+	o.pollInterval = cmp.Or(o.pollInterval, pollInterval)
 	switch {
 	case o.Checkpoint == nil:
 		return o, errors.New("no checkpoint was given")
@@ -87,6 +94,8 @@ func (o Options) complete(info device.Info) (Options, error) {
 		return o, fmt.Errorf("a folder of adapters needs the adapter mode %s, not %s", device.Separate, info.AdapterMode)
 	case o.AdapterSlots < 0 || o.AdapterSlots > math.MaxInt16:
 		return o, fmt.Errorf("there cannot be %d slots for adapters", o.AdapterSlots)
+	case o.DeviceBytes < 0:
+		return o, fmt.Errorf("the device cannot be bounded to %d bytes", o.DeviceBytes)
 	case o.CacheBytes < AutoCache:
 		return o, fmt.Errorf("the cache cannot have %d bytes", o.CacheBytes)
 	}

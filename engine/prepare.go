@@ -7,7 +7,6 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/s1q/s1q/engine/device"
 	"github.com/s1q/s1q/engine/internal/batch"
 	"github.com/s1q/s1q/engine/internal/cache"
 	"github.com/s1q/s1q/engine/internal/picture"
@@ -71,10 +70,10 @@ func (d *decision) openPictures() (err error) {
 	if d.pictures, err = picture.Open(images, d.engine.options.pictureLimits()); err != nil {
 		return err
 	}
-	tokens, most := 0, d.engine.memory.capacity.Rows(device.MergedRows)
+	tokens := 0
 	for _, p := range d.pictures {
-		if p.Tokens() > most {
-			return messages.Errorf(messages.CodeTooLarge, "%s: the image takes %d tokens, and the limit is %d", p.Name, p.Tokens(), most)
+		if err := d.engine.memory.admit(p); err != nil {
+			return err
 		}
 		tokens += p.Tokens()
 	}

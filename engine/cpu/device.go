@@ -28,6 +28,8 @@ type Device struct {
 	pools    pools
 	scratch  scratch
 	reserved bool
+
+	rehearsing bool
 }
 
 // New returns a device that computes on this many threads, or with 0 on as many as Go may use.

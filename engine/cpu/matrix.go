@@ -49,7 +49,7 @@ func (d *Device) NewMatrix(spec device.MatrixSpec) (device.Matrix, error) {
 // newTable keeps embeddings in their stored type: they are large, and few rows are ever read.
 func (d *Device) newTable(weight device.Tensor) (device.Tensor, error) {
 	raw := d.memory.bytes(weight.Len() * weight.DType.Size())
-	if d.memory.err != nil {
+	if d.memory.err != nil || d.rehearsing {
 		return device.Tensor{}, d.memory.err
 	}
 	err := weight.ReadRaw(raw, 0)

@@ -70,7 +70,7 @@ func (d *Device) pack(weight device.Tensor) (panels, error) {
 		w.floats = d.memory.floats(w.paddedOutputs() * w.inputs)
 		fill = transposer(w, w.floats, weight.ReadFloats)
 	}
-	if d.memory.err != nil {
+	if d.memory.err != nil || d.rehearsing {
 		return w, d.memory.err
 	}
 	return w, d.parallel(w.count(), func(_ *thread, panel int) error { return fill(panel) })

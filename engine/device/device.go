@@ -12,6 +12,7 @@ package device
 // called while another method runs.
 type Device interface {
 	Info() Info
+	Rehearser
 
 	// NewAdapter reads a separate adapter at once, and a merged one as the matrices are made.
 	NewAdapter(spec AdapterSpec) (Adapter, error)
@@ -59,6 +60,7 @@ type Info struct {
 // host's on the CPU.
 type Stats struct {
 	UsedBytes    int64 // allocated by this device
+	ContextBytes int64 // about what opening the device took, which is neither used nor free
 	FreeBytes    int64
 	TotalBytes   int64
 	GraphReplays int64

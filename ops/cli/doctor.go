@@ -14,6 +14,7 @@ import (
 	"github.com/s1q/s1q/cuda"
 	"github.com/s1q/s1q/engine"
 	"github.com/s1q/s1q/engine/cpu"
+	"github.com/s1q/s1q/engine/device"
 	"github.com/s1q/s1q/ops/internal/doctor"
 	"github.com/s1q/s1q/ops/internal/weights"
 )
@@ -53,18 +54,18 @@ func (a *app) examine(ctx context.Context, fixtureFolder string) (findings []doc
 			return nil, wrongCall("--fixtures: %w", err)
 		}
 	}
-	var card *cuda.Card
+	var onGPU bool
 	if asked := a.settings.Device.Kind; asked != "cpu" {
-		findings, card = doctor.GPU(a.cudaOptions(), asked == "cuda")
+		findings, onGPU = doctor.GPU(a.cudaOptions(), asked == "cuda")
 	}
 	connection := a.connection()
 	connection.Log = zerolog.Nop() // refusals are findings here
-	return slices.Concat(findings, a.examineModel(card),
+	return slices.Concat(findings, a.examineModel(onGPU),
 		doctor.Broker(ctx, connection, a.settings.NATSDomain, a.settings.Namespace, a.queueSettings(), a.settings.Given("nats")),
 		a.runFixtures(ctx, fixtures)), nil
 }
 
-func (a *app) examineModel(card *cuda.Card) []doctor.Finding {
+func (a *app) examineModel(onGPU bool) []doctor.Finding {
 	model, err := a.findModel()
 	if err != nil {
 		return []doctor.Finding{{Check: "weights", Status: doctor.Failed, Detail: err.Error()}}
@@ -76,20 +77,23 @@ func (a *app) examineModel(card *cuda.Card) []doctor.Finding {
 			Fix: "give a dense Qwen3.5 checkpoint as the hub serves it; s1q pull verifies and repairs a download",
 		}}
 	}
-	findings := []doctor.Finding{doctor.Weights(model.named(summary), summary)}
-	on := doctor.Placement{CacheBytes: int64(a.settings.CacheBytes.Size)}
-	if card != nil {
-		on.FreeBytes = card.FreeBytes
-		on.SecondCopy = a.settings.AdapterMode() == "merged" && len(summary.Adapters) > 1 && len(a.settings.Kinds) != 1
-	} else {
-		host := cpu.New(1)
-		defer host.Close()
-		on.FreeBytes = host.Stats().FreeBytes
+	return []doctor.Finding{doctor.Weights(model.named(summary), summary), a.examineMemory(model, onGPU)}
+}
+
+func (a *app) examineMemory(model modelFiles, onGPU bool) doctor.Finding {
+	options := a.engineOptions()
+	options.Checkpoint, options.Adapters = model.checkpoint, model.adapters
+	var err error
+	options.ExtraAdapters, err = a.findExtraAdapters()
+	var dev device.Device = cpu.New(a.settings.Threads)
+	if onGPU && err == nil {
+		dev, err = cuda.Open(a.cudaOptions())
 	}
-	if on.FreeBytes == 0 { // this host does not tell
-		return findings
+	if err != nil {
+		return doctor.Finding{Check: "memory", Status: doctor.Failed, Detail: err.Error()}
 	}
-	return append(findings, doctor.Memory(summary, on))
+	defer dev.Close()
+	return doctor.Memory(dev, options)
 }
 
 func (a *app) runFixtures(ctx context.Context, fixtures []doctor.Fixture) (findings []doctor.Finding) {

@@ -105,7 +105,9 @@ func (a *app) engineOptions() engine.Options {
 	s := a.settings
 	options := engine.Options{
 		Aliases:                s.Aliases,
-		AdapterSlots:           s.AdapterSlots,
+		AdapterSlots:           ifGiven(a, "adapter_slots", s.AdapterSlots),
+		AutoAdapterMode:        s.AdapterMode() == "auto",
+		DeviceBytes:            int64(s.DeviceBytes),
 		Log:                    a.log,
 		CacheBytes:             int64(s.CacheBytes.Size),
 		BatchTokens:            s.BatchTokens,

@@ -26,6 +26,8 @@ type simulated struct {
 func (*simulated) Info() device.Info {
 	return device.Info{Kind: "cuda", Name: "simulated", AdapterMode: device.Merged}
 }
+func (*simulated) Rehearse(device.Arrangement) device.Device               { return &simulated{} }
+func (*simulated) Arrange(device.Arrangement)                              {}
 func (*simulated) NewMatrix(device.MatrixSpec) (device.Matrix, error)      { return 0, nil }
 func (*simulated) NewVector(device.Tensor) (device.Vector, error)          { return 0, nil }
 func (*simulated) Prepare(_ []device.Adapter, _, _ func(device.Ops)) error { return nil }

@@ -5,7 +5,6 @@ import (
 	"testing"
 
 	"github.com/s1q/s1q/messages"
-	"github.com/s1q/s1q/ops/internal/weights"
 )
 
 func TestAFixtureNeedsThePublishedProbabilityAndTokens(t *testing.T) {
@@ -28,21 +27,6 @@ func TestAFixtureNeedsThePublishedProbabilityAndTokens(t *testing.T) {
 		}
 		if got := fixture.Judge(result); got.Status != c.want {
 			t.Errorf("%+v: got %+v", c, got)
-		}
-	}
-}
-
-func TestMemoryOfThe4B(t *testing.T) {
-	model := weights.Summary{Parameters: 4_500_000_000, Adapted: 2_500_000_000}
-	for on, want := range map[Placement]Status{
-		{FreeBytes: 22 << 30, SecondCopy: true}:                       OK,
-		{FreeBytes: 15 << 30, SecondCopy: true}:                       Warning,
-		{FreeBytes: 15 << 30}:                                         OK,
-		{FreeBytes: 8 << 30}:                                          Failed,
-		{FreeBytes: 22 << 30, SecondCopy: true, CacheBytes: 16 << 30}: Failed,
-	} {
-		if got := Memory(model, on); got.Status != want {
-			t.Errorf("%+v: got %+v, want %s", on, got, want)
 		}
 	}
 }

@@ -11,21 +11,21 @@ const driverFile = "/proc/driver/nvidia/version"
 
 var driverVersion = regexp.MustCompile(`\b\d{3}\.\d+(\.\d+)?\b`)
 
-// GPU checks the driver, the kernel library and the card. The card is nil unless it is usable.
-func GPU(options cuda.Options, needed bool) ([]Finding, *cuda.Card) {
+// GPU checks the driver, the kernel library and the card.
+func GPU(options cuda.Options, needed bool) (_ []Finding, usable bool) {
 	card, err := cuda.Probe(options)
 	if err != nil {
 		return []Finding{driver(needed), {
 			Check: "gpu", Status: failedIf(needed), Detail: err.Error(),
 			Fix: "a GPU needs compute capability 8.0, a driver from 580 on, libcublasLt.so.13 on the library path, " +
 				"and the libs1q_cuda.so of this build beside the binary; --device cpu needs none of them",
-		}}, nil
+		}}, false
 	}
 	return []Finding{
 		ok("driver", "supports CUDA %s", card.DriverVersion),
 		ok("kernels", "%s, ABI %07x", card.Library, card.ABI),
 		ok("gpu", "%s, compute capability %s", card.Name, card.Capability),
-	}, &card
+	}, true
 }
 
 // driver asks the kernel module, for when the library could not be asked.

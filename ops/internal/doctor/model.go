@@ -1,11 +1,14 @@
 package doctor
 
 import (
+	"errors"
 	"fmt"
 	"strings"
 
 	"github.com/dustin/go-humanize"
 
+	"github.com/s1q/s1q/engine"
+	"github.com/s1q/s1q/engine/device"
 	"github.com/s1q/s1q/ops/internal/weights"
 )
 
@@ -21,34 +24,22 @@ func Weights(name string, summary weights.Summary) Finding {
 	return found
 }
 
-// Placement is how a model would lie in a device's memory.
-type Placement struct {
-	SecondCopy bool  // two merged adapters each have their own copy of the weights that they update
-	CacheBytes int64 // as asked for; 0 when it is left to take what is free
-	FreeBytes  int64
-}
-
-// What passes need beside the weights, with screenshots: scratch, graphs and the prompts in flight.
-const workingBytes = 6 << 30
-
-// Memory compares an estimate of a model's needs with what is free.
-func Memory(summary weights.Summary, on Placement) Finding {
-	const bf16Bytes = 2
-	var copies int64
-	if on.SecondCopy {
-		copies = bf16Bytes * summary.Adapted
+// Memory reports the plan that a worker with these options would follow on the device, or its refusal.
+func Memory(dev device.Device, options engine.Options) Finding {
+	plan, err := engine.PlanMemory(dev, options)
+	if refusal, noRoom := errors.AsType[*engine.NoRoomError](err); noRoom {
+		return Finding{Check: "memory", Status: Failed, Detail: refusal.Sizes, Fix: strings.Join(refusal.Remedies, "; ")}
 	}
-	needed := bf16Bytes*summary.Parameters + copies + on.CacheBytes
-	working := min(workingBytes, 64*summary.Parameters)
-	found := ok("memory", "about %s needed, %s free", size(needed+working), size(on.FreeBytes))
-	if needed+working <= on.FreeBytes {
-		return found
+	if err != nil {
+		return Finding{Check: "memory", Status: Failed, Detail: "the model cannot be loaded: " + err.Error()}
 	}
-	found.Status, found.Fix = failedIf(needed > on.FreeBytes), "stop what else uses the memory, or lower --cache-bytes"
-	if on.SecondCopy {
-		found.Fix += fmt.Sprintf("; --cuda-adapter-mode separate or --kinds text saves %s", size(copies))
+	found := ok("memory", "takes up to %s", plan)
+	if plan.FreeBytes > 0 { // some hosts do not tell
+		found.Detail += fmt.Sprintf(", of %.2f GiB free", float64(plan.FreeBytes)/(1<<30))
+	}
+	if len(plan.Concessions) > 0 {
+		found.Status = Warning
+		found.Detail += ". To fit: " + strings.Join(plan.Concessions, "; ")
 	}
 	return found
 }
-
-func size(bytes int64) string { return humanize.IBytes(uint64(bytes)) }

@@ -19,8 +19,6 @@ type Summary struct {
 	Fingerprint string
 	Adapters    []string // those found: text and multimodal, or plain
 	Parameters  int64    // of the base model
-	// Adapted counts the parameters of the weights that the text adapter updates.
-	Adapted int64
 }
 
 // Summarize opens and checks a checkpoint and a folder of adapters, which may be nil.
@@ -51,11 +49,6 @@ func summarize(c *checkpoint.Checkpoint, adapters fs.FS) (Summary, error) {
 			return Summary{}, err
 		}
 		summary.Adapters = append(summary.Adapters, strings.Replace(folder, ".", "plain", 1))
-		for name := range adapter {
-			if folder == checkpoint.TextAdapter && name != checkpoint.OutputHead {
-				summary.Adapted += int64(c.Tensors[name].Len())
-			}
-		}
 	}
 	summary.Fingerprint = fmt.Sprintf("%.6x", digest.Sum(nil))
 	return summary, nil

@@ -1,0 +1,19 @@
+package device
+
+// Arrangement is the ways in which a device can trade speed for memory.
+type Arrangement struct {
+	AdapterMode AdapterMode
+	// HostEmbeddings leaves the matrix that is ForLookup in the host's memory.
+	HostEmbeddings bool
+}
+
+// Rehearser lets a load be tried before it is made.
+type Rehearser interface {
+	// Rehearse returns a twin of the empty device, so arranged, which can be loaded but not run.
+	// It goes through the device's own code, but reads no weights and only counts what it would
+	// allocate. The UsedBytes of its Stats are the most that the process has needed at any time so
+	// far, with all that the driver takes.
+	Rehearse(arrangement Arrangement) Device
+	// Arrange comes before anything is loaded. A device ignores what it has no choice in.
+	Arrange(arrangement Arrangement)
+}
