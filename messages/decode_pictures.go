@@ -47,11 +47,7 @@ func (d *jobDecoder) pictureList(field string, t token) {
 
 // assets reads TypeSafe's pictures, whose keys are their aliases.
 func (d *jobDecoder) assets(t token) {
-	if t.shape != shapeObject {
-		if t.shape != shapeNull {
-			d.reject("assets: must be an object of named pictures, not %s", t.shape)
-		}
-		d.skip(t)
+	if !d.opensObject(t, d.reject, "assets: must be an object of named pictures") {
 		return
 	}
 	d.fields(t, func(alias string) {

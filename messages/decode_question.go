@@ -144,11 +144,7 @@ func optionIndex(options []Option, key string) int {
 }
 
 func (q *questionDecoder) readElements(t token) {
-	if t.shape != shapeObject {
-		if t.shape != shapeNull {
-			q.reject(".x_elements: must be an object keyed by option, not %s", t.shape)
-		}
-		q.skip(t)
+	if !q.opensObject(t, q.reject, ".x_elements: must be an object keyed by option") {
 		return
 	}
 	q.fields(t, func(key string) {
@@ -161,11 +157,7 @@ func (q *questionDecoder) readElements(t token) {
 }
 
 func (q *questionDecoder) readElement(option string, t token) *Element {
-	if t.shape != shapeObject {
-		if t.shape != shapeNull {
-			q.reject(".x_elements.%s: must be an object, not %s", fieldName(option), t.shape)
-		}
-		q.skip(t)
+	if !q.opensObject(t, q.reject, ".x_elements.%s: must be an object", fieldName(option)) {
 		return nil
 	}
 	element := &Element{}

@@ -156,6 +156,18 @@ func (d *decoder) fields(object token, read func(key string)) {
 	d.keys = d.keys[:first]
 }
 
+// opensObject passes over any other value, and rejects it unless it is null.
+func (d *decoder) opensObject(t token, reject func(string, ...any), rule string, args ...any) bool {
+	if t.shape == shapeObject {
+		return true
+	}
+	if t.shape != shapeNull {
+		reject(rule+", not %s", append(args, t.shape)...)
+	}
+	d.skip(t)
+	return false
+}
+
 // skip checks the value that t begins, and drops it.
 func (d *decoder) skip(t token) {
 	switch t.shape {

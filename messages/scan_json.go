@@ -16,8 +16,9 @@ var (
 	errJSONEnds    = errors.New("the JSON ends too early")
 )
 
-// jsonScanner is written by hand because encoding/json mends invalid UTF-8
-// without a word, and is slow on a screenshot's megabytes.
+// jsonScanner is ours because encoding/json mends invalid UTF-8 without a word, and is many times
+// slower on a screenshot: see TestWhereEncodingJSONFallsShort and BenchmarkScanJSON. Its successor,
+// jsontext, needs a GOEXPERIMENT, which every importer of this package would have to set.
 type jsonScanner struct {
 	body    []byte
 	at      int
