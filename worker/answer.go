@@ -35,7 +35,7 @@ const (
 
 // handle takes a job from its delivery to its ack. The context ends only when the worker gives up
 // all that it holds, and then the job stays held, for Run to hand back.
-func (w *Worker) handle(ctx context.Context, j *job) {
+func (w *Worker) handle(ctx context.Context, j *heldJob) {
 	result, err := w.answer(ctx, j)
 	j.answered = time.Now()
 	w.puller.computed(j)
@@ -62,7 +62,7 @@ func (w *Worker) handle(ctx context.Context, j *job) {
 }
 
 // answer returns a result, a *messages.Error that stands for one, or a fault that another try may not meet.
-func (w *Worker) answer(ctx context.Context, j *job) (*messages.Result, error) {
+func (w *Worker) answer(ctx context.Context, j *heldJob) (*messages.Result, error) {
 	headerErr := cmp.Or(j.allowReply(w.options.ReplyPrefixes), j.checkNames())
 	if j.deliveries > uncountedTries {
 		endTry, err := w.beginTry(ctx, j)
@@ -100,7 +100,7 @@ func (w *Worker) answer(ctx context.Context, j *job) (*messages.Result, error) {
 }
 
 // readBody returns the job's body, and a function that gives back the memory set aside for it.
-func (w *Worker) readBody(ctx context.Context, j *job) (body []byte, free func(), err error) {
+func (w *Worker) readBody(ctx context.Context, j *heldJob) (body []byte, free func(), err error) {
 	if free = func() {}; j.objectName == "" {
 		j.digest = messages.Digest(j.data)
 		return j.data, free, nil
@@ -131,7 +131,7 @@ func (w *Worker) readBody(ctx context.Context, j *job) (body []byte, free func()
 
 // decode lets a picture through on the text subject: a sender that does not know the shape in which
 // a job carries its picture takes it for text.
-func (w *Worker) decode(j *job, body []byte) (*messages.Job, error) {
+func (w *Worker) decode(j *heldJob, body []byte) (*messages.Job, error) {
 	decoded, err := messages.DecodeJob(body, j.encoding, w.options.Limits)
 	if decoded != nil {
 		j.warnings = decoded.Warnings
@@ -150,7 +150,7 @@ func (w *Worker) decode(j *job, body []byte) (*messages.Job, error) {
 }
 
 // decide runs a redelivered job alone, so that one which breaks the device takes no other with it.
-func (w *Worker) decide(ctx context.Context, j *job, decoded *messages.Job, deadline time.Time) (*messages.Result, error) {
+func (w *Worker) decide(ctx context.Context, j *heldJob, decoded *messages.Job, deadline time.Time) (*messages.Result, error) {
 	ctx, cancel := context.WithDeadline(ctx, deadline)
 	defer cancel()
 	defer context.AfterFunc(j.wanted, cancel)()
@@ -173,7 +173,7 @@ func (w *Worker) decide(ctx context.Context, j *job, decoded *messages.Job, dead
 }
 
 // finish stores the result and only then lets the broker forget the job.
-func (w *Worker) finish(ctx context.Context, j *job, result *messages.Result) error {
+func (w *Worker) finish(ctx context.Context, j *heldJob, result *messages.Result) error {
 	// A job whose names cannot be part of a subject can have no stored result.
 	addressable := publishable(w.queue.StoredSubject(j.origin.Episode, j.origin.ID))
 	j.dead = j.dead || !addressable
@@ -210,13 +210,13 @@ func (w *Worker) finish(ctx context.Context, j *job, result *messages.Result) er
 }
 
 // ack does not wait. If it is lost the job comes again, and finds its result stored.
-func (w *Worker) ack(j *job, word string) {
+func (w *Worker) ack(j *heldJob, word string) {
 	if err := w.queue.Conn.Publish(*j.ackSubject.Load(), []byte(word)); err != nil {
 		j.describe(w.log.Warn()).Err(err).Msg("could not acknowledge a job")
 	}
 }
 
-func (w *Worker) ackAndRemoveBody(ctx context.Context, j *job) {
+func (w *Worker) ackAndRemoveBody(ctx context.Context, j *heldJob) {
 	ctx, cancel := context.WithTimeout(ctx, bodyTimeout)
 	defer cancel()
 	_, err := w.queue.Conn.RequestWithContext(ctx, *j.ackSubject.Load(), []byte(ackDone))

@@ -25,7 +25,7 @@ func (w *Worker) readMarks(ctx context.Context) error {
 	return err
 }
 
-func (w *Worker) withdrawn(j *job) bool {
+func (w *Worker) withdrawn(j *heldJob) bool {
 	return w.marks.Cover(j.origin.Stream, j.published(), j.origin.Episode, j.origin.ID)
 }
 

@@ -22,13 +22,13 @@ func newEstimator() *estimator {
 	return &estimator{tokensPerUnit: map[messages.Kind]float64{messages.Text: 0.3, messages.Image: 1024}}
 }
 
-func (e *estimator) estimate(j *job) int {
+func (e *estimator) estimate(j *heldJob) int {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	return int(e.tokensPerUnit[j.key.kind] * units(j))
 }
 
-func (e *estimator) learn(j *job, result *messages.Result) {
+func (e *estimator) learn(j *heldJob, result *messages.Result) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	seen := float64(result.Usage.InputTokens-result.Meta.CachedTokens) / units(j)
@@ -36,7 +36,7 @@ func (e *estimator) learn(j *job, result *messages.Result) {
 }
 
 // units measures text in bytes. A screenshot's bytes say little about its tokens, so each is one unit.
-func units(j *job) float64 {
+func units(j *heldJob) float64 {
 	switch {
 	case j.key.kind == messages.Image:
 		return 1

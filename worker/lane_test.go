@@ -67,7 +67,7 @@ func TestAStandbyPullsOnlyWhenIdleAndRestsUnlessJobsWait(t *testing.T) {
 }
 
 func TestTheEstimateFollowsTheTokensThatAreComputed(t *testing.T) {
-	e, j := newEstimator(), &job{key: jobKey{class: class{kind: messages.Text}}, data: make([]byte, 2000)}
+	e, j := newEstimator(), &heldJob{key: jobKey{class: class{kind: messages.Text}}, data: make([]byte, 2000)}
 	for range 100 {
 		e.learn(j, &messages.Result{Usage: messages.Usage{InputTokens: 712}, Meta: messages.Meta{CachedTokens: 640}})
 	}

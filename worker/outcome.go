@@ -29,7 +29,7 @@ type Outcome struct {
 // Latency runs from the stored job to the stored result, by two clocks.
 func (o Outcome) Latency() time.Duration { return max(0, o.Stored.Sub(o.Published)) }
 
-func (w *Worker) record(j *job, result *messages.Result) {
+func (w *Worker) record(j *heldJob, result *messages.Result) {
 	outcome := Outcome{
 		Kind: j.key.kind, Priority: j.key.priority, Model: j.model, Result: result, Traceparent: j.traceparent(), Stolen: j.stolen, Dead: j.dead,
 		Published: j.published(), Delivered: j.received, Answered: j.answered, Stored: time.Now(), Engine: j.times,
@@ -52,7 +52,7 @@ func (w *Worker) record(j *job, result *messages.Result) {
 }
 
 // describe names a job in a log line, with nothing of its body.
-func (j *job) describe(event *zerolog.Event) *zerolog.Event {
+func (j *heldJob) describe(event *zerolog.Event) *zerolog.Event {
 	if trace := j.traceparent(); trace != "" {
 		event = event.Str("traceparent", trace)
 	}

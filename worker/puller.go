@@ -30,8 +30,8 @@ type puller struct {
 	queue     *queue.Queue
 	conn      *nats.Conn
 	estimator *estimator
-	start     func(*job) // must not block
-	repair    func()     // called when a consumer may be missing; must not block
+	start     func(*heldJob) // must not block
+	repair    func()         // called when a consumer may be missing; must not block
 
 	inbox        string
 	subscription *nats.Subscription
@@ -40,18 +40,18 @@ type puller struct {
 	budget     budget
 	laneOf     map[laneKey]*lane
 	lastPull   uint64
-	held       map[jobKey]*job
+	held       map[jobKey]*heldJob
 	reconnects uint64
 	halted     bool // for now
 	stopped    bool
 	emptied    chan struct{} // has a value once it is stopped, with no pull open and no job held
 }
 
-func newPuller(q *queue.Queue, batchTokens int, start func(*job), repair func()) *puller {
+func newPuller(q *queue.Queue, batchTokens int, start func(*heldJob), repair func()) *puller {
 	return &puller{
 		queue: q, conn: q.Conn, estimator: newEstimator(), start: start, repair: repair,
 		inbox: q.Conn.NewInbox(), budget: budget{batchTokens: batchTokens}, laneOf: map[laneKey]*lane{},
-		held: map[jobKey]*job{}, emptied: make(chan struct{}, 1),
+		held: map[jobKey]*heldJob{}, emptied: make(chan struct{}, 1),
 	}
 }
 
@@ -204,14 +204,14 @@ func (p *puller) receiveNotice(message *nats.Msg) {
 }
 
 // charge replaces a job's share of the budget.
-func (p *puller) charge(j *job, share cost) {
+func (p *puller) charge(j *heldJob, share cost) {
 	change := share.minus(j.cost)
 	j.cost, j.lane.large, j.account.held = share, j.lane.large+change.large, j.account.held.plus(change)
 }
 
 // keep moves a job that was being sorted into its class's budget. Unless it must, it does so only
 // if the budget admits it.
-func (p *puller) keep(j *job, must bool) bool {
+func (p *puller) keep(j *heldJob, must bool) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if !j.account.sorting {
@@ -231,7 +231,7 @@ func (p *puller) keep(j *job, must bool) bool {
 }
 
 // sized replaces the estimate of a job's tokens.
-func (p *puller) sized(j *job, tokens int) {
+func (p *puller) sized(j *heldJob, tokens int) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	before := j.cost
@@ -241,7 +241,7 @@ func (p *puller) sized(j *job, tokens int) {
 }
 
 // computed frees a job's share of the budget, ahead of the storing of its result.
-func (p *puller) computed(j *job) {
+func (p *puller) computed(j *heldJob) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.charge(j, cost{})
@@ -249,17 +249,17 @@ func (p *puller) computed(j *job) {
 }
 
 // release forgets a job, which must have been computed.
-func (p *puller) release(j *job) {
+func (p *puller) release(j *heldJob) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	delete(p.held, j.key)
 	j.account.jobs--
 }
 
-func (p *puller) heldJobs() []*job {
+func (p *puller) heldJobs() []*heldJob {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	jobs := make([]*job, 0, len(p.held))
+	jobs := make([]*heldJob, 0, len(p.held))
 	for _, j := range p.held {
 		jobs = append(jobs, j)
 	}

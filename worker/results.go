@@ -20,7 +20,7 @@ const (
 )
 
 // resultMessage completes and encodes a result. One that is too large becomes an error.
-func (w *Worker) resultMessage(j *job, result *messages.Result) *nats.Msg {
+func (w *Worker) resultMessage(j *heldJob, result *messages.Result) *nats.Msg {
 	meta := &result.Meta
 	meta.Episode, meta.ID, meta.Worker, meta.RequestSHA256, meta.Deliveries = j.origin.Episode, j.origin.ID, w.options.Name, j.digest, j.deliveries
 	message := nats.NewMsg(w.queue.StoredSubject(j.origin.Episode, j.origin.ID))
@@ -44,7 +44,7 @@ func (w *Worker) resultMessage(j *job, result *messages.Result) *nats.Msg {
 // store publishes a result unless the stream has one for the same job or a newer one, so that a
 // redelivered job never overwrites what came after it. For the same job, message becomes the stored
 // result. A new id, the usual case, costs one round trip.
-func (w *Worker) store(ctx context.Context, j *job, message *nats.Msg) error {
+func (w *Worker) store(ctx context.Context, j *heldJob, message *nats.Msg) error {
 	defer message.Header.Del(jetstream.ExpectedLastSubjSeqHeader)
 	for replaces := uint64(0); ; {
 		message.Header.Set(jetstream.ExpectedLastSubjSeqHeader, strconv.FormatUint(replaces, 10))
@@ -75,7 +75,7 @@ func (w *Worker) store(ctx context.Context, j *job, message *nats.Msg) error {
 }
 
 // sendReply does nothing the second time.
-func (w *Worker) sendReply(j *job, message *nats.Msg) {
+func (w *Worker) sendReply(j *heldJob, message *nats.Msg) {
 	if j.reply == "" {
 		return
 	}

@@ -22,7 +22,7 @@ var errModelFull = messages.Errorf(messages.CodeOverloaded, "the queue is full f
 //
 // With one model in the fleet, every job is answered where it arrives. With several, an episode
 // belongs to the owner of its partition if that serves the model, and else to one of those that do.
-func (w *Worker) route(ctx context.Context, j *job, decoded *messages.Job) (model string, err error) {
+func (w *Worker) route(ctx context.Context, j *heldJob, decoded *messages.Job) (model string, err error) {
 	view, own, kind := w.fleet.View(), w.models.Load(), decoded.Kind()
 	if !view.Routes && !j.key.routed || !w.layout.Has(queue.Routing) {
 		w.puller.keep(j, true)
@@ -72,7 +72,7 @@ func (w *Worker) home(serving []*queue.Heartbeat, box queue.Mailbox, episode str
 	return home
 }
 
-func (w *Worker) forward(ctx context.Context, j *job, box queue.Mailbox) error {
+func (w *Worker) forward(ctx context.Context, j *heldJob, box queue.Mailbox) error {
 	if !j.key.routed && w.mailboxes.full(box, w.layout.Settings) {
 		return errModelFull
 	}

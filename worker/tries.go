@@ -18,7 +18,7 @@ const (
 
 // beginTry waits for the job's turn and counts the try. If none is left, it marks the job dead.
 // Its end takes the count back unless the device has failed or hangs: only the job's own fault spends a try.
-func (w *Worker) beginTry(ctx context.Context, j *job) (end func(), err error) {
+func (w *Worker) beginTry(ctx context.Context, j *heldJob) (end func(), err error) {
 	if err := w.suspects.Acquire(ctx, 1); err != nil {
 		return nil, err
 	}
@@ -55,7 +55,7 @@ func (w *Worker) beginTry(ctx context.Context, j *job) (end func(), err error) {
 	}, nil
 }
 
-func (w *Worker) bury(ctx context.Context, j *job, reason *messages.Error) error {
+func (w *Worker) bury(ctx context.Context, j *heldJob, reason *messages.Error) error {
 	letter := queue.DeadLetter{
 		Kind: j.key.kind, Priority: j.key.priority, Episode: j.origin.Episode, ID: j.origin.ID, Header: j.header, Data: j.data,
 		Reason: reason.Detail, Deliveries: j.deliveries, Worker: w.options.Name,

@@ -121,7 +121,7 @@ func New(q *queue.Queue, e Engine, options Options) *Worker {
 	maps.Copy(w.self.Traits, options.Traits)
 	w.meter.since = time.Now()
 	w.work, w.giveUp = context.WithCancelCause(context.Background())
-	w.puller = newPuller(q, e.BatchTokens(), func(j *job) { go w.handle(w.work, j) }, w.requestRepair)
+	w.puller = newPuller(q, e.BatchTokens(), func(j *heldJob) { go w.handle(w.work, j) }, w.requestRepair)
 	w.marks = q.NewMarks(w.withdrawMarked)
 	for _, priority := range queue.Priorities {
 		w.bodies[priority] = semaphore.NewWeighted(largestBodiesHeld * int64(max(options.Limits.TextBytes, options.Limits.ImageBytes)))

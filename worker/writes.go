@@ -67,7 +67,7 @@ func (s *writes) judge() (fault string, unstored bool) {
 	defer s.mu.Unlock()
 	oldest := failure{since: time.Now().Add(-unreadyAfter)}
 	for key, f := range s.failing {
-		if _, isJob := key.(*job); isJob && time.Since(f.since) > haltAfter {
+		if _, isJob := key.(*heldJob); isJob && time.Since(f.since) > haltAfter {
 			unstored = true
 		}
 		if f.since.Before(oldest.since) {
@@ -79,7 +79,7 @@ func (s *writes) judge() (fault string, unstored bool) {
 
 // insist repeats a write for a job for as long as it takes. A sick broker is no fault of the job's,
 // and handing it back would only have it computed again.
-func (w *Worker) insist(ctx context.Context, j *job, what string, write func(context.Context) error) error {
+func (w *Worker) insist(ctx context.Context, j *heldJob, what string, write func(context.Context) error) error {
 	defer w.writes.note(j, time.Time{}, what, nil)
 	return retry(ctx, math.MaxInt64, func(ctx context.Context) error {
 		began := time.Now()

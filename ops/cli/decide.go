@@ -34,7 +34,7 @@ func (a *app) answerHere(ctx context.Context) (answerFunc, func(), error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	answer := func(ctx context.Context, job jobfile.Job) (*messages.Result, error) {
+	answer := func(ctx context.Context, job jobfile.Decoded) (*messages.Result, error) {
 		result, err := e.Decide(ctx, engine.Request{Job: job.Job, Episode: job.Episode})
 		if err == nil {
 			result.Meta.Episode, result.Meta.ID, result.Meta.Deliveries = job.Episode, job.ID, 1

@@ -162,7 +162,7 @@ func (a *app) scoreAnswers(command *cobra.Command, paths []string, flags evalFla
 
 // asBulkWorkOf asks one model, or the default one, whichever a row was written for.
 func asBulkWorkOf(model string, answer answerFunc) answerFunc {
-	return func(ctx context.Context, job jobfile.Job) (result *messages.Result, err error) {
+	return func(ctx context.Context, job jobfile.Decoded) (result *messages.Result, err error) {
 		digest, id := messages.Digest(job.Body), job.ID
 		if job.Model != model || job.Priority == messages.Live {
 			job.Model, job.Priority, job.Encoding = model, messages.Bulk, messages.MessagePack

@@ -29,7 +29,7 @@ type jobFlags struct {
 	concurrency   int
 	timeout       time.Duration
 	// use, if set, gets the results in place of standard output.
-	use func(jobfile.Entry, jobfile.Job, *messages.Result) error
+	use func(jobfile.Entry, jobfile.Decoded, *messages.Result) error
 }
 
 func (f *jobFlags) addTo(command *cobra.Command, concurrency int) {
@@ -62,7 +62,7 @@ func needsJobFiles(_ *cobra.Command, paths []string) error {
 	return nil
 }
 
-type answerFunc = func(context.Context, jobfile.Job) (*messages.Result, error)
+type answerFunc = func(context.Context, jobfile.Decoded) (*messages.Result, error)
 
 // answerFiles is the body of decide and submit. It checks every file before calling start, which may be slow.
 func (a *app) answerFiles(command *cobra.Command, paths []string, flags jobFlags,
@@ -124,7 +124,7 @@ func withTimeout(answer answerFunc, timeout time.Duration) answerFunc {
 	if timeout == 0 {
 		return answer
 	}
-	return func(ctx context.Context, job jobfile.Job) (*messages.Result, error) {
+	return func(ctx context.Context, job jobfile.Decoded) (*messages.Result, error) {
 		ctx, cancel := context.WithTimeout(ctx, timeout)
 		defer cancel()
 		return answer(ctx, job)

@@ -95,7 +95,7 @@ func (a *app) answerOn(ctx context.Context, conn *nats.Conn, priority messages.P
 	warnOfLongWait := sync.OnceFunc(func() {
 		a.log.Warn().Msgf("a job has waited for %s; s1q status shows whether the queue is paused or busy", longWait)
 	})
-	return func(ctx context.Context, job jobfile.Job) (*messages.Result, error) {
+	return func(ctx context.Context, job jobfile.Decoded) (*messages.Result, error) {
 		noteKind(job.Kind())
 		defer time.AfterFunc(longWait, warnOfLongWait).Stop()
 		response, err := jobs.Send(ctx, client.Request{

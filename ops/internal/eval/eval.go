@@ -30,7 +30,7 @@ type row struct {
 }
 
 // newRow checks the labels. A row that is no valid job is not an error here: its result says so.
-func newRow(entry jobfile.Entry, job jobfile.Job) (row, error) {
+func newRow(entry jobfile.Entry, job jobfile.Decoded) (row, error) {
 	r := row{Place: Place{entry.File, entry.Line, clip(entry.Row.Name, 200)}, job: job.Job, digest: messages.Digest(job.Body)}
 	if !job.Valid {
 		var labels map[string]*json.RawMessage
@@ -80,7 +80,7 @@ type Evaluation struct {
 }
 
 // Add takes the jobs in the order of their files. A label that fits no option is an error.
-func (e *Evaluation) Add(entry jobfile.Entry, job jobfile.Job, result *messages.Result) error {
+func (e *Evaluation) Add(entry jobfile.Entry, job jobfile.Decoded, result *messages.Result) error {
 	r, err := newRow(entry, job)
 	if err != nil {
 		return err

@@ -81,9 +81,9 @@ func (g *Gateway) forward(ctx context.Context, o order, wishes wishes, share *sh
 	}
 	episode, derived := episodeOf(job, wishes)
 	if request.Episode = episode; derived {
-		lane := g.lanes.take(episode)
-		defer g.lanes.release(episode, lane)
-		request.Episode = laneEpisode(episode, lane, owners(workers, job.Kind()))
+		seat := g.seats.take(episode)
+		defer g.seats.release(episode, seat)
+		request.Episode = seatEpisode(episode, seat, owners(workers, job.Kind()))
 	}
 	if job.ID != "" {
 		// The job outlives a caller who hangs up, since its result can be fetched. It keeps its share meanwhile.

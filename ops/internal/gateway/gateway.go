@@ -36,7 +36,7 @@ type Gateway struct {
 	client  *client.Client
 	fleet   *queue.Fleet
 	keys    keyring
-	lanes   lanes
+	seats   seats
 	budget  *budget
 	stop    context.CancelFunc
 }

@@ -254,20 +254,20 @@ func TestEpisodes(t *testing.T) {
 	}
 }
 
-func TestLanesOfOneKeyReachEveryWorker(t *testing.T) {
+func TestSeatsOfOneKeyReachEveryWorker(t *testing.T) {
 	const workers, partitions = 5, 64
 	owned := make([][]int, workers)
 	for partition := range partitions {
 		owned[partition%workers] = append(owned[partition%workers], partition)
 	}
-	var l lanes
+	var l seats
 	for _, goal := range strings.Fields("any of these goals will do") {
 		key, reached := hashedName(goal), map[int]bool{}
 		for range workers {
-			reached[queue.Partition(laneEpisode(key, l.take(key), owned), partitions)%workers] = true
+			reached[queue.Partition(seatEpisode(key, l.take(key), owned), partitions)%workers] = true
 		}
-		for lane := range workers {
-			l.release(key, lane)
+		for seat := range workers {
+			l.release(key, seat)
 		}
 		if len(reached) != workers || len(l.keys) != 0 {
 			t.Errorf("%s reached the workers %v, and %d keys are remembered", goal, reached, len(l.keys))

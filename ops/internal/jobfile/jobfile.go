@@ -79,8 +79,8 @@ func asUTF8(input io.Reader) (*bufio.Reader, int64) {
 	return bufio.NewReaderSize(transform.NewReader(raw, unicode.UTF16(order, unicode.UseBOM).NewDecoder()), bufferBytes), 2
 }
 
-// Job is an entry that is ready to be sent.
-type Job struct {
+// Decoded is an entry that is ready to be sent.
+type Decoded struct {
 	*messages.Job
 	Body     []byte
 	Encoding messages.Encoding
@@ -88,15 +88,15 @@ type Job struct {
 }
 
 // Decode validates the entry. A screenshot, if not nil, takes the place of its state.
-// With an error, the Job still has whatever is known: the body, the episode and the id.
-func (e Entry) Decode(screenshot []byte, limits messages.Limits) (Job, error) {
+// With an error, the Decoded still has whatever is known: the body, the episode and the id.
+func (e Entry) Decode(screenshot []byte, limits messages.Limits) (Decoded, error) {
 	job, err := e.decode(screenshot, limits)
 	job.Valid = err == nil
 	return job, err
 }
 
-func (e Entry) decode(screenshot []byte, limits messages.Limits) (Job, error) {
-	job := Job{Job: &messages.Job{}, Body: e.Body}
+func (e Entry) decode(screenshot []byte, limits messages.Limits) (Decoded, error) {
+	job := Decoded{Job: &messages.Job{}, Body: e.Body}
 	if e.Body == nil {
 		return job, messages.Errorf(messages.CodeTooLarge, "body: over the limit of %d bytes", max(limits.TextBytes, limits.ImageBytes))
 	}

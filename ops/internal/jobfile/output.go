@@ -56,7 +56,7 @@ func OpenOutput(path string, resume bool) (*Output, error) {
 }
 
 // gap returns the line of a job that an interruption left unanswered.
-func gap(entry Entry, job Job) *messages.Result {
+func gap(entry Entry, job Decoded) *messages.Result {
 	return &messages.Result{
 		Error: entry.Locate(messages.Errorf(messages.CodeCancelled, "interrupted before it was answered")),
 		Meta:  messages.Meta{Episode: job.Episode, ID: job.ID, RequestSHA256: messages.Digest(job.Body)},

@@ -30,7 +30,7 @@ type Run struct {
 
 	// Answer is called concurrently. A *messages.Error becomes the job's result; any other
 	// error ends the run before that job's line.
-	Answer func(context.Context, Job) (*messages.Result, error)
+	Answer func(context.Context, Decoded) (*messages.Result, error)
 	// Output receives the results. An *Output is resumed.
 	Output io.Writer
 	// MixModels lets a resumed output take the answers of another model than it holds.
@@ -38,7 +38,7 @@ type Run struct {
 	// Observe is told of each job in order, once its line is in the output.
 	Observe func(Done)
 	// Use, if set, is given each job and its result in order. An error ends the run.
-	Use func(Entry, Job, *messages.Result) error
+	Use func(Entry, Decoded, *messages.Result) error
 }
 
 // Done describes one line of the output.
@@ -53,7 +53,7 @@ type Done struct {
 type task struct {
 	Entry
 	earlier *messages.Result // its line in the output, if it has one
-	job     Job              // set with earlier
+	job     Decoded          // set with earlier
 }
 
 type outcome struct {
@@ -219,7 +219,7 @@ func (r *Run) answer(ctx context.Context, t task) outcome {
 	return r.outcomeOf(t, result, job)
 }
 
-func (r *Run) outcomeOf(t task, result *messages.Result, job Job) outcome {
+func (r *Run) outcomeOf(t task, result *messages.Result, job Decoded) outcome {
 	out := outcome{result: result, done: Done{InputBytes: t.Size, Failure: result.Error, Warnings: result.Warnings, Earlier: result == t.earlier}}
 	if r.Use != nil {
 		out.use = func() error { return r.Use(t.Entry, job, result) }

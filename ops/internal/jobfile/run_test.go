@@ -21,7 +21,7 @@ func fileOf(name string, input io.Reader) File {
 var errBroken = errors.New("broken")
 
 // echo answers with the job's state as the worker's name.
-func echo(_ context.Context, job Job) (*messages.Result, error) {
+func echo(_ context.Context, job Decoded) (*messages.Result, error) {
 	switch job.State.Text() {
 	case "reject":
 		return nil, messages.Errorf(messages.CodeInvalid, "rejected")
@@ -50,7 +50,7 @@ func runWith(ctx context.Context, t *testing.T, before, jobs string, change func
 	var calls atomic.Int64
 	run := Run{
 		Files: []File{fileOf("jobs", strings.NewReader(jobs))}, Limits: smallLimits(), Concurrency: 3, Output: output, Observe: func(Done) {},
-		Answer: func(ctx context.Context, job Job) (*messages.Result, error) {
+		Answer: func(ctx context.Context, job Decoded) (*messages.Result, error) {
 			calls.Add(1)
 			return echo(ctx, job)
 		},
@@ -112,7 +112,7 @@ func interrupt(t *testing.T, before, jobs string, calls int, slow ...string) str
 	defer cancel()
 	var reached atomic.Int64
 	after, _, err := runWith(ctx, t, before, jobs, func(run *Run) {
-		run.Answer = func(ctx context.Context, job Job) (*messages.Result, error) {
+		run.Answer = func(ctx context.Context, job Decoded) (*messages.Result, error) {
 			if reached.Add(1) == int64(calls) {
 				cancel()
 			}

@@ -12,44 +12,44 @@ import (
 // hashedName turns any text into the name of an episode.
 func hashedName(text string) string { return "h" + messages.Digest([]byte(text))[:16] }
 
-// lanes spreads the requests that share a derived key. An agent waits for each answer, so requests
-// in flight together come from different agents, and each gets a lane of its own. A lone agent is
-// always in lane 0; one of many tends to get back the lane that it has just left.
-type lanes struct {
+// seats spreads the requests that share a derived key. An agent waits for each answer, so requests
+// in flight together come from different agents, and each gets a seat of its own. A lone agent is
+// always in seat 0; one of many tends to get back the seat that it has just left.
+type seats struct {
 	mutex sync.Mutex
-	keys  map[string]*keyLanes // only keys with requests in flight
+	keys  map[string]*keySeats // only keys with requests in flight
 }
 
-type keyLanes struct {
+type keySeats struct {
 	count int
 	free  []int // longest free first, so that all are used evenly
 }
 
-func (l *lanes) take(key string) int {
+func (l *seats) take(key string) int {
 	l.mutex.Lock()
 	defer l.mutex.Unlock()
 	if l.keys == nil {
-		l.keys = map[string]*keyLanes{}
+		l.keys = map[string]*keySeats{}
 	}
 	k := l.keys[key]
 	if k == nil {
-		k = &keyLanes{}
+		k = &keySeats{}
 		l.keys[key] = k
 	}
 	if len(k.free) == 0 {
 		k.count++
 		return k.count - 1
 	}
-	lane := k.free[0]
+	seat := k.free[0]
 	k.free = k.free[1:]
-	return lane
+	return seat
 }
 
-func (l *lanes) release(key string, lane int) {
+func (l *seats) release(key string, seat int) {
 	l.mutex.Lock()
 	defer l.mutex.Unlock()
 	k := l.keys[key]
-	if k.free = append(k.free, lane); len(k.free) == k.count {
+	if k.free = append(k.free, seat); len(k.free) == k.count {
 		delete(l.keys, key)
 	}
 }
@@ -65,10 +65,10 @@ func owners(workers []queue.Heartbeat, kind messages.Kind) [][]int {
 	return owned
 }
 
-// laneEpisode names the episode of a lane so that lane n lands n workers after lane 0. Leaving that
-// to the hash would often miss a worker: eight lanes miss one of four in more than a third of cases.
-func laneEpisode(key string, lane int, owned [][]int) string {
-	if lane == 0 || len(owned) == 0 {
+// seatEpisode names the episode of a seat so that seat n lands n workers after seat 0. Leaving that
+// to the hash would often miss a worker: eight seats miss one of four in more than a third of cases.
+func seatEpisode(key string, seat int, owned [][]int) string {
+	if seat == 0 || len(owned) == 0 {
 		return key
 	}
 	// While workers join or leave this may be wrong for a moment, which costs only cache hits.
@@ -78,9 +78,9 @@ func laneEpisode(key string, lane int, owned [][]int) string {
 	}
 	homePartition := queue.Partition(key, partitions)
 	home := slices.IndexFunc(owned, func(own []int) bool { return slices.Contains(own, homePartition) })
-	target := owned[(home+lane)%len(owned)]
+	target := owned[(home+seat)%len(owned)]
 	for try := 0; ; try++ {
-		episode := fmt.Sprintf("%s-%d-%d", key, lane, try)
+		episode := fmt.Sprintf("%s-%d-%d", key, seat, try)
 		if slices.Contains(target, queue.Partition(episode, partitions)) || try > 16*partitions {
 			return episode
 		}

@@ -34,8 +34,8 @@ func (k jobKey) String() string {
 	return text
 }
 
-// job is one delivery, from its arrival to its ack.
-type job struct {
+// heldJob is one delivery of a job, from its arrival to its ack.
+type heldJob struct {
 	key        jobKey
 	origin     queue.Origin
 	header     nats.Header
@@ -65,8 +65,8 @@ type job struct {
 	answered time.Time
 }
 
-func newJob(l *lane, message *nats.Msg, delivery *nats.MsgMetadata) *job {
-	j := &job{
+func newJob(l *lane, message *nats.Msg, delivery *nats.MsgMetadata) *heldJob {
+	j := &heldJob{
 		key:    jobKey{l.class, l.mailbox, delivery.Sequence.Stream, delivery.Timestamp.UnixNano()},
 		header: message.Header, data: message.Data,
 		deliveries: int(delivery.NumDelivered), received: time.Now(), lane: l, account: l.account, stolen: l.rank != rankOwner,
@@ -84,19 +84,19 @@ func newJob(l *lane, message *nats.Msg, delivery *nats.MsgMetadata) *job {
 	return j
 }
 
-func (j *job) get(header string) string { return queue.Header(j.header, header) }
+func (j *heldJob) get(header string) string { return queue.Header(j.header, header) }
 
-func (j *job) published() time.Time { return time.Unix(0, j.origin.Time) }
+func (j *heldJob) published() time.Time { return time.Unix(0, j.origin.Time) }
 
 // traceparent is empty if the header is too long to be one.
-func (j *job) traceparent() string {
+func (j *heldJob) traceparent() string {
 	if value := j.get(messages.HeaderTraceparent); len(value) <= 256 {
 		return value
 	}
 	return ""
 }
 
-func (j *job) checkNames() error {
+func (j *heldJob) checkNames() error {
 	for _, name := range [][2]string{{"episode", j.origin.Episode}, {"id", j.origin.ID}} {
 		if !messages.ValidName(name[1]) {
 			return messages.Errorf(messages.CodeInvalid, "subject: the %s %.140q must be 1 to 128 of A-Z, a-z, 0-9, _ and -", name[0], name[1])
@@ -107,7 +107,7 @@ func (j *job) checkNames() error {
 
 // allowReply takes the job's reply subject, if it has one under the prefixes. Elsewhere a result,
 // sent with the worker's rights, could be taken for a command such as a purge.
-func (j *job) allowReply(prefixes []string) error {
+func (j *heldJob) allowReply(prefixes []string) error {
 	reply := j.get(messages.HeaderReply)
 	if reply == "" {
 		return nil
@@ -136,7 +136,7 @@ func publishable(subject string) bool {
 }
 
 // deadline is the job's own, or the end of its time in the queue if that comes first.
-func (j *job) deadline(maxAge time.Duration) (time.Time, error) {
+func (j *heldJob) deadline(maxAge time.Duration) (time.Time, error) {
 	deadline := j.published().Add(maxAge)
 	text := j.get(messages.HeaderDeadline)
 	if text == "" {
