@@ -69,7 +69,7 @@ type Log struct {
 type CUDA struct {
 	AdapterMode string `key:"adapter_mode" oneof:"auto merged separate" help:"merged is fastest; separate follows the reference more closely, in less memory; auto is separate with adapters or on a small card"`
 	Graphs      bool   `key:"graphs" help:"replay passes from CUDA Graphs"`
-	Portable    bool   `key:"portable" help:"use the sm_80 kernels on newer cards too"`
+	Portable    bool   `key:"portable" help:"use the kernels for other cards on Hopper too"`
 	Library     string `key:"library" help:"the path of libs1q_cuda.so; empty looks beside the binary and in ../lib"`
 	Selections  string `key:"selections" help:"the folder of saved matrix algorithm selections; empty means s1q/selections in the user's cache folder"`
 }

@@ -33,6 +33,7 @@ typedef struct {
   // Filled in by the library:
   char name[256];
   int32_t major, minor, hopper;
+  int32_t unified;  // whether its memory is the host's
   int32_t driver_version, blas_version;
   int64_t cache_bytes;
 } S1qOpen;

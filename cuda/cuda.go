@@ -19,7 +19,7 @@ type Options struct {
 	// HostEmbeddings leaves the embeddings in pinned host memory, from which a pass reads its rows.
 	HostEmbeddings bool
 	NoGraphs       bool
-	// Portable takes the sm_80 kernels on a Hopper card too.
+	// Portable takes the kernels for other cards on Hopper too.
 	Portable bool
 	// SelectionDir keeps the timed choice of product algorithms. Empty times them at each start.
 	SelectionDir string
@@ -33,6 +33,5 @@ type Card struct {
 	DriverVersion string // the newest CUDA version that the driver supports
 	Library       string
 	ABI           int
-	FreeBytes     int64
-	TotalBytes    int64
+	Hopper        bool // whether it takes Hopper's own kernels
 }

@@ -81,27 +81,10 @@ func newDevice(options Options, library *library) *Device {
 	return d
 }
 
-// Probe reports on the card that Open would take.
-func Probe(options Options) (Card, error) {
-	d, err := Open(options)
-	if err != nil {
-		return Card{}, err
-	}
-	stats := d.Stats()
-	return Card{
-		Name:          d.Info().Name,
-		Capability:    fmt.Sprintf("%d.%d", d.card.major, d.card.minor),
-		DriverVersion: fmt.Sprintf("%d.%d", d.card.driver_version/1000, d.card.driver_version%1000/10),
-		Library:       d.library.path,
-		ABI:           abi,
-		FreeBytes:     stats.FreeBytes,
-		TotalBytes:    stats.TotalBytes,
-	}, d.Close()
-}
-
 // Info names the card.
 func (d *Device) Info() device.Info {
 	info := device.Info{Kind: "cuda", Name: C.GoString(&d.card.name[0]), Precision: "bf16", AdapterMode: device.Merged}
+	info.SharesHostMemory = d.card.unified != 0
 	if d.options.Separate {
 		info.AdapterMode = device.Separate
 	}
@@ -118,6 +101,12 @@ func (d *Device) Stats() device.Stats {
 	var memory C.S1qMemoryInfo
 	if d.library.context != nil {
 		_ = invoke(d.library, &entry.memory_info, &memory)
+	}
+	// Where the memory is the host's, the driver counts cached files as used, though they make way.
+	if d.card.unified != 0 && memory.total_bytes > 0 {
+		if free, total := device.HostMemory(); total > 0 {
+			memory.free_bytes = C.int64_t(free)
+		}
 	}
 	return device.Stats{
 		UsedBytes:    d.usedBytes.Load(),

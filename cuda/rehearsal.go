@@ -53,7 +53,7 @@ func Simulate(options Options, freeBytes int64) device.Device {
 
 func newRehearsal(options Options, card C.S1qOpen, total int64) rehearsal {
 	options.SelectionDir, options.Log = "", zerolog.Nop()
-	accounts := newStandIn(total, false)
+	accounts := newStandIn(total, card.unified != 0)
 	d := newDevice(options, &library{standIn: accounts, context: unsafe.Pointer(accounts)})
 	d.card, d.graphs.off = &card, true
 	r := rehearsal{d}

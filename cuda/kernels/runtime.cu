@@ -19,6 +19,7 @@ S1Q_EXPORT const char* s1q_open(Context* context, S1qOpen* args) {
     context->processors = card.multiProcessorCount;
     args->hopper = context->hopper = card.major == 9 && !args->portable;
     snprintf(args->name, sizeof args->name, "%s", card.name);
+    args->unified = card.integrated;
     args->major = card.major;
     args->minor = card.minor;
     args->cache_bytes = card.l2CacheSize;

@@ -18,12 +18,16 @@ func GPU(options cuda.Options, needed bool) (_ []Finding, usable bool) {
 		return []Finding{driver(needed), {
 			Check: "gpu", Status: failedIf(needed), Detail: err.Error(),
 			Fix: "a GPU needs compute capability 8.0, a driver from 580 on, libcublasLt.so.13 on the library path, " +
-				"and the libs1q_cuda.so of this build beside the binary; --device cpu needs none of them",
+				"the module nvidia-uvm, and the libs1q_cuda.so of this build beside the binary; --device cpu needs none of them",
 		}}, false
+	}
+	path := "portable"
+	if card.Hopper {
+		path = "for Hopper"
 	}
 	return []Finding{
 		ok("driver", "supports CUDA %s", card.DriverVersion),
-		ok("kernels", "%s, ABI %07x", card.Library, card.ABI),
+		ok("kernels", "%s, ABI %07x, %s; one ran and gave the right result", card.Library, card.ABI, path),
 		ok("gpu", "%s, compute capability %s", card.Name, card.Capability),
 	}, true
 }
