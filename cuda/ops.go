@@ -91,6 +91,9 @@ func (p *pass) Attention(out, projected device.Buffer, layer device.AttentionLay
 		query_heads: C.int32_t(p.layout.QueryHeads), kv_heads: C.int32_t(p.layout.KVHeads),
 		reads_only: flag(layer.ReadsOnly), both_ways: flag(p.capacity.BothWays), epsilon: C.float(p.layout.Epsilon),
 	}
+	if p.capacity.BothWays {
+		args.pages, args.page_bytes = p.scratch.wholeKeys, C.int64_t(layerPageBytes(p.layout))
+	}
 	launch(p.Device, &entry.attention_prepare, args)
 	launch(p.Device, &entry.attention, args)
 }

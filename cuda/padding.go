@@ -69,6 +69,12 @@ func timedRows(kind device.Rows, capacity device.Capacity) []int {
 		for _, size := range textSizes(capacity) {
 			rows = append(rows, size.tokens)
 		}
+		// A prompt that attends both ways can be longer than a batch.
+		for _, tokens := range []int{3072, 4096, 8192} {
+			if capacity.Tokens < tokens && tokens <= most {
+				rows = append(rows, tokens)
+			}
+		}
 	case device.ReadRows:
 		rows = []int{most}
 	case device.PatchRows, device.MergedRows:

@@ -35,6 +35,7 @@ type pools struct {
 type scratch struct {
 	deltaKeys, deltaValues address
 	queries                address
+	wholeKeys              address // one layer's pages for a batch that attends both ways
 	visionTiles            address
 	ungated                address
 }
@@ -91,6 +92,9 @@ func (d *Device) Reserve(layout device.Layout, capacity device.Capacity, size de
 		deltaValues: d.allocate(blocks * layout.ValueHeads * C.S1Q_DELTA_VALUE_BYTES),
 		queries:     d.allocate(blocks * layout.QueryHeads * C.S1Q_QUERY_BYTES),
 		ungated:     d.allocate(max(padded.Rows(device.TokenRows), padded.Reads) * d.ungatedWidth * bf16Bytes),
+	}
+	if capacity.BothWays {
+		d.scratch.wholeKeys = d.allocate(blocks * layerPageBytes(layout))
 	}
 	d.reserveSlots()
 	d.reserveTextPlan()

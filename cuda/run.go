@@ -60,7 +60,13 @@ func (d *Device) Run(batch *device.Batch, language func(device.Ops)) ([][]float3
 		return nil, err
 	}
 	merged := d.mergedIn(batch.Sequences[0].Adapter)
-	d.execute(graphKey{merged: merged, tokens: size.tokens}, d.languagePass(merged, size), language)
+	if p := d.languagePass(merged, size); batch.Steps.To == 0 && size.tokens <= d.capacity.Tokens {
+		d.execute(graphKey{merged: merged, tokens: size.tokens}, p, language)
+	} else {
+		// A long prompt's kernels outlast their launches, so a graph would gain nothing.
+		p.run(language)
+		d.synchronize()
+	}
 	return d.text.results(d.layout.Outputs), d.err
 }
 

@@ -7,7 +7,6 @@ import "C"
 
 import (
 	"cmp"
-	"fmt"
 	"slices"
 
 	"github.com/s1q/s1q/engine/device"
@@ -36,10 +35,11 @@ const rotationBytes = device.RotarySize * floatBytes
 
 func (d *Device) reserveTextPlan() {
 	p, capacity := &d.text, d.capacity
-	blocks, reads := maxBlocks(capacity.Tokens, capacity.Sequences), capacity.Rows(device.ReadRows)
+	tokens, reads := capacity.Rows(device.TokenRows), capacity.Rows(device.ReadRows)
+	blocks := maxBlocks(tokens, capacity.Sequences)
 	p.mirror = d.newMirror(func(m *mirror) {
 		p.counts, p.onCard.counts = take[C.S1qCounts](m, 1)
-		p.tokens, p.onCard.tokens = take[C.S1qToken](m, capacity.Tokens)
+		p.tokens, p.onCard.tokens = take[C.S1qToken](m, tokens)
 		p.blocks, p.onCard.blocks = take[C.S1qBlock](m, blocks)
 		p.deepestFirst, p.onCard.deepest_first = take[C.int32_t](m, blocks)
 		p.sequences, p.onCard.sequences = take[C.S1qSequence](m, capacity.Sequences)
@@ -48,7 +48,7 @@ func (d *Device) reserveTextPlan() {
 		d.takeSegments(m, capacity.Sequences, device.TokenRows, device.ReadRows)
 		p.pageTable, p.onCard.page_table = take[device.Page](m, capacity.Sequences*blockCount(capacity.PromptTokens))
 	})
-	p.onCard.rotations = d.allocate(capacity.Tokens * rotationBytes)
+	p.onCard.rotations = d.allocate(tokens * rotationBytes)
 	p.sizes = textSizes(capacity)
 	p.outputs = d.allocatePinned(reads * max(d.layout.Outputs, 1) * floatBytes)
 }
@@ -63,20 +63,26 @@ func (p *textPlan) sized(size textSize) C.S1qPlan {
 	return plan
 }
 
+// sizeOf pads a batch to the least size that has a graph, or else to whole blocks.
+func (p *textPlan) sizeOf(batch *device.Batch) textSize {
+	total := 0
+	for _, sequence := range batch.Sequences {
+		total += len(sequence.Tokens)
+	}
+	for _, size := range p.sizes {
+		if size.tokens >= total && size.sequences >= len(batch.Sequences) {
+			return size
+		}
+	}
+	return textSize{roundUp(total, device.BlockTokens), len(batch.Sequences)}
+}
+
 // sendText uploads a batch's description and returns its padded size.
 func (d *Device) sendText(batch *device.Batch) (textSize, error) {
 	if err := d.capacity.Check(batch); err != nil {
 		return textSize{}, err
 	}
-	p := &d.text
-	total := 0
-	for _, sequence := range batch.Sequences {
-		total += len(sequence.Tokens)
-	}
-	fit := slices.IndexFunc(p.sizes, func(s textSize) bool { return s.tokens >= total && s.sequences >= len(batch.Sequences) })
-	if fit < 0 {
-		return textSize{}, fmt.Errorf("a batch of %d tokens in %d sequences is outside the device's capacity", total, len(batch.Sequences))
-	}
+	p, size := &d.text, d.text.sizeOf(batch)
 	p.counts[0] = C.S1qCounts{}
 	tokens, reads := d.segments[device.TokenRows].reset(), d.segments[device.ReadRows].reset()
 	row, pages := 0, 0
@@ -92,16 +98,16 @@ func (d *Device) sendText(batch *device.Batch) (textSize, error) {
 		p.addTokens(sequence, row)
 		p.addBlocks(sequence, row, pages)
 		row += len(sequence.Tokens)
-		pages += copy(p.pageTable[pages:], sequence.Pages[:blockCount(sequence.Start+len(sequence.Tokens))])
+		pages += p.addPages(sequence, pages, d.capacity.BothWays)
 	}
-	for ; row < p.sizes[fit].tokens; row++ {
+	for ; row < size.tokens; row++ {
 		p.tokens[row] = C.S1qToken{feature_row: C.S1Q_NONE}
 	}
 	tokens.pad(row)
 	reads.pad(paddedCapacity(d.capacity).Reads)
-	p.orderByWork()
+	p.orderByWork(d.capacity.BothWays)
 	d.send(p.mirror, (len(p.pageTable)-pages)*sizeOf[device.Page]())
-	return p.sizes[fit], nil
+	return size, nil
 }
 
 func (p *textPlan) addTokens(sequence *device.Sequence, row int) {
@@ -115,6 +121,18 @@ func (p *textPlan) addTokens(sequence *device.Sequence, row int) {
 			tokens[run.Offset+i].feature_row = C.int32_t(int(run.First) + i)
 		}
 	}
+}
+
+// addPages counts the pages that it lists. Both ways, each block of the batch has a page of scratch.
+func (p *textPlan) addPages(sequence *device.Sequence, first int, bothWays bool) int {
+	table := p.pageTable[first:][:blockCount(sequence.Start+len(sequence.Tokens))]
+	if !bothWays {
+		return copy(table, sequence.Pages[:len(table)])
+	}
+	for i := range table {
+		table[i] = device.Page(first + i)
+	}
+	return len(table)
 }
 
 func (p *textPlan) addReads(sequence *device.Sequence, row int, ownReadOut address) {
@@ -151,12 +169,18 @@ func (p *textPlan) addBlocks(sequence *device.Sequence, row, pages int) {
 }
 
 // orderByWork starts the longest work first, so that the processors finish together.
-func (p *textPlan) orderByWork() {
+func (p *textPlan) orderByWork(bothWays bool) {
 	order := p.deepestFirst[:p.counts[0].blocks]
 	for i := range order {
 		order[i] = C.int32_t(i)
 	}
-	slices.SortFunc(order, func(a, b C.int32_t) int { return cmp.Compare(p.blocks[b].index, p.blocks[a].index) })
+	work := func(block C.int32_t) C.int32_t {
+		if bothWays {
+			return p.blocks[block].prompt_tokens
+		}
+		return p.blocks[block].index
+	}
+	slices.SortFunc(order, func(a, b C.int32_t) int { return cmp.Compare(work(b), work(a)) })
 	slices.SortFunc(p.sequences[:p.counts[0].sequences], func(a, b C.S1qSequence) int { return cmp.Compare(b.blocks, a.blocks) })
 }
 

@@ -76,7 +76,8 @@ func Open(dev device.Device, options Options) (*Engine, error) {
 
 func (e *Engine) serve(cacheBytes int64, batchTokens int) {
 	config := e.memory.schedule(cacheBytes, batchTokens)
-	config.TowerSteps, config.Observe = e.model.TowerSteps(), e.options.Observe
+	layout := e.model.Layout()
+	config.Layers, config.TowerSteps, config.Observe = layout.AttentionLayers+layout.DeltaLayers, e.model.TowerSteps(), e.options.Observe
 	scheduler := batch.Start(runner{e.device, e.model}, config)
 	e.serving.Store(&serving{scheduler, cacheBytes, batchTokens})
 }
@@ -160,7 +161,7 @@ func (r runner) Place(adapter device.Adapter, slots []device.Slot) error {
 }
 
 func (r runner) Run(batch *device.Batch) ([][]float32, error) {
-	return r.device.Run(batch, r.model.Language)
+	return r.device.Run(batch, r.model.Layers(batch.Steps))
 }
 
 func (r runner) RunTower(batch *device.ImageBatch) error {

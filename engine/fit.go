@@ -74,6 +74,7 @@ func limitPictures(pixels int) func(*choices, Options) {
 // needs is what a rehearsal took, without a cache.
 type needs struct {
 	weights, all int64
+	noCache      bool // the model attends both ways, so it has no use for one
 }
 
 // room is the memory that a model may have.
@@ -105,6 +106,9 @@ func (r room) fit(o Options, rehearse func(choices) (needs, error)) (choices, ne
 	needed, err := rehearse(chosen)
 	if err != nil {
 		return chosen, needed, err
+	}
+	if needed.noCache {
+		o.CacheBytes = 0
 	}
 	for _, step := range concessions {
 		wanted := max(o.CacheBytes, 0)

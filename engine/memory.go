@@ -73,7 +73,7 @@ func (m *memory) tailRows() int {
 // budget gives two thirds of a cache to states. On the 4B that leaves 800 tokens of pages for
 // each, about what an agent's prompts have in common.
 func (m *memory) budget(cacheBytes int64) cache.Budget {
-	if cacheBytes < m.bytes(1, 1) {
+	if cacheBytes < m.bytes(1, 1) || m.capacity.BothWays {
 		return cache.Budget{}
 	}
 	states := max(int(cacheBytes/3*2/m.bytes(0, 1)), 1)
@@ -88,6 +88,9 @@ func (m *memory) pools(cacheBytes int64) device.Pools {
 		states = leanStates + budget.States
 	}
 	promptRows := min(messages.MaxImages*m.capacity.Rows(device.MergedRows), m.capacity.PromptTokens)
+	if m.capacity.BothWays {
+		return device.Pools{FeatureRows: promptRows + spare.FeatureRows}
+	}
 	return device.Pools{
 		Pages:       m.promptPages() + spare.Pages + budget.Pages,
 		States:      states,

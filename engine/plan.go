@@ -67,6 +67,9 @@ func (e *Engine) planMemory(parts parts) (MemoryPlan, error) {
 	if err != nil {
 		return MemoryPlan{}, err
 	}
+	if needed.noCache {
+		asked = 0
+	}
 	plan := MemoryPlan{
 		FreeBytes: min(r.free, r.allowed), WeightBytes: needed.weights, WorkingBytes: needed.all - needed.weights, CacheBytes: max(asked, 0),
 		Concessions: e.describe(chosen), choices: chosen,
@@ -86,8 +89,8 @@ func (e *Engine) planMemory(parts parts) (MemoryPlan, error) {
 func (e *Engine) rehearse(parts parts, chosen choices) (needs, error) {
 	twin := &weighing{Device: e.device.Rehearse(chosen.Arrangement)}
 	empty := twin.Stats().UsedBytes
-	_, _, err := e.place(twin, parts, MemoryPlan{choices: chosen}, e.standInReadOut)
-	needed := needs{weights: twin.loaded - empty, all: twin.Stats().UsedBytes}
+	_, placed, err := e.place(twin, parts, MemoryPlan{choices: chosen}, e.standInReadOut)
+	needed := needs{weights: twin.loaded - empty, all: twin.Stats().UsedBytes, noCache: placed.capacity.BothWays}
 	return needed, errors.Join(err, twin.Close())
 }
 

@@ -23,12 +23,16 @@ func (p *pass) Attention(out, projected device.Buffer, layer device.AttentionLay
 			}
 		}
 		first, kvHead := sequence.Start+s.offset, head/(heads/p.layout.KVHeads)
+		visible := func(row int) int { return first + row + 1 }
+		if p.capacity.BothWays {
+			visible = func(int) int { return len(sequence.Tokens) }
+		}
 		mixed := out.(*buffer).From(s.row, head*attentionHead)
 		p.attend(t, attention{
 			out: mixed, queries: queries.From(s.row, head*attentionHead), rows: s.count,
-			blocks:  first/block + 1,
-			block:   func(i int) keyBlock { return p.page(sequence.Pages[i], layer.Index, kvHead) },
-			visible: func(row int) int { return first + row + 1 },
+			blocks:  ceilDiv(visible(s.count-1), block),
+			block:   func(i int) keyBlock { return p.keysOf(s.owner, i, layer.Index, kvHead) },
+			visible: visible,
 		})
 		gates := in.From(s.row, (2*head+1)*attentionHead)
 		for row := range s.count {
@@ -38,13 +42,21 @@ func (p *pass) Attention(out, projected device.Buffer, layer device.AttentionLay
 	})
 }
 
+// keysOf is where one block of a sequence's prompt has its keys and values.
+func (p *pass) keysOf(sequence, number, layer, head int) keyBlock {
+	if p.capacity.BothWays {
+		return p.scratch.wholeKeys[((p.firstSpans[sequence]+number)*p.layout.KVHeads+head)*pageHeadFloats:][:pageHeadFloats]
+	}
+	return p.page(p.sequences[sequence].Pages[number], layer, head)
+}
+
 // writePage normalises and rotates a span's queries and keys, and stores its keys and values.
 func (p *pass) writePage(s span, queries kernel.Rows, in *buffer, layer device.AttentionLayer, frequencies []float32) {
 	sequence, layout := &p.sequences[s.owner], p.layout
-	page := sequence.Pages[(sequence.Start+s.offset)/block]
+	number := (sequence.Start + s.offset) / block
 	if s.count < block {
 		for head := range layout.KVHeads {
-			clear(p.page(page, layer.Index, head))
+			clear(p.keysOf(s.owner, number, layer.Index, head))
 		}
 	}
 	var turn rotation
@@ -64,7 +76,7 @@ func (p *pass) writePage(s span, queries kernel.Rows, in *buffer, layer device.A
 		for head := range layout.KVHeads {
 			zeroCentredNorm(key[:], keys.Row(head, attentionHead), layer.KeyNorm.([]float32), layout.Epsilon)
 			turn.apply(key[:])
-			p.page(page, layer.Index, head).set(i, key[:], values.Row(head, attentionHead))
+			p.keysOf(s.owner, number, layer.Index, head).set(i, key[:], values.Row(head, attentionHead))
 		}
 	}
 }

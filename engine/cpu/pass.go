@@ -16,10 +16,11 @@ type pass struct {
 	spans    []span
 	err      error
 
-	sequences []device.Sequence
-	firstRows []int // of each sequence
-	readRows  []int // the token row behind each read row
-	outputs   [][]float32
+	sequences  []device.Sequence
+	firstRows  []int // of each sequence
+	firstSpans []int
+	readRows   []int // the token row behind each read row
+	outputs    [][]float32
 
 	images []device.Image
 }
@@ -52,7 +53,7 @@ func (p *pass) addSpans(kind device.Rows, owner int, adapter device.Adapter, row
 func newLanguagePass(d *Device, batch *device.Batch) *pass {
 	p := &pass{Device: d, sequences: batch.Sequences}
 	for i, sequence := range batch.Sequences {
-		p.firstRows = append(p.firstRows, p.rows[device.TokenRows])
+		p.firstRows, p.firstSpans = append(p.firstRows, p.rows[device.TokenRows]), append(p.firstSpans, len(p.spans))
 		p.addSpans(device.TokenRows, i, sequence.Adapter, len(sequence.Tokens))
 		for _, offset := range sequence.Reads {
 			p.readRows = append(p.readRows, p.firstRows[i]+offset)

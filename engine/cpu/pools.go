@@ -24,6 +24,7 @@ type pools struct {
 type scratch struct {
 	shrunk     []float32 // [row][rank], part after part
 	queries    []float32 // normalised, rotated and scaled
+	wholeKeys  []float32 // one layer of a batch that attends both ways: [span][KV head] of a keyBlock
 	visionKeys []float32 // [head][block] of a keyBlock
 }
 
@@ -55,14 +56,18 @@ func (d *Device) Reserve(layout device.Layout, capacity device.Capacity, counts 
 		features: pool(counts.FeatureRows, footprint.FeatureRow),
 	}
 
+	tokens := capacity.Rows(device.TokenRows)
 	visionWidth := layout.VisionHeads * device.VisionHeadSize
 	d.scratch = scratch{
-		shrunk:     d.memory.floats(max(capacity.Tokens*d.mostParts, capacity.Patches) * capacity.Slots * device.SlotRank),
-		queries:    d.memory.floats(max(capacity.Tokens*layout.QueryHeads*device.AttentionHeadSize, capacity.Patches*visionWidth)),
+		shrunk:     d.memory.floats(max(tokens*d.mostParts, capacity.Patches) * capacity.Slots * device.SlotRank),
+		queries:    d.memory.floats(max(tokens*layout.QueryHeads*device.AttentionHeadSize, capacity.Patches*visionWidth)),
 		visionKeys: d.memory.floats(2 * (capacity.Patches + capacity.Images*block) * visionWidth),
 	}
+	if capacity.BothWays {
+		d.scratch.wholeKeys = d.memory.floats((tokens/block + capacity.Sequences) * layout.KVHeads * pageHeadFloats)
+	}
 	for _, t := range d.threads {
-		t.reserve(&d.memory, max(capacity.PromptTokens, capacity.Tokens, capacity.Patches))
+		t.reserve(&d.memory, max(capacity.PromptTokens, tokens, capacity.Patches))
 	}
 	return d.memory.err
 }

@@ -38,17 +38,24 @@ func must(tb testing.TB, err error) {
 
 func newRig(tb testing.TB, dev *Device, source checkpointtest.Random, tokens, patches int) *rig {
 	tb.Helper()
+	return newRigOf(tb, dev, source, device.Capacity{
+		Tokens: roundUp(tokens, block), Sequences: 16, Reads: block, PromptTokens: tokens, Patches: patches, Images: 4, Slots: 8,
+	})
+}
+
+func newRigOf(tb testing.TB, dev *Device, source checkpointtest.Random, capacity device.Capacity) *rig {
+	tb.Helper()
 	tb.Cleanup(func() { must(tb, dev.Close()) })
 	options := model.Options{
 		Adapters:      []checkpoint.Adapter{source.Text, source.Multimodal, nil},
 		VisionAdapter: imageAdapter,
-		Capacity:      device.Capacity{Tokens: roundUp(tokens, block), Sequences: 16, Reads: block, PromptTokens: tokens, Patches: patches, Images: 4, Slots: 8},
+		Capacity:      capacity,
 		ReadOut:       model.RowsOf(checkpointtest.Letters()),
 	}
 	loaded, err := model.Load(dev, source.Checkpoint, options)
 	must(tb, err)
 	r := &rig{TB: tb, Device: dev, model: loaded}
-	r.counts = device.Pools{Pages: tokens/block + 16, States: 32, FeatureRows: patches / device.MergedPatches}
+	r.counts = device.Pools{Pages: capacity.PromptTokens/block + 16, States: 32, FeatureRows: capacity.Patches / device.MergedPatches}
 	must(tb, dev.Reserve(loaded.Layout(), options.Capacity, r.counts))
 	must(tb, dev.Prepare(loaded.Adapters(), loaded.Language, nil))
 	r.adapters = loaded.Adapters()

@@ -1,14 +1,20 @@
 package device
 
-import "fmt"
+import (
+	"errors"
+	"fmt"
+)
 
 // Batch is sequences packed for one pass. Their adapters are in slots, and none reads a page or a
 // state that this batch writes for another, or resumes from a state that this batch saves.
 type Batch struct {
 	Sequences []Sequence
+	// Steps is zero for all the layers at once. With Capacity.BothWays it may name some of them.
+	Steps Steps
 }
 
-// Sequence is a run of one prompt's tokens.
+// Sequence is a run of one prompt's tokens. With Capacity.BothWays it is the whole prompt, and has
+// no Start, Pages, Resume or Saves.
 type Sequence struct {
 	Adapter Adapter
 	// Start counts the prompt's tokens that were computed earlier: a multiple of BlockTokens.
@@ -30,10 +36,16 @@ type Sequence struct {
 // Check refuses a batch that is too large, or that would give a wrong answer without any index
 // being out of range.
 func (c Capacity) Check(batch *Batch) error {
+	if batch.Steps.To > 0 {
+		if !c.BothWays {
+			return errors.New("only a batch that attends both ways can pause between layers")
+		}
+		c = c.OnTrack(batch.Steps.Track)
+	}
 	tokens, reads := 0, 0
 	for i := range batch.Sequences {
 		sequence := &batch.Sequences[i]
-		if err := sequence.check(); err != nil {
+		if err := sequence.check(c.BothWays); err != nil {
 			return fmt.Errorf("sequence %d: %w", i, err)
 		}
 		tokens, reads = tokens+len(sequence.Tokens), reads+len(sequence.Reads)
@@ -44,7 +56,10 @@ func (c Capacity) Check(batch *Batch) error {
 	return nil
 }
 
-func (s *Sequence) check() error {
+func (s *Sequence) check(whole bool) error {
+	if whole && (s.Start > 0 || len(s.Saves) > 0) {
+		return errors.New("a prompt that attends both ways cannot be resumed or saved")
+	}
 	end := s.Start + len(s.Tokens)
 	if s.Start%BlockTokens != 0 || len(s.Tokens) == 0 {
 		return fmt.Errorf("tokens %d to %d are empty, or start inside a block", s.Start, end)
@@ -87,14 +102,14 @@ type ImageBatch struct {
 	Steps  Steps
 }
 
-// Steps is a half-open range of the tower's steps, as the model numbers them.
+// Steps is a half-open range of the tower's steps, or of the language model's layers.
 type Steps struct {
 	From, To int
 	Track    Track
 }
 
-// Track is a place where an image batch can pause between two steps. A batch keeps its track from
-// its first step to its last, and batches on other tracks may run in between.
+// Track is a place where a batch can pause between two steps. A batch keeps its track from its first
+// step to its last, and other batches may run in between. The tower's tracks are apart from the layers'.
 type Track int
 
 // Tracks counts the tracks. An even one takes any batch, and an odd one only a small batch.
@@ -102,9 +117,10 @@ const Tracks = 4
 
 // OnTrack is the capacity of one track.
 func (c Capacity) OnTrack(track Track) Capacity {
-	const smallBatch = 12288 // patches: three screenshots of 1280×720, or one of 2048×1536
+	const smallPatches = 12288 // three screenshots of 1280×720, or one of 2048×1536
+	const smallPrompt = 8192
 	if track%2 == 1 {
-		c.Patches = min(c.Patches, smallBatch)
+		c.Patches, c.PromptTokens = min(c.Patches, smallPatches), min(c.PromptTokens, smallPrompt)
 	}
 	return c
 }

@@ -35,7 +35,8 @@ type Device interface {
 	Place(adapter Adapter, slots []Slot) error
 	// Run computes one batch and returns the outputs of each row that it reads, in order. A device
 	// may record the pass and replay it, so the pass must issue the same operations every
-	// time. Any error is fatal to the device.
+	// time that batch.Steps is zero. Token buffers keep their contents from one call to the next.
+	// Outputs mean nothing before the last layer. Any error is fatal to the device.
 	Run(batch *Batch, language func(Ops)) ([][]float32, error)
 	// RunTower runs part of the vision tower. The pass must issue the same operations for the
 	// same batch.Steps. Patch buffers keep their contents from one call to the next, and Run
@@ -75,6 +76,7 @@ type Inspector interface {
 	ReadState(state State, layer int) (LayerState, error)
 	WriteState(state State, layer int, values LayerState) error
 	// Poison fills these pages and states, and every buffer of token or read rows, with NaN.
+	// With Capacity.BothWays it leaves the token rows, in which batches may have paused.
 	Poison(pages []Page, states []State) error
 }
 

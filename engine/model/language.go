@@ -17,6 +17,9 @@ type language struct {
 
 	tokens, reads stream
 	readsMixed    device.Buffer
+	// tracks stand in for tokens in a batch that pauses between layers. All that it needs in order to
+	// go on is its residual and its update, so each has its own of those.
+	tracks [device.Tracks]stream
 }
 
 // stream holds the activations that every layer uses, for one kind of row.
@@ -24,14 +27,17 @@ type stream struct {
 	residual, normed, update, gated device.Buffer
 }
 
-func (l *language) forward(ops device.Ops) {
-	ops.Embed(l.tokens.residual, l.embeddings)
-	rows := &l.tokens
-	var pending device.Buffer
-	for i, layer := range l.layers {
+// forward takes the rows through the layers [from, to).
+func (l *language) forward(ops device.Ops, rows *stream, from, to int) {
+	pending := rows.update
+	if from == 0 {
+		ops.Embed(rows.residual, l.embeddings)
+		pending = nil
+	}
+	for _, layer := range l.layers[from:to] {
 		ops.AddNorm(rows.normed, rows.residual, pending, layer.mixerNorm)
 		mixed := layer.mixer.forward(ops, rows.normed)
-		if i == len(l.layers)-1 {
+		if layer.last {
 			// No later step looks across tokens, so only the rows that are read go on.
 			ops.KeepReads(l.reads.residual, rows.residual)
 			ops.KeepReads(l.readsMixed, mixed)
@@ -41,8 +47,10 @@ func (l *language) forward(ops device.Ops) {
 		layer.mlp.forward(ops, rows)
 		pending = rows.update
 	}
-	ops.AddNorm(rows.normed, rows.residual, pending, l.norm)
-	ops.ReadOut(rows.normed, l.readOut)
+	if to == len(l.layers) {
+		ops.AddNorm(rows.normed, rows.residual, pending, l.norm)
+		ops.ReadOut(rows.normed, l.readOut)
+	}
 }
 
 type layer struct {
@@ -50,6 +58,7 @@ type layer struct {
 	mixer       mixer
 	mixerOutput device.Matrix
 	mlp         mlp
+	last        bool
 }
 
 // mixer carries information between tokens. It stops short of its output projection.
@@ -98,19 +107,24 @@ func newLanguage(s scope, config checkpoint.Config) *language {
 	s.vector(&l.norm, "norm.weight")
 	l.tokens.load(s, device.TokenRows, config)
 	l.reads.load(s, device.ReadRows, config)
+	if s.options.Capacity.BothWays {
+		for track := range device.Track(device.Tracks) {
+			l.tracks[track].loadTrack(s, track, config)
+		}
+	}
 
 	seen := map[checkpoint.LayerKind]int{}
 	for i, kind := range config.Layers {
-		s, layer, last := s.within(fmt.Sprintf("layers.%d.", i)), &layer{}, i == len(config.Layers)-1
+		s, layer := s.within(fmt.Sprintf("layers.%d.", i)), &layer{last: i == len(config.Layers)-1}
 		s.vector(&layer.mixerNorm, "input_layernorm.weight")
 		output := "linear_attn.out_proj"
 		if kind == checkpoint.AttentionLayer {
-			layer.mixer, output = newGatedAttention(s.within("self_attn."), seen[kind], last), "self_attn.o_proj"
+			layer.mixer, output = newGatedAttention(s.within("self_attn."), seen[kind], layer.last), "self_attn.o_proj"
 		} else {
 			layer.mixer = newGatedDeltaNet(s.within("linear_attn."), seen[kind])
 		}
 		s.matrix(&layer.mixerOutput, device.ForLinear, output)
-		if last {
+		if layer.last {
 			s.buffer(&l.readsMixed, "mixed", device.ReadRows, s.inputs(output))
 		}
 		layer.mlp.load(s)
@@ -125,6 +139,13 @@ func (r *stream) load(s scope, rows device.Rows, config checkpoint.Config) {
 	s.buffer(&r.normed, "normed", rows, config.Hidden)
 	s.buffer(&r.update, "update", rows, config.Hidden)
 	s.buffer(&r.gated, "gated", rows, config.MLP)
+}
+
+func (r *stream) loadTrack(s scope, track device.Track, config checkpoint.Config) {
+	s.trackBuffer(&r.residual, "residual", track, device.TokenRows, config.Hidden)
+	s.buffer(&r.normed, "normed", device.TokenRows, config.Hidden)
+	s.trackBuffer(&r.update, "update", track, device.TokenRows, config.Hidden)
+	s.buffer(&r.gated, "gated", device.TokenRows, config.MLP)
 }
 
 func newGatedAttention(s scope, index int, last bool) *gatedAttention {

@@ -103,7 +103,15 @@ func (m *Model) Adapters() []device.Adapter {
 
 // Language is the pass from tokens to the read rows' outputs.
 func (m *Model) Language(ops device.Ops) {
-	m.language.forward(ops)
+	m.language.forward(ops, &m.language.tokens, 0, len(m.language.layers))
+}
+
+// Layers is the pass for a batch with these steps: Language, or a part of it.
+func (m *Model) Layers(steps device.Steps) func(device.Ops) {
+	if steps.To == 0 {
+		return m.Language
+	}
+	return func(ops device.Ops) { m.language.forward(ops, &m.language.tracks[steps.Track], steps.From, steps.To) }
 }
 
 // TowerSteps counts the patch embedding, the blocks and the merger. It is 0 without a tower.

@@ -99,8 +99,8 @@ func (s scope) buffer(handle *device.Buffer, role string, rows device.Rows, widt
 	s.buffers = append(s.buffers, request[bufferSpec]{(*any)(handle), bufferSpec{role, rows, width, s.options.Capacity}})
 }
 
-func (s scope) trackBuffer(handle *device.Buffer, role string, track device.Track, width int) {
-	spec := bufferSpec{fmt.Sprint(role, track), device.PatchRows, width, s.options.Capacity.OnTrack(track)}
+func (s scope) trackBuffer(handle *device.Buffer, role string, track device.Track, rows device.Rows, width int) {
+	spec := bufferSpec{fmt.Sprint(role, track), rows, width, s.options.Capacity.OnTrack(track)}
 	s.buffers = append(s.buffers, request[bufferSpec]{(*any)(handle), spec})
 }
 

@@ -94,8 +94,8 @@ func newTower(s scope, config checkpoint.Config) *tower {
 	}
 	t.steps = append(t.steps, newMerger(s.within("merger.")))
 	for track := range device.Track(device.Tracks) {
-		s.trackBuffer(&t.tracks[track].residual, "residual", track, config.Vision.Width)
-		s.trackBuffer(&t.tracks[track].update, "update", track, config.Vision.Width)
+		s.trackBuffer(&t.tracks[track].residual, "residual", track, device.PatchRows, config.Vision.Width)
+		s.trackBuffer(&t.tracks[track].update, "update", track, device.PatchRows, config.Vision.Width)
 	}
 	t.scratch.load(s, config)
 	return t

@@ -11,19 +11,31 @@ type packer struct {
 	capacity device.Capacity
 	// starved is each priority's oldest job that came first in a pass and found no memory. Until it
 	// does, others begin no prompt that would hold memory past its first pass.
-	starved    [cache.Priorities]*Ticket
-	bulkIsOwed bool
+	starved [cache.Priorities]*Ticket
+	tracks  [cache.Priorities]struct{ main, passing track } // for prompts that attend both ways
 
-	batch    device.Batch
-	adapters *adapterSet
-	members  []*task // one for each sequence
-	tokens   int
-	reads    int
+	// The pass that is being packed.
+	passTokens int
+	bulkIsOwed bool
+	batch      device.Batch
+	adapters   *adapterSet
+	members    []*task // one for each sequence
+	tokens     int
+	reads      int
+	track      *track // nil unless the batch takes only some of the layers
+}
+
+func newPacker(c *cache.Cache, config Config) packer {
+	p := packer{cache: c, capacity: config.Capacity}
+	for priority := range cache.Priorities {
+		p.tracks[priority].main, p.tracks[priority].passing = newTracks(priority, config.Capacity, config.Layers)
+	}
+	return p
 }
 
 // pack reports whether the batch has anything.
-func (p *packer) pack(offers []offer, adapters *adapterSet, bulkIsOwed bool) bool {
-	p.adapters, p.bulkIsOwed = adapters, bulkIsOwed
+func (p *packer) pack(offers []offer, adapters *adapterSet, passTokens int, bulkIsOwed bool) bool {
+	p.adapters, p.passTokens, p.bulkIsOwed = adapters, passTokens, bulkIsOwed
 	for priority, t := range p.starved {
 		if t != nil && len(t.tasks) == 0 {
 			p.starved[priority] = nil
@@ -44,11 +56,16 @@ func (p *packer) clear() {
 	clear(p.members)
 	clear(p.batch.Sequences)
 	p.members, p.batch.Sequences, p.tokens, p.reads = p.members[:0], p.batch.Sequences[:0], 0, 0
+	p.track, p.batch.Steps = nil, device.Steps{}
 }
 
 // add packs what it can of a job.
 func (p *packer) add(o offer) {
 	if len(p.members) > 0 && !o.joins(p.members[0].ticket) || !p.adapters.admits(o.spec.Adapter.Weights) {
+		return
+	}
+	if p.capacity.BothWays {
+		p.addWhole(o)
 		return
 	}
 	for _, member := range o.tasks {
@@ -78,13 +95,18 @@ func (p *packer) advance(member *task, tokens int) {
 	if starting && *starved == t {
 		*starved = nil
 	}
-	t.begin()
+	p.seat(member, sequence)
+}
+
+// seat puts a sequence of the member's prompt in the batch.
+func (p *packer) seat(member *task, sequence device.Sequence) {
+	member.ticket.begin()
 	member.running = true
-	sequence.Adapter = t.spec.Adapter.Weights
+	sequence.Adapter = member.ticket.spec.Adapter.Weights
 	p.adapters.add(sequence.Adapter)
 	p.batch.Sequences = append(p.batch.Sequences, sequence)
 	p.members = append(p.members, member)
-	p.tokens, p.reads = p.tokens+tokens, p.reads+len(sequence.Reads)
+	p.tokens, p.reads = p.tokens+len(sequence.Tokens), p.reads+len(sequence.Reads)
 }
 
 // yields reports whether the job must leave memory to a starved one.

@@ -21,7 +21,8 @@ import (
 //
 //  4. The job with the least work left goes first.
 //  5. A job that has seen 8 passes go by is overdue. Overdue jobs go first, oldest first, but they
-//     leave up to half of the pass to jobs under half the oldest's size.
+//     leave up to half of the pass to jobs under half the oldest's size. Where such a job cannot
+//     have that half, the two take turns.
 //  6. Live jobs that fit in a batch are not slowed by larger ones: their pass holds twice their
 //     tokens at most, or a quarter of a batch if that is more.
 //
@@ -38,6 +39,7 @@ const (
 
 type policy struct {
 	batchTokens int
+	uncut       bool                    // prompts cannot be cut to fit
 	passes      [cache.Priorities]int64 // of the language model
 	earned      int                     // live tokens that bulk has waited through
 	liveSeen    time.Time
@@ -109,7 +111,7 @@ func (p *policy) offers(priority cache.Priority, tickets []*Ticket, tokens int) 
 		}
 	}
 	if len(overdue) > 0 && p.oldestLeads(priority, overdue[0], early) {
-		add(overdue, max(tokens-min(smallerWork(overdue[0], early), tokens/2), device.BlockTokens))
+		add(overdue, max(tokens-min(p.smallerWork(overdue[0], early), tokens/2), device.BlockTokens))
 	}
 	add(early, tokens)
 	add(overdue, tokens)
@@ -133,16 +135,20 @@ func (p *policy) besideSmallJobs(tickets []*Ticket) int {
 
 // oldestLeads makes the oldest job take turns with a much smaller one that cannot share its pass.
 func (p *policy) oldestLeads(priority cache.Priority, oldest *Ticket, early []*Ticket) bool {
-	return len(early) == 0 || !muchSmaller(early[0], oldest) || early[0].joins(oldest) || p.passes[priority]%2 == 0
+	return len(early) == 0 || !muchSmaller(early[0], oldest) || p.canShare(early[0], oldest) || p.passes[priority]%2 == 0
 }
 
-func smallerWork(oldest *Ticket, early []*Ticket) (tokens int) {
+func (p *policy) smallerWork(oldest *Ticket, early []*Ticket) (tokens int) {
 	for _, t := range early {
-		if muchSmaller(t, oldest) && t.joins(oldest) {
+		if muchSmaller(t, oldest) && p.canShare(t, oldest) {
 			tokens += t.remaining
 		}
 	}
 	return tokens
+}
+
+func (p *policy) canShare(t, oldest *Ticket) bool {
+	return !p.uncut && t.joins(oldest)
 }
 
 func muchSmaller(t, than *Ticket) bool {

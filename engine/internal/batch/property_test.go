@@ -24,7 +24,7 @@ func tightConfig(random *rand.Rand) Config {
 	states := 2 + some(6) + budget.States
 	return Config{
 		Capacity: device.Capacity{
-			Tokens: block * (1 + random.IntN(12)), Sequences: 1 + random.IntN(8), Reads: block + some(100),
+			Tokens: block * (1 + random.IntN(12)), Sequences: 1 + random.IntN(8), Reads: block + some(100), PromptTokens: longestPrompt,
 			Patches: largestImage * device.MergedPatches, Images: 1 + random.IntN(3), Slots: 3 + some(5),
 		},
 		Pools: device.Pools{
@@ -107,12 +107,16 @@ func (r *rig) attend(c *caller) bool {
 }
 
 func TestAnyMixFinishesWithTheRightInputs(t *testing.T) {
-	for seed := range uint64(400) {
+	for seed := range uint64(500) {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			random := rand.New(rand.NewPCG(seed, 0))
 			var r *rig
 			var callers []*caller
 			config := tightConfig(random)
+			if seed >= 400 {
+				config = bothWays(config)
+				config.Layers = 1 + random.IntN(6)
+			}
 			// Callers act while a batch is running, too.
 			config.Observe = func(Pass) {
 				if len(callers) > 0 && random.IntN(30) == 0 {
@@ -126,6 +130,11 @@ func TestAnyMixFinishesWithTheRightInputs(t *testing.T) {
 			for unsent, atOnce := 30, 1+random.IntN(12); unsent > 0 || len(callers) > 0; {
 				for ; unsent > 0 && len(callers) < atOnce && random.IntN(4) > 0; unsent-- {
 					spec, rounds := randomJob(random)
+					for _, round := range rounds {
+						if input := &round.Inputs[0]; config.Capacity.BothWays && len(input.Reads) > block {
+							input.Reads = input.Reads[:block] // all must fit in one pass
+						}
+					}
 					ctx, cancel := context.WithCancel(t.Context())
 					callers = append(callers, &caller{r.submitRounds(ctx, spec, rounds), rounds[0].Inputs[0], len(rounds), cancel})
 				}

@@ -25,6 +25,7 @@ func roomy() Config {
 		Pools:      device.Pools{Pages: 2000, States: 60, FeatureRows: 49152 + 60*cache.TailRows},
 		Spare:      cache.Spare{Pages: 256, FeatureRows: 16384},
 		Budget:     cache.Budget{Pages: 1200, States: 40},
+		Layers:     layers,
 		TowerSteps: towerSteps,
 	}
 }

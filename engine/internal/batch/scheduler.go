@@ -35,6 +35,7 @@ type Config struct {
 	Pools      device.Pools
 	Budget     cache.Budget
 	Spare      cache.Spare
+	Layers     int // of the language model
 	TowerSteps int
 	// Isolate keeps jobs from sharing a prefix with each other.
 	Isolate bool
@@ -44,7 +45,7 @@ type Config struct {
 
 // Pass describes one call to the device.
 type Pass struct {
-	Tokens, Sequences int // of a language pass
+	Tokens, Sequences int // of a language pass; one of some layers counts their share of its tokens
 	Images            int // of a pass of the vision tower
 	Duration          time.Duration
 }
@@ -99,8 +100,8 @@ func newScheduler(runner Runner, config Config) *Scheduler {
 	s := &Scheduler{config: config, runner: runner, now: time.Now, stopped: make(chan struct{}), slots: newSlots(config.Capacity.Slots)}
 	s.work.L = &s.mu
 	s.cache = cache.New(config.Pools, config.Budget, config.Spare)
-	s.packer = packer{cache: s.cache, capacity: config.Capacity}
-	s.policy.batchTokens = config.Capacity.Tokens
+	s.packer = newPacker(s.cache, config)
+	s.policy = policy{batchTokens: config.Capacity.Tokens, uncut: config.Capacity.BothWays}
 	for priority := range cache.Priorities {
 		s.classes[priority].tower = newTower(priority, config.Capacity, config.TowerSteps)
 	}
@@ -216,7 +217,7 @@ func (s *Scheduler) serve(priority cache.Priority, now time.Time) bool {
 		return true
 	}
 	s.cache.BeginPass(now)
-	if s.packer.pack(offers, s.slots.newSet(priority, now), s.policy.bulkIsOwed()) {
+	if s.packer.pack(offers, s.slots.newSet(priority, now), tokens, s.policy.bulkIsOwed()) {
 		s.runLanguage(priority)
 		class.towersTurn = true
 		return true
@@ -243,10 +244,9 @@ func (s *Scheduler) runLanguage(priority cache.Priority) {
 	for i, member := range members {
 		member.running = false
 		member.lease.Commit()
-		sequence := &batch.Sequences[i]
-		member.collect(outputs[:len(sequence.Reads)])
-		if outputs = outputs[len(sequence.Reads):]; sequence.Start+len(sequence.Tokens) == member.tokens() {
-			member.finish()
+		if sequence := &batch.Sequences[i]; member.track == nil || member.track.atEnd() {
+			member.collect(sequence, outputs[:len(sequence.Reads)])
+			outputs = outputs[len(sequence.Reads):]
 		}
 		if member.ticket.closed {
 			member.release()

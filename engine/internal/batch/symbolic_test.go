@@ -14,6 +14,7 @@ import (
 const (
 	block      = device.BlockTokens
 	towerSteps = 6
+	layers     = 32
 )
 
 var seed = maphash.MakeSeed()
@@ -42,8 +43,11 @@ var adapters = func() []Adapter {
 type symbolic struct {
 	capacity            device.Capacity
 	pages, states, rows []uint64
+	layers              int
 	residents           device.Residents
 	paused              [device.Tracks]device.ImageBatch
+
+	pausedPrompts [device.Tracks]device.Batch
 
 	batches [][]device.Sequence
 	towers  []device.ImageBatch
@@ -53,7 +57,7 @@ type symbolic struct {
 func newSymbolic(config Config) *symbolic {
 	pools := config.Pools
 	return &symbolic{
-		capacity: config.Capacity, residents: device.NewResidents(config.Capacity.Slots),
+		capacity: config.Capacity, layers: config.Layers, residents: device.NewResidents(config.Capacity.Slots),
 		pages: make([]uint64, pools.Pages), states: make([]uint64, pools.States), rows: make([]uint64, pools.FeatureRows),
 	}
 }
@@ -96,6 +100,9 @@ func expected(prompt cache.Input) (outputs [][]float32) {
 }
 
 func (d *symbolic) Run(batch *device.Batch) ([][]float32, error) {
+	if d.capacity.BothWays {
+		return d.runWhole(batch)
+	}
 	if err := d.check(batch); err != nil {
 		return nil, err
 	}

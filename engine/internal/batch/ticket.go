@@ -70,6 +70,7 @@ type task struct {
 	round   *Round
 	index   int
 	lease   *cache.Lease // nil once released
+	track   *track       // that of a long prompt which attends both ways, once it has begun
 	running bool
 }
 
@@ -158,7 +159,8 @@ func (t *Ticket) open(round *Round) []*task {
 	tasks := make([]*task, len(round.Inputs))
 	for i := range round.Inputs {
 		input := &round.Inputs[i]
-		if input.Adapter, input.Priority = t.spec.Adapter.Digest, t.spec.Priority; s.config.Isolate {
+		input.Adapter, input.Priority, input.Whole = t.spec.Adapter.Digest, t.spec.Priority, s.config.Capacity.BothWays
+		if s.config.Isolate {
 			input.Owner = t.number
 		}
 		tasks[i] = &task{ticket: t, round: round, index: i, lease: s.cache.Open(input)}
@@ -177,7 +179,7 @@ func (t *Ticket) open(round *Round) []*task {
 func (t *Ticket) measure() {
 	t.remaining = 0
 	for _, task := range t.tasks {
-		t.remaining += task.lease.Remaining()
+		t.remaining += task.remaining()
 	}
 }
 
@@ -253,15 +255,29 @@ func (t *task) release() {
 		t.lease.Close()
 		t.lease = nil
 	}
+	if t.track != nil {
+		t.track.vacate()
+		t.track = nil
+	}
+}
+
+func (t *task) remaining() int {
+	if t.track != nil {
+		return t.tokens() * (t.track.length - t.track.steps.To) / t.track.length
+	}
+	return t.lease.Remaining()
 }
 
 func (t *task) tokens() int {
 	return len(t.round.Inputs[t.index].Tokens)
 }
 
-// collect takes the outputs of the rows that a pass has read.
-func (t *task) collect(outputs [][]float32) {
+// collect takes the outputs of a sequence that has been through all the layers.
+func (t *task) collect(sequence *device.Sequence, outputs [][]float32) {
 	t.round.Outputs[t.index] = append(t.round.Outputs[t.index], outputs...)
+	if sequence.Start+len(sequence.Tokens) == t.tokens() {
+		t.finish()
+	}
 }
 
 func (t *task) finish() {

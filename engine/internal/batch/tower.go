@@ -18,16 +18,15 @@ const (
 // tower packs one priority's images, and spreads a large one over several passes. Meanwhile much
 // smaller ones overtake it on a second track, and it gets a pass after each batch of those.
 type tower struct {
-	main, passing track
+	main, passing imageTrack
 	overtaken     bool // the last pass ended a batch on the passing track
 }
 
-// track holds images that have their feature rows. The first of them are its batch.
-type track struct {
-	capacity device.Capacity
-	steps    int
-	images   []encoding
-	batch    device.ImageBatch
+// imageTrack holds images that have their feature rows. The first of them are its batch.
+type imageTrack struct {
+	track
+	images []encoding
+	batch  device.ImageBatch
 }
 
 type encoding struct {
@@ -36,14 +35,12 @@ type encoding struct {
 }
 
 func newTower(priority cache.Priority, capacity device.Capacity, steps int) tower {
-	newTrack := func(number device.Track) track {
-		return track{capacity: capacity.OnTrack(number), steps: steps, batch: device.ImageBatch{Steps: device.Steps{Track: number}}}
-	}
-	return tower{main: newTrack(device.Track(2 * priority)), passing: newTrack(device.Track(2*priority + 1))}
+	main, passing := newTracks(priority, capacity, steps)
+	return tower{main: imageTrack{track: main}, passing: imageTrack{track: passing}}
 }
 
 // next returns the track whose batch is to run, for about as long as these tokens would take, or nil.
-func (t *tower) next(offers []offer, adapters *adapterSet, tokens int) *track {
+func (t *tower) next(offers []offer, adapters *adapterSet, tokens int) *imageTrack {
 	budget := patchesPerToken * tokens
 	switch {
 	case len(t.main.images) == 0:
@@ -58,8 +55,8 @@ func (t *tower) next(offers []offer, adapters *adapterSet, tokens int) *track {
 	if len(chosen.images) == 0 {
 		return nil
 	}
-	chosen.advance(adapters, budget)
-	t.overtaken = chosen == &t.passing && chosen.batch.Steps.To == chosen.steps
+	chosen.prepare(adapters, budget)
+	t.overtaken = chosen == &t.passing && chosen.atEnd()
 	return chosen
 }
 
@@ -97,7 +94,7 @@ func due(offers []offer) (tasks []*task) {
 
 // load takes on jobs' images. It stops at the first that do not fit, so that large ones are not
 // passed over.
-func (t *track) load(tasks []*task, budget int, eligible func([]device.Image) bool) {
+func (t *imageTrack) load(tasks []*task, budget int, eligible func([]device.Image) bool) {
 	var first *Ticket
 	cost := 0
 	for _, task := range tasks {
@@ -123,8 +120,8 @@ func (t *track) load(tasks []*task, budget int, eligible func([]device.Image) bo
 	}
 }
 
-// advance sets the steps of the next pass, after making a batch if none is under way.
-func (t *track) advance(adapters *adapterSet, budget int) {
+// prepare sets the steps of the next pass, after making a batch if none is under way.
+func (t *imageTrack) prepare(adapters *adapterSet, budget int) {
 	if len(t.batch.Images) == 0 {
 		cost, patches := 0, 0
 		for i, e := range t.images[:min(len(t.images), t.capacity.Images)] {
@@ -140,19 +137,17 @@ func (t *track) advance(adapters *adapterSet, budget int) {
 	for _, image := range t.batch.Images {
 		adapters.add(image.Adapter)
 	}
-	steps := &t.batch.Steps
-	stride := max(t.steps*budget/towerCost(t.batch.Images...), 1)
-	steps.From, steps.To = steps.To, min(steps.To+stride, t.steps)
+	t.batch.Steps = t.advance(towerCost(t.batch.Images...), budget)
 }
 
 // tokens is the work of the pass, in tokens of the language model.
-func (t *track) tokens() int {
-	return towerCost(t.batch.Images...) * (t.batch.Steps.To - t.batch.Steps.From) / (t.steps * patchesPerToken)
+func (t *imageTrack) tokens() int {
+	return t.share(towerCost(t.batch.Images...)) / patchesPerToken
 }
 
 // settle follows a pass, and counts the images that it finished.
-func (t *track) settle() int {
-	if t.batch.Steps.To < t.steps {
+func (t *imageTrack) settle() int {
+	if !t.atEnd() {
 		return 0
 	}
 	finished := len(t.batch.Images)
@@ -160,19 +155,20 @@ func (t *track) settle() int {
 	return finished
 }
 
-func (t *track) dropUnwanted() {
+func (t *imageTrack) dropUnwanted() {
 	if !slices.ContainsFunc(t.images, encoding.Wanted) {
 		t.end(len(t.images), (*cache.Encoding).Abandon)
 	}
 }
 
 // end takes the first images off the track, and with them its batch.
-func (t *track) end(count int, each func(*cache.Encoding)) {
+func (t *imageTrack) end(count int, each func(*cache.Encoding)) {
 	for _, e := range t.images[:count] {
 		each(e.Encoding)
 	}
 	t.images = slices.Delete(t.images, 0, count)
-	t.batch.Images, t.batch.Steps.To = nil, 0
+	t.batch.Images = nil
+	t.vacate()
 }
 
 // towerCost is the images' work, in patches of a small image.

@@ -15,6 +15,9 @@ type Input struct {
 	Images    []Image // in order
 	// Reads lists, in rising order, the tokens whose rows are read. None stands for the last.
 	Reads []int
+	// Whole says that every row depends on all the tokens, so no prefix can be shared. Such a
+	// prompt holds only its pictures' features, and never advances.
+	Whole bool
 	// Head counts the tokens before the state, which the same question will repeat.
 	Head int
 	// Series is empty for a prompt that belongs to no episode.

@@ -1,6 +1,10 @@
 package cache
 
-import "slices"
+import (
+	"slices"
+
+	"github.com/s1q/s1q/engine/device"
+)
 
 // reads lists the tokens whose rows are read.
 func (i *Input) reads() []int {
@@ -13,6 +17,9 @@ func (i *Input) reads() []int {
 // sharedBlocks counts the blocks that the prompt may take from others, or leave to them. A row
 // that is read must be computed, so they end before the first.
 func (i *Input) sharedBlocks() int {
+	if i.Whole {
+		return 0
+	}
 	return i.reads()[0] / blockTokens
 }
 
@@ -37,4 +44,10 @@ func (l *Lease) Fit(tokens, reads int) int {
 		return l.Remaining()
 	}
 	return tokens - tokens%blockTokens
+}
+
+// Whole is all of a prompt that takes no pages and no state.
+func (l *Lease) Whole() device.Sequence {
+	input := l.input
+	return device.Sequence{Tokens: input.Tokens, Positions: input.Positions, Images: l.featureRuns(0, len(input.Tokens)), Reads: input.reads()}
 }
