@@ -133,7 +133,7 @@ func (q *questionDecoder) expandNoul() {
 		case i < 0:
 			q.reject(`.criteria: a noul takes only "true" and "false", not %s`, quote(given.Key))
 		case given.Label.text != "":
-			options[i].Label = given.Label
+			options[i].Label, options[i].spelledOut = given.Label, standsIn(given)
 		}
 	}
 	q.question.Options = options

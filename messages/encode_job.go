@@ -18,9 +18,10 @@ func (j *Job) Encode(encoding Encoding) ([]byte, error) {
 		writeOptional(w, "x_priority", string(j.Priority))
 		writeOptional(w, "x_app", j.App)
 		writeOptional(w, "x_task_family", j.TaskFamily)
-		writeScreen(w, j.State, images)
+		sent, names := j.AsSent()
+		writeScreen(w, sent.State, images, names)
 		w.key("questions").object(func() {
-			for _, question := range j.Questions {
+			for _, question := range sent.Questions {
 				w.key(question.Key).object(func() { writeQuestion(w, question) })
 			}
 		})
@@ -29,7 +30,16 @@ func (j *Job) Encode(encoding Encoding) ([]byte, error) {
 }
 
 // writeScreen gives a lone picture the form that workers of every version read.
-func writeScreen(w writer, state Value, images [][]byte) {
+func writeScreen(w writer, state Value, images [][]byte, names []string) {
+	if names != nil {
+		w.key("state").value(state)
+		w.key("assets").object(func() {
+			for i, image := range images {
+				w.key(names[i]).image(image)
+			}
+		})
+		return
+	}
 	if len(images) == 1 && state.IsNull() {
 		w.key("state").object(func() { w.key("image").image(images[0]) })
 		return
@@ -63,8 +73,8 @@ func writeQuestion(w writer, question Question) {
 		})
 	} else {
 		w.key("criteria").object(func() {
-			for _, option := range question.Options {
-				w.key(option.Key).value(option.Label)
+			for i, option := range question.Options {
+				w.key(option.Key).value(question.GivenLabel(i))
 			}
 		})
 	}

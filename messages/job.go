@@ -26,6 +26,8 @@ type Job struct {
 
 	// Warnings say what DecodeJob passed over in the body. They are for the job's Result.
 	Warnings []string
+
+	sent *sentTexts // nil unless decoding changed what the body said
 }
 
 // Images returns all the job's pictures, in the order in which the model sees them.
@@ -72,6 +74,21 @@ type Option struct {
 	Key     string
 	Label   Value    // null and "" stand for the key
 	Element *Element // optional
+
+	spelledOut bool // a noul's label is the "Yes" or "No" that it would have had anyway
+}
+
+// GivenLabel returns the label of Options[i] as the sender gave it. That is null where a noul's
+// "Yes" or "No" only stands in for a missing one.
+func (q *Question) GivenLabel(i int) Value {
+	if option := q.Options[i]; q.Type != TypeNoul || option.spelledOut || !standsIn(option) {
+		return option.Label
+	}
+	return Value{}
+}
+
+func standsIn(option Option) bool {
+	return option.Key == "true" && option.Label == String("Yes") || option.Key == "false" && option.Label == String("No")
 }
 
 // Text returns the label that the model reads, before the prompt escapes it.

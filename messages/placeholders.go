@@ -38,6 +38,7 @@ func (d *jobDecoder) resolvePlaceholders(job *Job) {
 			p.aliased = append(p.aliased, i)
 		}
 	}
+	defer p.keepSent(job, d.attached)()
 	slices.SortStableFunc(p.aliased, func(a, b int) int { return len(p.pictures[b].alias) - len(p.pictures[a].alias) })
 	if len(p.shown) > 0 && p.saysNothing(job.State) {
 		job.State = Value{}
