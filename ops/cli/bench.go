@@ -25,6 +25,7 @@ Workloads:
   game      1 question of 330 tokens, with one head for all episodes
   form      3 questions of 900 tokens; one field changes at each step
   browser   3 questions of 1,500 to 4,700 tokens; some have 60 options
+  document  4 short questions about a new state of 2,000 tokens
   screen    4 questions about a new 1280x720 screenshot
   fixed     1 question of an exact length
   fresh     1 question of about that length, in words that the tokenizer has never seen
@@ -47,7 +48,7 @@ Keys:
   via=http      send JSON through a gateway in this process
 * tokens=N      the length in fixed and fresh, and of the short jobs in mixed (200)
   long=N        the length of the long jobs in mixed (15000)
-* questions=N   in screen (4)
+* questions=N   in document and screen (4)
 * width=N       in screen (1280), and height=N (720)
 * adapters=N    in game and fixed, use the first N of --adapters: by the episode in game, by the job in fixed
 * heads=N       in game, how many heads the episodes take in turn (1, or one for each adapter)

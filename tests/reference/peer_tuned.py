@@ -35,8 +35,9 @@ def load_tuned(bench: Bench, arguments: argparse.Namespace) -> Any:
     bench.say("tuned the delta rule")
 
     @torch.compiler.disable
-    def chunked(query: Any, key: Any, value: Any, g: Any, beta: Any, **_: Any) -> Any:
-        return rule(query, key, value, g=g, beta=beta, use_qk_l2norm_in_kernel=True)
+    def chunked(query: Any, key: Any, value: Any, **options: Any) -> Any:
+        known = {name: options[name] for name in ("g", "beta", "initial_state", "output_final_state")}
+        return rule(query, key, value, use_qk_l2norm_in_kernel=True, **known)
 
     modeling_qwen3_5.torch_chunk_gated_delta_rule = chunked
     # Past this limit the compiler would quietly leave layers eager.

@@ -4,6 +4,7 @@
   tuned  Transformers with flash-linear-attention, torch.compile and CUDA Graphs
   plain  Transformers as installed, in bf16
   cpu    Transformers as installed, in fp32 on the CPU
+  families  the tuned peer attending both ways, and decider-ai's engine on the first of --jobs
 
 Each part has its own process, so that it can neither slow nor break another. They get ready together and are
 timed in turn. None loads an adapter: that is a merged adapter's speed, which is a peer's best.
@@ -24,6 +25,7 @@ PARTS = {
     "floor": ("peer_floor", "prepare"),
     "tuned": ("peer_tuned", "prepare"),
     "plain": ("peer_plain", "prepare"),
+    "families": ("peer_families", "prepare"),
     "cpu": ("peer_plain", "prepare_cpu"),
 }
 LENGTHS = [139, 218, 292, 712, 2048, 4096, 15446]
@@ -82,7 +84,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--wait-for", type=Path, help="once ready, create OUT.ready; time only when this file exists")
     parser.add_argument("--device", default="cuda", help="cpu tries the script out, with no graphs and no fla")
     arguments = parser.parse_args()
-    if "tuned" in arguments.parts and arguments.device != "cpu" and not arguments.fla:
+    if {"tuned", "families"} & set(arguments.parts) and arguments.device != "cpu" and not arguments.fla:
         parser.error("the tuned peer needs --fla")
     for path in (arguments.model, arguments.fla, arguments.jobs):
         if path and not path.exists():

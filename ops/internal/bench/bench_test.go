@@ -59,7 +59,7 @@ func TestParseNamesTheMistake(t *testing.T) {
 		"game:duration=5":        "such as 5s",
 		"game:cache=lots":        "cache",
 		"game:tokens=100":        "only to fixed, fresh, mixed",
-		"form:questions=2":       "only to screen",
+		"form:questions=2":       "only to document, screen",
 		"game:via=grpc":          "nats, http or engine",
 		"game:priority=soon":     "not live or bulk",
 		"agent+chess":            "not a workload",
@@ -94,6 +94,9 @@ func TestRunsSendWhatTheySay(t *testing.T) {
 	}
 	if row := measure(t, b, "screen:clients=1,jobs=2,questions=2,width=1920")[0]; row.Jobs != 2 || row.TokensPerJob < 2*1320 {
 		t.Errorf("screen: %+v", row)
+	}
+	if row := measure(t, b, "document:clients=1,jobs=1,questions=2")[0]; row.Jobs != 1 || row.TokensPerJob < 2*2000 {
+		t.Errorf("document: %+v", row)
 	}
 	runs, _ := Parse("fixed:tokens=5", ViaEngine)
 	if _, err := b.Measure(t.Context(), runs[0]); !errors.Is(err, ErrImpossible) {

@@ -74,7 +74,7 @@ type Run struct {
 
 	Tokens     int // of a prompt in fixed and fresh, and of a short one in mixed
 	LongTokens int
-	Questions  int // in screen
+	Questions  int // in document and screen
 	Screen     image.Point
 	Heads      int // in game; 0 is one
 	Adapters   int // 0 leaves the jobs to the default model
@@ -200,7 +200,7 @@ func (r *Run) set(key, value string) (err error) {
 		err = errors.Join(err, r.onlyFor("mixed"))
 	case "questions":
 		r.Questions, err = count(value, mostQuestions)
-		err = errors.Join(err, r.onlyFor("screen"))
+		err = errors.Join(err, r.onlyFor("document", "screen"))
 	case "width":
 		r.Screen.X, err = count(value, longestSide)
 		err = errors.Join(err, r.onlyFor("screen"))
@@ -217,7 +217,7 @@ func (r *Run) set(key, value string) (err error) {
 		if r.Dump = value; value == "" {
 			err = errors.New("it needs the name of a file")
 		}
-		err = errors.Join(err, r.onlyFor("game", "form", "browser", "screen", "fixed", "fresh"))
+		err = errors.Join(err, r.onlyFor("game", "form", "browser", "document", "screen", "fixed", "fresh"))
 	default:
 		err = errors.New("no such key; they are via, clients, priority, every, jobs, duration, after, cache, batch, alone, " +
 			"tokens, long, questions, width, height, heads, adapters and dump")

@@ -22,7 +22,7 @@ const (
 )
 
 var episodic = map[string]func(seed uint64, run Run) workload{
-	"game": game, "form": form, "browser": browser, "screen": screen,
+	"game": game, "form": form, "browser": browser, "document": document, "screen": screen,
 }
 
 // game has one question of 330 tokens. Episodes take its heads of 270 in turn: one, or one for each adapter.
@@ -72,6 +72,18 @@ func browser(seed uint64, _ Run) workload {
 			job.Questions[0].Options = changing.options(60)
 		}
 		return job
+	}
+}
+
+// document has a new state of 2,000 tokens at each step, and short questions about it.
+func document(seed uint64, run Run) workload {
+	const tokens, options, goalWords = 2000, 4, 10
+	return func(episode, step int) *messages.Job {
+		w := newWriter(seed, episode, step)
+		return &messages.Job{
+			State:     messages.String(w.tree(tokens)),
+			Questions: questions(seed, episode, run.Questions, headTemplateTokens+goalWords, w, options),
+		}
 	}
 }
 
