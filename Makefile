@@ -78,7 +78,7 @@ test-api: $(APIDIFF)
 	.ci/compare-api "$(APIDIFF)" $(FIRST_RELEASE) messages messages/client
 
 test-faults: binary
-	$(TEST) -tags '$(TAGS),faults' -timeout 30m ./tests/fleet
+	$(TEST) -tags '$(TAGS),faults' $(if $(BRIEF),-short) -timeout 30m ./tests/fleet
 
 SOAK_JOBS ?= 1000000
 test-soak: binary

@@ -70,33 +70,33 @@ func TestNoJobIsLostToWorkersOrABrokerThatFail(t *testing.T) {
 	quiet := f.runQuietly()
 	l := f.startLoad(64, 0, variedStep)
 
-	l.await(1000)
+	l.carryOn(1000)
 	killed.Kill()
-	l.await(1000)
+	l.carryOn(1000)
 	start("killed")
 
-	l.await(1000)
+	l.carryOn(1000)
 	stopped.Signal(syscall.SIGSTOP)
 	f.owners(2)
-	l.await(1500)
+	l.carryOn(1500)
 	stopped.Signal(syscall.SIGCONT)
 
-	l.await(1000)
+	l.carryOn(1000)
 	f.broker.Signal(syscall.SIGTERM)
 	f.broker.Wait()
 	harness.Eventually(t, "a worker without its broker to be unready", func() bool { return !stopped.Ready() })
 	f.broker.Restart()
-	l.await(1500)
+	l.carryOn(1500)
 	f.broker.Restart() // kill -9
 
-	l.await(1500)
+	l.carryOn(1500)
 	for episode := range 8 {
 		partition := queue.Partition(fmt.Sprint("agent-", episode), partitions)
 		if err := f.JetStream.DeleteConsumer(t.Context(), "S1Q_TEXT", queue.Consumer(partition)); err != nil && !errors.Is(err, jetstream.ErrConsumerNotFound) {
 			t.Fatal(err)
 		}
 	}
-	l.await(1500)
+	l.carryOn(1500)
 	quiet.finish(t, l)
 	if f.owners(3); redelivered(slices.Concat(l.episodes...)) == 0 {
 		t.Error("the faults caught no job")
@@ -141,7 +141,7 @@ func TestNoJobIsLostWithAClustersLeader(t *testing.T) {
 	}
 	l := f.startLoad(64, 0, variedStep)
 
-	l.await(1000)
+	l.carryOn(1000)
 	cluster := must(f.JetStream.Stream(t.Context(), "S1Q_TEXT")).CachedInfo().Cluster
 	if len(cluster.Replicas) != 2 {
 		t.Fatalf("the stream is placed as %+v", cluster)
@@ -151,7 +151,7 @@ func TestNoJobIsLostWithAClustersLeader(t *testing.T) {
 	l.await(1000)
 	t.Logf("another 1000 jobs were answered %s after the leader's loss", time.Since(loss))
 	nodes[cluster.Leader].Restart()
-	l.await(1000)
+	l.carryOn(1000)
 	quiet.finish(t, l)
 }
 

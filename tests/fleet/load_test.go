@@ -8,6 +8,7 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"testing"
 	"time"
 
 	"github.com/s1q/s1q/messages"
@@ -53,11 +54,23 @@ func (f *fleet) startAgents(episodes int, think time.Duration, take func(episode
 	return l
 }
 
-// await returns once this many more steps are done.
+// await returns once this many more steps are done. A slow machine may take long, but not stall.
 func (l *load) await(steps int) {
+	const stride = 100
 	l.fleet.t.Helper()
-	goal := l.done.Load() + int64(steps)
-	harness.Eventually(l.fleet.t, fmt.Sprint(steps, " more steps"), func() bool { return l.done.Load() >= goal })
+	for goal := l.done.Load() + int64(steps); l.done.Load() < goal; {
+		next := min(l.done.Load()+stride, goal)
+		harness.Eventually(l.fleet.t, "more steps", func() bool { return l.done.Load() >= next })
+	}
+}
+
+// carryOn is await for the work between two faults, of which -short does a quarter.
+func (l *load) carryOn(steps int) {
+	l.fleet.t.Helper()
+	if testing.Short() {
+		steps /= 4
+	}
+	l.await(steps)
 }
 
 // finish stops the agents, and fails the test unless every step has its answers and has left the queue.

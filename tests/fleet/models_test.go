@@ -139,13 +139,13 @@ func TestEveryJobGetsTheBitsOfTheModelThatItNames(t *testing.T) {
 		worker string
 		signal syscall.Signal
 	}{{"gpu-a", syscall.SIGKILL}, {"gpu-c", syscall.SIGTERM}, {"gpu-b", syscall.SIGTERM}, {"gpu-c", syscall.SIGKILL}} {
-		l.await(1700)
+		l.carryOn(1700)
 		workers[fault.worker].Signal(fault.signal)
 		workers[fault.worker].Wait()
 		l.await(300)
 		start(fault.worker)
 	}
-	l.await(2000)
+	l.carryOn(2000)
 	steps := l.finish()
 	for episode, outcomes := range l.episodes {
 		for step, got := range outcomes {
@@ -166,7 +166,7 @@ func TestACanaryAndARollingChangeOfWeightsCauseNoError(t *testing.T) {
 		job.State, job.Model = messages.String("step"), []string{"", "jev-latest", "house"}[episode%3]
 		return job
 	})
-	l.await(1000)
+	l.carryOn(1000)
 	canary := f.startStandIn("canary", "-models", "canary@1")
 	for i := range 200 {
 		job := plainStep(0, i)
@@ -176,12 +176,12 @@ func TestACanaryAndARollingChangeOfWeightsCauseNoError(t *testing.T) {
 	}
 	stopCleanly(t, canary)
 	for i, w := range old {
-		l.await(1000)
+		l.carryOn(1000)
 		f.startStandIn(fmt.Sprint("new-", i), "-models", "house@2", "-pass", "5ms")
-		l.await(1000)
+		l.carryOn(1000)
 		stopCleanly(t, w)
 	}
-	l.await(1000)
+	l.carryOn(1000)
 	byModel, steps := map[string]int{}, l.finish()
 	for _, step := range steps {
 		byModel[step.Model]++
