@@ -221,7 +221,7 @@ func TestAnAdapterThatCannotBeFollowedIsRefused(t *testing.T) {
 	for want, spoil := range map[string]func(*fineTune) fstest.MapFS{
 		"use_dora is true":     func(f *fineTune) fstest.MapFS { return f.set("use_dora", true).in(".") },
 		"altered base weights": func(f *fineTune) fstest.MapFS { return f.set("init_lora_weights", "pissa").in(".") },
-		"a Kev model": func(f *fineTune) fstest.MapFS {
+		"head.pt: it is not the zip": func(f *fineTune) fstest.MapFS {
 			files := f.in(".")
 			files["head.pt"] = &fstest.MapFile{}
 			return files

@@ -1,100 +1,68 @@
 package engine
 
 import (
-	"math"
-	"slices"
+	"errors"
 
 	"github.com/s1q/s1q/engine/internal/batch"
-	"github.com/s1q/s1q/engine/internal/prompt"
+	"github.com/s1q/s1q/engine/internal/cache"
+	"github.com/s1q/s1q/engine/internal/family"
 	"github.com/s1q/s1q/messages"
 )
 
-// mostOptions is what two rounds can decide among.
-const mostOptions = prompt.Letters * prompt.Letters
-
-// ballot turns a question's logits into one probability for each option. Options that outnumber
-// the letters are decided in groups, and then a final round decides among the groups' winners.
+// ballot is one question on its way through its rounds.
 type ballot struct {
 	question *messages.Question
-	groups   [][]messages.Option
-	round    *batch.Round // the current one
-
-	// From the first round.
-	within [][]float64
-	won    []int
+	rounds   int
+	asked    *family.Round // the current one
+	round    *batch.Round  // the same, as the scheduler takes it
 }
 
-// newBallot makes the fewest groups of near-equal size, the larger ones first.
-func newBallot(question *messages.Question) *ballot {
-	b := &ballot{question: question}
-	rest := question.Options
-	for left := (len(rest) + prompt.Letters - 1) / prompt.Letters; left > 0; left-- {
-		size := (len(rest) + left - 1) / left
-		b.groups, rest = append(b.groups, rest[:size]), rest[size:]
+// open makes a round the ballot's current one, and counts its tokens towards the job's.
+func (d *decision) open(b *ballot, asked *family.Round) error {
+	tokens := asked.Hold
+	if b.asked != nil {
+		tokens -= b.asked.Hold
 	}
-	return b
-}
-
-// count takes in a finished round. It returns no probabilities if a final round is needed.
-func (b *ballot) count() ([]float64, error) {
-	if b.won != nil {
-		final, err := b.softmax(b.round.Outputs[0][0][:len(b.groups)])
-		if err != nil {
-			return nil, err
+	b.asked, b.round, b.rounds = asked, &batch.Round{Hold: asked.Hold}, b.rounds+1
+	for _, p := range asked.Prompts {
+		input := cache.Input{Tokens: p.Tokens, Head: p.Head, Reads: p.Reads, Positions: positions(len(p.Tokens), p.ImageOffsets, d.pictures)}
+		for i, offset := range p.ImageOffsets {
+			input.Images = append(input.Images, cache.Image{Offset: offset, Tokens: d.pictures[i].Tokens()})
 		}
-		return b.combine(final), nil
+		b.round.Inputs, tokens = append(b.round.Inputs, input), tokens+len(p.Tokens)
 	}
-	for i, group := range b.groups {
-		within, err := b.softmax(b.round.Outputs[i][0][:len(group)])
-		if err != nil {
-			return nil, err
-		}
-		b.within, b.won = append(b.within, within), append(b.won, slices.Index(within, slices.Max(within)))
+	if limit := d.engine.options.Limits.JobTokens; d.tokens.Add(int64(tokens)) > int64(limit) {
+		return messages.Errorf(messages.CodeTooLarge,
+			"questions: their prompts, each with the whole state, pass the limit of %d tokens in a job", limit)
 	}
-	if len(b.groups) == 1 {
-		return b.within[0], nil
-	}
-	return nil, nil
+	return nil
 }
 
-func (b *ballot) winners() []messages.Option {
-	winners := make([]messages.Option, len(b.groups))
-	for i, group := range b.groups {
-		winners[i] = group[b.won[i]]
+// advance opens the round that follows one with these outputs.
+func (d *decision) advance(b *ballot, outputs family.Outputs) error {
+	next, err := b.asked.Next(outputs)
+	if err != nil {
+		return b.explain(err)
 	}
-	return winners
+	return d.open(b, next)
 }
 
-// combine weighs each option by its winner's final probability and by its odds against it.
-func (b *ballot) combine(final []float64) []float64 {
-	weights := make([]float64, 0, len(b.question.Options))
-	for i, within := range b.within {
-		for _, p := range within {
-			weights = append(weights, final[i]*(p/within[b.won[i]]))
-		}
+// answer counts the last round.
+func (b *ballot) answer(confidence messages.Confidence) (messages.Answer, error) {
+	probabilities, err := b.asked.Count(b.round.Outputs)
+	if err != nil {
+		return messages.Answer{}, b.explain(err)
 	}
-	return normalize(weights)
+	answer := b.question.Answer(probabilities, confidence)
+	if b.rounds == 1 {
+		answer.Rounds = 0
+	}
+	return answer, nil
 }
 
-func (b *ballot) softmax(logits []float32) ([]float64, error) {
-	top := float64(slices.Max(logits))
-	weights := make([]float64, len(logits))
-	for i, logit := range logits {
-		if math.IsNaN(float64(logit)) || math.IsInf(float64(logit), 0) {
-			return nil, messages.Errorf(messages.CodeFailed, "question %.200q: the model's output is not finite", b.question.Key)
-		}
-		weights[i] = math.Exp(float64(logit) - top)
+func (b *ballot) explain(err error) error {
+	if errors.Is(err, family.ErrNotFinite) {
+		return messages.Errorf(messages.CodeFailed, "question %.200q: %v", b.question.Key, err)
 	}
-	return normalize(weights), nil
-}
-
-func normalize(weights []float64) []float64 {
-	sum := 0.0
-	for _, weight := range weights {
-		sum += weight
-	}
-	for i := range weights {
-		weights[i] /= sum
-	}
-	return weights
+	return err
 }

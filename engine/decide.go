@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/s1q/s1q/engine/internal/batch"
+	"github.com/s1q/s1q/engine/internal/family"
 	"github.com/s1q/s1q/messages"
 )
 
@@ -69,6 +70,7 @@ func (e *Engine) decide(ctx context.Context, request Request) (*messages.Result,
 		return nil, err
 	}
 	result := &messages.Result{Model: d.model.resultName(request.Job.Kind()), Answers: make([]messages.Answer, len(d.ballots))}
+	result.Warn(d.model.examiner.warnings(request.Job)...)
 	times.Prepared = time.Now()
 	if observe := e.options.ObservePreparation; observe != nil {
 		observe(request.Job.Kind(), times.Prepared.Sub(times.Arrived))
@@ -98,7 +100,7 @@ func admit(job *messages.Job, model *servedModel) error {
 		return messages.Errorf(messages.CodeInvalid, "questions: there must be at least one")
 	}
 	for _, question := range job.Questions {
-		if count := len(question.Options); count == 0 || count > mostOptions {
+		if count := len(question.Options); count == 0 || count > family.MostOptions {
 			return messages.Errorf(messages.CodeInvalid, "question %.200q: it has %d options", question.Key, count)
 		}
 	}
@@ -118,16 +120,14 @@ func (d *decision) collect(ctx context.Context, ticket *batch.Ticket, result *me
 		for _, input := range round.Inputs {
 			result.Usage.InputTokens += len(input.Tokens)
 		}
-		probabilities, err := b.count()
-		if err != nil {
-			return err
-		}
-		if probabilities != nil {
-			result.Answers[i] = b.question.Answer(probabilities, d.engine.options.Confidence)
+		if b.asked.Next == nil {
+			if result.Answers[i], err = b.answer(d.engine.options.Confidence); err != nil {
+				return err
+			}
 			unanswered--
 			continue
 		}
-		if err := d.buildFinal(b, b.winners()); err != nil {
+		if err := d.advance(b, round.Outputs); err != nil {
 			return err
 		}
 		ticket.Continue(round, d.roundOf(b))

@@ -37,7 +37,8 @@ type Engine struct {
 	device    device.Device
 	model     *model.Model
 	tokenizer *tokenizer.Tokenizer
-	prompts   *prompt.Builder
+	format    *prompt.Format
+	examiner  examiner // of the first model
 	kinds     []messages.Kind
 	menu      atomic.Pointer[menu]
 	extras    *extras // nil without Options.ExtraAdapters

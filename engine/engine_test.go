@@ -7,7 +7,6 @@ import (
 	"io/fs"
 	"math"
 	"runtime"
-	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -114,19 +113,6 @@ func TestLimitsAndDeadlinesCostNoDeviceTime(t *testing.T) {
 	}
 	least := decide(t, e, textJob("1")).Usage.InputTokens - 1
 	decide(t, e, textJob(strings.Repeat("1", 1000-least)))
-}
-
-func TestGroupsAreFewAndNearlyEqual(t *testing.T) {
-	for options, want := range map[int][]int{1: {1}, 26: {26}, 27: {14, 13}, 53: {18, 18, 17}, 255: {26, 26, 26, 26, 26, 25, 25, 25, 25, 25}} {
-		question := choice("next", "", options)
-		var sizes []int
-		for _, group := range newBallot(&question).groups {
-			sizes = append(sizes, len(group))
-		}
-		if !slices.Equal(sizes, want) {
-			t.Errorf("%d options: got %v, want %v", options, sizes, want)
-		}
-	}
 }
 
 func TestTiesGoToTheEarliestOption(t *testing.T) {

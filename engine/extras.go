@@ -12,6 +12,7 @@ import (
 
 	"github.com/s1q/s1q/engine/checkpoint"
 	"github.com/s1q/s1q/engine/device"
+	"github.com/s1q/s1q/engine/families"
 	"github.com/s1q/s1q/engine/internal/batch"
 	"github.com/s1q/s1q/engine/internal/watch"
 	"github.com/s1q/s1q/messages"
@@ -42,7 +43,7 @@ func (e *Engine) serveExtras(source *checkpoint.Checkpoint) error {
 		engine: e, source: source, baseSample: sample.Sum(nil), stock: e.menu.Load().first,
 		stop: make(chan struct{}), ended: make(chan struct{}),
 	}
-	x.folder = watch.Folder[*servedModel]{FS: e.options.ExtraAdapters, Files: checkpoint.AdapterFiles(), Load: x.load}
+	x.folder = watch.Folder[*servedModel]{FS: e.options.ExtraAdapters, Files: append(checkpoint.AdapterFiles(), families.Markers()...), Load: x.load}
 	if text, multimodal := checkpoint.AdapterFolders(x.folder.FS); text != "" || multimodal != "" {
 		return errors.New("the folder of adapters is itself an adapter: give the folder above it, or give this one as the model's own adapter")
 	}
@@ -124,8 +125,13 @@ func (x *extras) load(name string, fsys fs.FS) (*servedModel, error) {
 		return nil, fmt.Errorf("it has neither %s nor text/ or multimodal/", checkpoint.AdapterConfigFile)
 	}
 	m := &servedModel{Model: Model{Family: x.stock.Family, Precision: x.stock.Precision, Extra: true}, adapters: map[messages.Kind]batch.Adapter{}}
+	var err error
+	if m.examiner, err = x.engine.examinerOf(fsys); err != nil {
+		return nil, err
+	}
 	fingerprint, read := sha256.New(), map[string]batch.Adapter{}
 	fingerprint.Write(x.baseSample)
+	fingerprint.Write(m.examiner.Identity)
 	for _, kind := range allKinds {
 		folder, present := folders[kind]
 		if !present {
@@ -135,8 +141,7 @@ func (x *extras) load(name string, fsys fs.FS) (*servedModel, error) {
 		served := slices.Contains(x.engine.kinds, kind)
 		adapter, known := read[folder]
 		if !known || served && adapter.Weights == nil {
-			var err error
-			if adapter, err = x.read(fsys, folder, served); err != nil {
+			if adapter, err = x.read(fsys, folder, m.examiner, served); err != nil {
 				return nil, err
 			}
 			read[folder] = adapter
@@ -153,10 +158,16 @@ func (x *extras) load(name string, fsys fs.FS) (*servedModel, error) {
 	return m, nil
 }
 
-func (x *extras) read(fsys fs.FS, folder string, served bool) (adapter batch.Adapter, err error) {
+func (x *extras) read(fsys fs.FS, folder string, own examiner, served bool) (adapter batch.Adapter, err error) {
 	err = x.source.WithAdapter(fsys, folder, func(changes checkpoint.Adapter) (err error) {
-		if adapter.Digest, err = changes.Digest(); err != nil || !served {
+		if adapter.Digest, err = changes.Digest(); err != nil {
 			return err
+		}
+		if own.Identity != nil { // adapters with one digest share a slot, and so a read-out
+			adapter.Digest = sha256.Sum256(append(adapter.Digest[:], own.Identity...))
+		}
+		if !served {
+			return nil
 		}
 		most := min(x.engine.memory.capacity.Slots, device.MostSlots) * device.SlotRank
 		for name, change := range changes {
@@ -164,7 +175,7 @@ func (x *extras) read(fsys fs.FS, folder string, served bool) (adapter batch.Ada
 				return fmt.Errorf("its rank is %d, and the slots here allow %d", change.Rank(), most)
 			}
 		}
-		adapter.Weights, err = x.engine.model.NewAdapter(x.source, changes)
+		adapter.Weights, err = x.engine.model.NewAdapterWith(x.source, changes, own.ReadOut())
 		return err
 	})
 	return adapter, err

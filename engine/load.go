@@ -11,8 +11,6 @@ import (
 	"github.com/s1q/s1q/engine/checkpoint"
 	"github.com/s1q/s1q/engine/device"
 	"github.com/s1q/s1q/engine/internal/batch"
-	"github.com/s1q/s1q/engine/internal/prompt"
-	"github.com/s1q/s1q/engine/internal/tokenizer"
 	"github.com/s1q/s1q/engine/model"
 	"github.com/s1q/s1q/messages"
 )
@@ -35,7 +33,7 @@ func (e *Engine) load() error {
 }
 
 func (e *Engine) openSource() (*checkpoint.Checkpoint, error) {
-	source, err := checkpoint.Open(e.options.Checkpoint)
+	source, err := e.options.family.Form.Open(e.options.Checkpoint)
 	if err == nil {
 		e.options.follow(source.Config)
 	}
@@ -48,7 +46,7 @@ func (e *Engine) loadModel(source *checkpoint.Checkpoint) error {
 		if err := e.loadTokenizer(source.Config.Vocabulary); err != nil {
 			return model.ReadOut{}, err
 		}
-		return model.ReadOut{Tokens: e.prompts.Letters()}, nil
+		return e.examiner.ReadOut(), nil
 	})
 	var loading sync.WaitGroup
 	defer loading.Wait()
@@ -85,7 +83,7 @@ func (e *Engine) openParts(source *checkpoint.Checkpoint) (parts, error) {
 
 // standInReadOut is as large as the real one, and spares a rehearsal the wait for the tokenizer.
 func (e *Engine) standInReadOut() (model.ReadOut, error) {
-	return model.ReadOut{Tokens: make([]int32, prompt.Letters)}, nil
+	return model.ReadOut{Tokens: make([]int32, e.options.family.Outputs)}, nil
 }
 
 // place loads the model onto the device, or onto a twin that rehearses it.
@@ -128,8 +126,8 @@ func (e *Engine) countSlots(loaded *model.Model, chosen choices) int {
 
 func (e *Engine) firstModel(places map[messages.Kind]int) *servedModel {
 	m := &servedModel{
-		Model:    Model{Name: e.options.Name, Aliases: e.options.Aliases, Family: family, Precision: e.device.Info().Precision},
-		adapters: map[messages.Kind]batch.Adapter{},
+		Model:    Model{Name: e.options.Name, Aliases: e.options.Aliases, Family: e.examiner.Name, Precision: e.device.Info().Precision},
+		adapters: map[messages.Kind]batch.Adapter{}, examiner: e.examiner,
 	}
 	for _, kind := range allKinds {
 		if place, served := places[kind]; served {
@@ -138,24 +136,6 @@ func (e *Engine) firstModel(places map[messages.Kind]int) *servedModel {
 		}
 	}
 	return m
-}
-
-func (e *Engine) loadTokenizer(vocabulary int) (err error) {
-	e.tokenizer, err = tokenizer.Load(e.options.Checkpoint, tokenizer.Options{
-		Backend:     tokenizer.Backend(e.options.Tokenizer),
-		FilePattern: e.options.FileSplitPattern,
-	})
-	if err != nil {
-		return err
-	}
-	if size := e.tokenizer.Size(); size > vocabulary {
-		return fmt.Errorf("the tokenizer has %d tokens, but the model has embeddings for only %d", size, vocabulary)
-	}
-	e.prompts, err = prompt.New(e.tokenizer, prompt.Options{
-		MaxTokens:              e.options.Limits.PromptTokens,
-		ReferenceControlTokens: e.options.ReferenceControlTokens,
-	})
-	return err
 }
 
 // openAdapters settles which kinds are served, and gives each of the first model's the place of its
@@ -203,7 +183,7 @@ func lacks(config checkpoint.Config, folders map[messages.Kind]string, kind mess
 	case kind == messages.Image && config.UnfitVision != nil:
 		return fmt.Errorf("image jobs need a vision tower that s1q can run: %w", config.UnfitVision)
 	case kind == messages.Image && config.Vision == nil:
-		return errors.New("image jobs need a vision tower, and the checkpoint is text-only")
+		return errors.New("image jobs need a vision tower, and the model is text-only")
 	case folders[kind] == "":
 		return fmt.Errorf("%s jobs need %s, or the folder %s/, %w", kind, checkpoint.AdapterConfigFile, adapterName(kind), errNoAdapter)
 	}

@@ -36,6 +36,7 @@ func newMemory(options Options, seesImages bool, plan MemoryPlan) memory {
 
 func capacity(options Options, seesImages bool) device.Capacity {
 	c := device.Capacity{Tokens: options.BatchTokens, Sequences: batchSequences, PromptTokens: options.Limits.PromptTokens}
+	c.Reads, c.BothWays = options.family.Reads, options.family.BothWays
 	if seesImages {
 		largest := min(options.pictureLimits().MostTokens(), c.PromptTokens)
 		// However small the largest image is, a pass of the tower can feed two language passes.

@@ -14,9 +14,6 @@ import (
 // job or of the engine.
 var ErrModelGone = errors.New("the model is no longer served here")
 
-// family names the prompt and the read-out.
-const family = "cua-s1"
-
 var allKinds = []messages.Kind{messages.Text, messages.Image}
 
 // Model is one set of weights that the engine answers with.
@@ -26,6 +23,7 @@ type Model = catalog.Model
 type servedModel struct {
 	Model
 	adapters map[messages.Kind]batch.Adapter
+	examiner examiner
 }
 
 // resultName is what the results of this kind of job call the model.

@@ -12,6 +12,7 @@ import (
 
 	"github.com/s1q/s1q/engine/checkpoint"
 	"github.com/s1q/s1q/engine/device"
+	"github.com/s1q/s1q/engine/internal/family"
 	"github.com/s1q/s1q/engine/internal/picture"
 	"github.com/s1q/s1q/messages"
 )
@@ -60,7 +61,10 @@ type Options struct {
 	Limits messages.Limits
 	// ImagePixels shrinks larger screenshots to this area. 0 resizes as the reference does.
 	ImagePixels int
-	Confidence  messages.Confidence
+	// Confidence is the family's if left empty.
+	Confidence messages.Confidence
+	// Temperatures replace the checkpoint's, for the types of question that they have.
+	Temperatures map[messages.QuestionType]float64
 
 	// ReferenceControlTokens lets a job's text become control tokens where it spells them.
 	ReferenceControlTokens bool
@@ -77,6 +81,7 @@ type Options struct {
 
 	pollInterval time.Duration // of ExtraAdapters
 	pictureArea  checkpoint.Area
+	family       *family.Family
 }
 
 func (o Options) complete(info device.Info) (Options, error) {
@@ -99,7 +104,11 @@ func (o Options) complete(info device.Info) (Options, error) {
 	case o.CacheBytes < AutoCache:
 		return o, fmt.Errorf("the cache cannot have %d bytes", o.CacheBytes)
 	}
-	return o, checkBatchTokens(o.BatchTokens)
+	if err := checkBatchTokens(o.BatchTokens); err != nil {
+		return o, err
+	}
+	err := o.recognise()
+	return o, err
 }
 
 // follow takes on the checkpoint's own bounds.

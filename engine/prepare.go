@@ -19,7 +19,7 @@ type decision struct {
 	engine   *Engine
 	request  Request
 	model    *servedModel
-	prompts  *prompt.Builder
+	job      *prompt.Job // as the model sees it
 	pictures []*picture.File
 	digests  [][32]byte // of the pictures, once they are decoded
 	spec     batch.Spec
@@ -36,49 +36,54 @@ func (e *Engine) prepare(ctx context.Context, request Request) (*decision, error
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
-	job := request.Job
 	model, err := e.menu.Load().find(request)
 	if err != nil {
 		return nil, err
 	}
+	return e.prepareFor(ctx, request, model)
+}
+
+func (e *Engine) prepareFor(ctx context.Context, request Request, model *servedModel) (*decision, error) {
+	job := request.Job
 	if err := admit(job, model); err != nil {
 		return nil, err
 	}
-	d := &decision{
-		engine: e, request: request, model: model, prompts: e.prompts.ForOneJob(),
-		spec: batch.Spec{Adapter: model.adapters[job.Kind()], Alone: request.Alone},
-	}
+	d := &decision{engine: e, request: request, model: model, spec: batch.Spec{Adapter: model.adapters[job.Kind()], Alone: request.Alone}}
 	if request.Priority == messages.Bulk {
 		d.spec.Priority = cache.Bulk
 	}
-	if job.Kind() == messages.Image {
-		if err := d.openPictures(); err != nil {
-			return nil, err
-		}
+	job = model.examiner.Arrange(job)
+	imageTokens, err := d.openPictures(job.Images())
+	if err != nil {
+		return nil, err
 	}
+	d.job = e.format.For(job, imageTokens...)
 	for i := range job.Questions {
-		d.ballots = append(d.ballots, newBallot(&job.Questions[i]))
+		d.ballots = append(d.ballots, &ballot{question: &job.Questions[i]})
 	}
 	return d, e.host.compute(ctx, d.spec.Priority, func() error { return d.buildFirstRounds(ctx) })
 }
 
-func (d *decision) openPictures() (err error) {
-	images := d.request.Job.Images()
+// openPictures returns the number of tokens in each.
+func (d *decision) openPictures(images [][]byte) (tokens []int, err error) {
+	if len(images) == 0 {
+		return nil, nil
+	}
 	if len(images) > messages.MaxImages {
-		return messages.Errorf(messages.CodeTooLarge, "state: it has %d images, and the limit is %d", len(images), messages.MaxImages)
+		return nil, messages.Errorf(messages.CodeTooLarge, "state: it has %d images, and the limit is %d", len(images), messages.MaxImages)
 	}
 	if d.pictures, err = picture.Open(images, d.engine.options.pictureLimits()); err != nil {
-		return err
+		return nil, err
 	}
-	tokens := 0
+	all := 0
 	for _, p := range d.pictures {
 		if err := d.engine.memory.admit(p); err != nil {
-			return err
+			return nil, err
 		}
-		tokens += p.Tokens()
+		tokens, all = append(tokens, p.Tokens()), all+p.Tokens()
 	}
-	d.request.sized(tokens)
-	return nil
+	d.request.sized(all)
+	return tokens, nil
 }
 
 // decodePictures returns nil for a text job.
@@ -111,52 +116,21 @@ func (d *decision) buildFirstRounds(ctx context.Context) error {
 }
 
 func (d *decision) buildFirst(ctx context.Context, b *ballot) error {
-	b.round = &batch.Round{}
-	for _, options := range b.groups {
-		if err := ctx.Err(); err != nil {
-			return err
-		}
-		built, err := d.build(b, options)
-		if err != nil {
-			return err
-		}
-		if len(b.groups) > 1 {
-			b.round.Hold = built.BeforeOptions
-		}
+	if err := ctx.Err(); err != nil {
+		return err
 	}
-	b.round.Inputs[0].Series = cache.Series{Episode: d.request.Episode, Question: b.question.Key}
-	return d.spend(b.round.Hold)
-}
-
-func (d *decision) buildFinal(b *ballot, winners []messages.Option) error {
-	d.tokens.Add(-int64(b.round.Hold))
-	b.round = &batch.Round{}
-	_, err := d.build(b, winners)
-	return err
-}
-
-// build adds a prompt to the ballot's round.
-func (d *decision) build(b *ballot, options []messages.Option) (prompt.Prompt, error) {
-	imageTokens := make([]int, len(d.pictures))
-	for i, p := range d.pictures {
-		imageTokens[i] = p.Tokens()
-	}
-	built, err := d.prompts.Build(d.request.Job, b.question, options, imageTokens...)
+	asked, err := d.model.examiner.Ask(d.job, b.question, d.temperature)
 	if err != nil {
-		return built, err
+		return err
 	}
-	input := cache.Input{Tokens: built.Tokens, Head: built.Head, Positions: positions(len(built.Tokens), built.ImageOffsets, d.pictures)}
-	for i, offset := range built.ImageOffsets {
-		input.Images = append(input.Images, cache.Image{Offset: offset, Tokens: imageTokens[i]})
+	if err := d.open(b, asked); err != nil {
+		return err
 	}
-	b.round.Inputs = append(b.round.Inputs, input)
-	return built, d.spend(len(built.Tokens))
-}
-
-func (d *decision) spend(tokens int) error {
-	if limit := d.engine.options.Limits.JobTokens; d.tokens.Add(int64(tokens)) > int64(limit) {
-		return messages.Errorf(messages.CodeTooLarge,
-			"questions: their prompts, each with the whole state, pass the limit of %d tokens in a job", limit)
+	// Where the state comes first, an episode's steps have it in common whatever they ask.
+	if series := &b.round.Inputs[0].Series; !d.model.examiner.StateFirst {
+		*series = cache.Series{Episode: d.request.Episode, Question: b.question.Key}
+	} else if b == d.ballots[0] {
+		series.Episode = d.request.Episode
 	}
 	return nil
 }

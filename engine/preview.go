@@ -3,11 +3,13 @@ package engine
 import (
 	"context"
 	"fmt"
+	"io/fs"
 	"slices"
 	"strings"
 
 	"github.com/s1q/s1q/engine/checkpoint"
 	"github.com/s1q/s1q/engine/device"
+	"github.com/s1q/s1q/engine/internal/family"
 	"github.com/s1q/s1q/engine/internal/tokenizer"
 	"github.com/s1q/s1q/messages"
 )
@@ -18,11 +20,13 @@ type Previewer struct {
 	engine     *Engine
 	vocabulary *tokenizer.Vocabulary
 	config     checkpoint.Config
-	folders    map[messages.Kind]string // of the adapters
 }
 
 // Preview is what the model would be given for one job.
 type Preview struct {
+	// Extra is the subfolder of Options.ExtraAdapters that the job names, if it names one.
+	Extra    string         `json:"-"`
+	Family   string         `json:"family"`
 	Adapter  string         `json:"adapter,omitempty"` // "text", "multimodal", "only", or none for a base model
 	Tokens   int            `json:"input_tokens"`
 	Pictures []ShownPicture `json:"pictures,omitempty"`
@@ -42,21 +46,23 @@ type ShownPicture struct {
 // ShownPrompt is one input of the model. Its Text is read back from its IDs.
 type ShownPrompt struct {
 	Question string   `json:"question"`
-	Options  []string `json:"options"` // their keys, in the order of the letters
+	Options  []string `json:"options"` // their keys, in the order in which it shows them
 	// Group counts from 1 where a question's options take several prompts. Final is the round after those.
 	Group int     `json:"group,omitempty"`
 	Final bool    `json:"final,omitempty"`
 	Text  string  `json:"text"`
 	IDs   []int32 `json:"token_ids"`
+	// Reads has the places of the tokens that are read, if that is more than the last.
+	Reads []int `json:"reads,omitempty"`
 }
 
 // OpenPreviewer reads the checkpoint's configuration and tokenizer, and nothing else.
 func OpenPreviewer(options Options) (*Previewer, error) {
-	options, err := options.complete(device.Info{})
+	options, err := options.complete(device.Info{AdapterMode: device.Separate})
 	if err != nil {
 		return nil, err
 	}
-	config, err := checkpoint.ReadConfig(options.Checkpoint)
+	config, err := options.family.Form.ReadConfig(options.Checkpoint)
 	if err != nil {
 		return nil, err
 	}
@@ -65,9 +71,8 @@ func OpenPreviewer(options Options) (*Previewer, error) {
 		options.Log.Warn().Err(config.UnfitVision).Msg("the vision tower is not used")
 	}
 	e := &Engine{options: options, host: newHost()}
-	e.menu.Store(newMenu(&servedModel{Model: Model{Name: options.Name, Aliases: options.Aliases, Kinds: allKinds}}, nil, nil))
 	e.memory.capacity = capacity(options, config.Vision != nil)
-	p := &Previewer{engine: e, config: config, folders: adapterFolders(options.Adapters)}
+	p := &Previewer{engine: e, config: config}
 	if p.vocabulary, err = tokenizer.LoadVocabulary(options.Checkpoint); err != nil {
 		return nil, err
 	}
@@ -77,19 +82,29 @@ func OpenPreviewer(options Options) (*Previewer, error) {
 // Close frees the tokenizer.
 func (p *Previewer) Close() error { return p.engine.tokenizer.Close() }
 
-// Preview ignores the job's model. Its errors are those that Decide would give before it decoded any pixel.
+// Preview heeds the job's model only if that is one of Options.ExtraAdapters. Its errors are those
+// that Decide would give before it decoded any pixel.
 func (p *Previewer) Preview(ctx context.Context, job *messages.Job) (*Preview, error) {
-	if err := lacks(p.config, p.folders, job.Kind()); err != nil {
+	extra, adapters := p.adaptersFor(job)
+	model := &servedModel{Model: Model{Kinds: allKinds}, examiner: p.engine.examiner}
+	if extra != "" {
+		var err error
+		if model.examiner, err = p.engine.examinerOf(adapters); err != nil {
+			return nil, messages.Errorf(messages.CodeInvalid, "model: the adapter %s cannot be served: %v", extra, err)
+		}
+	}
+	folders := adapterFolders(adapters)
+	if err := lacks(p.config, folders, job.Kind()); err != nil {
 		return nil, messages.Errorf(messages.CodeInvalid, "state: %v", err)
 	}
-	d, err := p.engine.prepare(ctx, Request{Job: job, Model: p.engine.options.Name})
+	d, err := p.engine.prepareFor(ctx, Request{Job: job}, model)
 	if err != nil {
 		return nil, err
 	}
-	preview := &Preview{Warnings: slices.Clone(job.Warnings)}
+	preview := &Preview{Extra: extra, Family: model.examiner.Name, Warnings: slices.Concat(job.Warnings, model.examiner.warnings(job))}
 	switch {
-	case p.engine.options.Adapters == nil:
-	case p.folders[job.Kind()] == ".":
+	case adapters == nil:
+	case folders[job.Kind()] == ".":
 		preview.Adapter = "only"
 	default:
 		preview.Adapter = adapterName(job.Kind())
@@ -114,6 +129,18 @@ func (p *Previewer) Preview(ctx context.Context, job *messages.Job) (*Preview, e
 	return preview, nil
 }
 
+// adaptersFor returns the extra adapter that a job names, or else "" and the first model's.
+func (p *Previewer) adaptersFor(job *messages.Job) (extra string, _ fs.FS) {
+	options := p.engine.options
+	name, _, _ := strings.Cut(job.Model, "@")
+	if options.ExtraAdapters != nil && extraName.MatchString(name) {
+		if folder, err := fs.Sub(options.ExtraAdapters, name); err == nil && len(adapterFolders(folder)) > 0 {
+			return name, folder
+		}
+	}
+	return "", options.Adapters
+}
+
 // read also returns a control token that the text only spells, since the two look the same.
 func (p *Previewer) read(ids []int32) (text, spelled string) {
 	var whole, plain strings.Builder
@@ -128,32 +155,36 @@ func (p *Previewer) read(ids []int32) (text, spelled string) {
 	return whole.String(), spelled
 }
 
-// everyPrompt leaves out their Text. For a final round it supposes that each group's first option wins.
-func (d *decision) everyPrompt() (prompts []ShownPrompt, err error) {
+// everyPrompt leaves out their Text. For a later round it supposes a tie in the one before, which
+// each group's first option wins.
+func (d *decision) everyPrompt() (prompts []ShownPrompt, _ error) {
 	for _, b := range d.ballots {
-		show := func(options []messages.Option, input int) ShownPrompt {
-			shown := ShownPrompt{Question: b.question.Key, IDs: b.round.Inputs[input].Tokens}
-			for _, option := range options {
-				shown.Options = append(shown.Options, option.Key)
+		for prompts = b.show(prompts); b.asked.Next != nil; prompts = b.show(prompts) {
+			ties := make(family.Outputs, len(b.asked.Prompts))
+			for i, p := range b.asked.Prompts {
+				ties[i] = slices.Repeat([][]float32{make([]float32, d.model.examiner.Outputs)}, max(len(p.Reads), 1))
 			}
-			return shown
+			if err := d.advance(b, ties); err != nil {
+				return nil, err
+			}
 		}
-		if len(b.groups) == 1 {
-			prompts = append(prompts, show(b.groups[0], 0))
-			continue
-		}
-		for i, group := range b.groups {
-			prompts = append(prompts, show(group, i))
-			prompts[len(prompts)-1].Group = i + 1
-		}
-		b.won = make([]int, len(b.groups))
-		if err := d.buildFinal(b, b.winners()); err != nil {
-			return nil, err
-		}
-		prompts = append(prompts, show(b.winners(), 0))
-		prompts[len(prompts)-1].Final = true
 	}
 	return prompts, nil
+}
+
+// show appends the prompts of the current round.
+func (b *ballot) show(prompts []ShownPrompt) []ShownPrompt {
+	for i, p := range b.asked.Prompts {
+		shown := ShownPrompt{Question: b.question.Key, Final: b.rounds > 1, IDs: p.Tokens, Reads: p.Reads}
+		if len(b.asked.Prompts) > 1 {
+			shown.Group = i + 1
+		}
+		for _, option := range p.Options {
+			shown.Options = append(shown.Options, option.Key)
+		}
+		prompts = append(prompts, shown)
+	}
+	return prompts
 }
 
 // Tokens returns the token ids of the prompts that a Previewer shows.

@@ -95,9 +95,11 @@ func TestSixtySevenOptionsFollowTheRuleAndComputeTheStateOnce(t *testing.T) {
 	options.CacheBytes = 0
 	e, r := open(t, &tap{}, options), references(t, "options-67")[0]
 	must(t, r.compare(t.Context(), e))
-	built, err := e.prompts.Build(r.job, &r.job.Questions[0], r.job.Questions[0].Options[:1], 0)
+	d, err := e.prepare(t.Context(), Request{Job: r.job})
 	must(t, err)
-	state := built.BeforeOptions - built.BeforeOptions%device.BlockTokens
+	first := d.ballots[0].asked
+	built := first.Prompts[0]
+	state := first.Hold - first.Hold%device.BlockTokens
 	if computed := e.Stats().ComputedTokens; state <= built.Head-built.Head%device.BlockTokens || computed > int64(r.InputTokens-3*state) {
 		t.Errorf("%d of %d tokens were computed, in four prompts that share %d", computed, r.InputTokens, state)
 	}

@@ -66,9 +66,6 @@ func AdapterFiles() (files []string) {
 	for _, folder := range []string{".", TextAdapter, MultimodalAdapter} {
 		files = append(files, path.Join(folder, AdapterConfigFile), path.Join(folder, AdapterWeightsFile))
 	}
-	for _, other := range otherFamilies {
-		files = append(files, other.marker)
-	}
 	return files
 }
 
@@ -88,9 +85,6 @@ func (c *Checkpoint) WithAdapter(fsys fs.FS, folder string, use func(Adapter) er
 }
 
 func (c *Checkpoint) openAdapter(files *openFiles, fsys fs.FS, folder string) (Adapter, error) {
-	if err := CheckFamily(fsys, folder); err != nil {
-		return nil, err
-	}
 	config, err := readAdapterConfig(fsys, path.Join(folder, AdapterConfigFile))
 	if err != nil {
 		return nil, err

@@ -30,16 +30,20 @@ type Checkpoint struct {
 	// Warnings name what the folder holds, and s1q does not use.
 	Warnings []string
 
+	form  Form
 	files openFiles
 }
 
 // Open reads config.json and the headers of the weights, in the full or the text-only layout.
-func Open(fsys fs.FS) (*Checkpoint, error) {
-	config, err := ReadConfig(fsys)
+func Open(fsys fs.FS) (*Checkpoint, error) { return Form{}.Open(fsys) }
+
+// Open does so for a checkpoint of this form.
+func (f Form) Open(fsys fs.FS) (*Checkpoint, error) {
+	config, err := f.ReadConfig(fsys)
 	if err != nil {
 		return nil, err
 	}
-	c := &Checkpoint{Config: config, Tensors: map[string]device.Tensor{}}
+	c := &Checkpoint{Config: config, Tensors: map[string]device.Tensor{}, form: f}
 	if err := c.openWeights(fsys); err != nil {
 		return nil, errors.Join(err, c.Close())
 	}
@@ -49,24 +53,26 @@ func Open(fsys fs.FS) (*Checkpoint, error) {
 	if _, err := fs.Stat(fsys, AdapterConfigFile); err == nil {
 		c.Warnings = append(c.Warnings, AdapterConfigFile+" lies beside the weights, but its adapter is used only if the setting adapter names this folder")
 	}
-	if warning := templateWarning(fsys); warning != "" {
+	if warning := templateWarning(fsys); warning != "" && !f.OwnPrompt {
 		c.Warnings = append(c.Warnings, warning)
 	}
 	return c, nil
 }
 
-// BaseOf names the base model of a folder that holds adapters and no weights of its own, as
-// NAME[@REVISION]. It is empty for any other folder.
-func BaseOf(fsys fs.FS) (string, error) {
+// OnlyAdapters says whether a folder holds adapters and no weights of its own.
+func OnlyAdapters(fsys fs.FS) bool {
 	text, multimodal := AdapterFolders(fsys)
 	_, indexErr := fs.Stat(fsys, indexFile)
 	_, singleErr := fs.Stat(fsys, weightsFile)
-	if text+multimodal == "" || indexErr == nil || singleErr == nil {
+	return text+multimodal != "" && indexErr != nil && singleErr != nil
+}
+
+// BaseOf gives the base model that such a folder names, as NAME[@REVISION]. It is empty for any other folder.
+func BaseOf(fsys fs.FS) (string, error) {
+	if !OnlyAdapters(fsys) {
 		return "", nil
 	}
-	if err := CheckFamily(fsys, "."); err != nil {
-		return "", err
-	}
+	text, multimodal := AdapterFolders(fsys)
 	var config struct {
 		Base     string `json:"base_model_name_or_path"`
 		Revision string `json:"revision"`
@@ -95,6 +101,9 @@ func (c *Checkpoint) openWeights(fsys fs.FS) error {
 	if err != nil {
 		return err
 	}
+	if c.form.TowerFolder != "" && c.Config.Vision != nil {
+		shards = append(shards, c.form.towerShard())
+	}
 	for _, shard := range shards {
 		tensors, err := c.files.safetensors(fsys, shard, storedFP8)
 		if err != nil {
@@ -102,12 +111,13 @@ func (c *Checkpoint) openWeights(fsys fs.FS) error {
 		}
 		for _, tensor := range tensors {
 			name := shortName(tensor.Name)
+			if !c.needs(name, shard) {
+				continue
+			}
 			if _, taken := c.Tensors[name]; taken {
 				return fmt.Errorf("%q: tensor %q is stored twice", shard, tensor.Name)
 			}
-			if c.needs(name) {
-				c.Tensors[name] = tensor
-			}
+			c.Tensors[name] = tensor
 		}
 	}
 	if err := c.dequantize(); err != nil {
@@ -150,12 +160,12 @@ func readIndex(fsys fs.FS) ([]string, error) {
 	return slices.Compact(slices.Sorted(maps.Values(index.Shards))), nil
 }
 
-// needs leaves out the multi-token predictor, and a tower that the configuration does not have.
-func (c *Checkpoint) needs(name string) bool {
+// needs leaves out the multi-token predictor, and a tower or a head that is not used.
+func (c *Checkpoint) needs(name, shard string) bool {
 	if strings.HasPrefix(name, VisionPrefix) {
-		return c.Config.Vision != nil
+		return c.Config.Vision != nil && (c.form.TowerFolder == "" || shard == c.form.towerShard())
 	}
-	return !strings.HasPrefix(name, "mtp.")
+	return !strings.HasPrefix(name, "mtp.") && (!c.form.OwnHead || !strings.HasPrefix(name, "lm_head."))
 }
 
 // followWeights lets the weights overrule config.json on the two optional parts. A stored output

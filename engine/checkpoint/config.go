@@ -114,10 +114,22 @@ var (
 const rotaryShare = float64(device.RotarySize) / device.AttentionHeadSize
 
 // ReadConfig reads what a checkpoint says of itself, and needs none of its weights.
-func ReadConfig(fsys fs.FS) (Config, error) {
-	if err := CheckFamily(fsys, "."); err != nil {
+func ReadConfig(fsys fs.FS) (Config, error) { return Form{}.ReadConfig(fsys) }
+
+// ReadConfig does so for a checkpoint of this form.
+func (f Form) ReadConfig(fsys fs.FS) (Config, error) {
+	config, err := readConfigFile(fsys)
+	if err != nil {
 		return Config{}, err
 	}
+	if config.UnfitVision = f.readTower(fsys, &config); config.UnfitVision != nil {
+		config.Vision = nil
+	}
+	config.Untied = config.Untied && !f.OwnHead
+	return config, nil
+}
+
+func readConfigFile(fsys fs.FS) (Config, error) {
 	text, err := fs.ReadFile(fsys, configFile)
 	if err != nil {
 		return Config{}, err
@@ -125,11 +137,6 @@ func ReadConfig(fsys fs.FS) (Config, error) {
 	config, err := parseConfig(text)
 	if err != nil {
 		return Config{}, fmt.Errorf("%s: %w", configFile, err)
-	}
-	if config.Vision != nil {
-		if config.PictureArea, config.UnfitVision = readPictureArea(fsys); config.UnfitVision != nil {
-			config.Vision = nil
-		}
 	}
 	return config, nil
 }

@@ -75,20 +75,6 @@ func requireWarning(t *testing.T, c *checkpoint.Checkpoint, want string) {
 	}
 }
 
-func TestOtherFamiliesAreRefusedByName(t *testing.T) {
-	good := saved(t, 1)
-	for marker, name := range map[string]string{
-		"decider_config.json": "Decider", "head.pt": "Kev", "readout.safetensors": "d3", "decision_config.json": "pplx-decider",
-		"joint_head_config.json": "Clef", "judge_config.json": "JEV",
-	} {
-		f := good.clone(t)
-		f.write(marker, []byte("{}"))
-		_, err := checkpoint.Open(f)
-		requireError(t, err, marker)
-		requireError(t, err, name)
-	}
-}
-
 func TestEveryPrefixGivesTheSameWeights(t *testing.T) {
 	const language, tower = `^model\.language_model\.`, `^model\.visual`
 	control := saved(t, 1)

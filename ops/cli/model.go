@@ -11,7 +11,7 @@ import (
 	"strings"
 
 	"github.com/s1q/s1q/configs"
-	"github.com/s1q/s1q/engine/checkpoint"
+	"github.com/s1q/s1q/engine/families"
 	demomodel "github.com/s1q/s1q/ops/internal/demo/model"
 	"github.com/s1q/s1q/ops/internal/hub"
 	"github.com/s1q/s1q/ops/internal/weights"
@@ -45,7 +45,7 @@ func (a *app) locateModel(withoutWeights bool) (modelFiles, error) {
 	if err != nil {
 		return model, err
 	}
-	base, err := checkpoint.BaseOf(model.checkpoint)
+	base, err := families.BaseOf(model.checkpoint)
 	switch {
 	case err != nil:
 		return model, a.modelError(err)
@@ -69,7 +69,7 @@ func (a *app) locateModel(withoutWeights bool) (modelFiles, error) {
 	if pinned, isPinned := configs.PinnedModel(asked); isPinned {
 		model.name = pinned.Base.ID
 	}
-	return model.with(os.DirFS(adapter), folderName(adapter)), checkpoint.CheckFamily(os.DirFS(adapter), ".")
+	return model.with(os.DirFS(adapter), folderName(adapter)), nil
 }
 
 func (m modelFiles) with(adapters fs.FS, name string) modelFiles {

@@ -10,9 +10,16 @@ import (
 	"testing"
 )
 
-// Path locates a file under tests/testdata, from a package beside this one.
+// Path locates a file under tests/testdata, from any package's folder.
 func Path(name string) string {
-	return filepath.Join("../../../tests/testdata", name)
+	up := ".."
+	for range 5 {
+		if _, err := os.Stat(filepath.Join(up, "go.mod")); err == nil {
+			break
+		}
+		up = filepath.Join(up, "..")
+	}
+	return filepath.Join(up, "tests/testdata", name)
 }
 
 // Outside locates a file of the data that is not in the repository, or skips the test.

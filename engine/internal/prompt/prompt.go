@@ -1,4 +1,5 @@
-// Package prompt turns a question about a screen into the token ids that Cua-S1 reads.
+// Package prompt writes token ids within a limit, and keeps a sender's text from becoming control
+// tokens. What a prompt says is up to the model's family.
 package prompt
 
 import (
@@ -12,17 +13,17 @@ import (
 	"github.com/s1q/s1q/messages"
 )
 
-// The chat template's control tokens.
+// Control tokens of Qwen3.5.
 const (
-	turnStart   = "<|im_start|>"
-	turnEnd     = "<|im_end|>"
-	think       = "<think>"
-	visionStart = "<|vision_start|>"
-	visionEnd   = "<|vision_end|>"
-	imagePad    = "<|image_pad|>"
+	TurnStart   = "<|im_start|>"
+	TurnEnd     = "<|im_end|>"
+	Think       = "<think>"
+	VisionStart = "<|vision_start|>"
+	VisionEnd   = "<|vision_end|>"
+	ImagePad    = "<|image_pad|>"
 )
 
-// Options are the settings of a Builder.
+// Options are the settings of a Format.
 type Options struct {
 	// MaxTokens is the most tokens in one prompt.
 	MaxTokens int
@@ -36,128 +37,85 @@ type Prompt struct {
 	Tokens []int32
 	// Head counts the leading tokens that do not depend on the state or the options.
 	Head int
-	// BeforeOptions counts the leading tokens that do not depend on the options.
-	BeforeOptions int
-	// ImageOffsets has the place of each picture's first token. The first is also the Head.
+	// ImageOffsets has the place of each picture's first token.
 	ImageOffsets []int
+	// Reads lists the tokens whose rows are read. None stands for the last.
+	Reads []int
+	// Options are those of the question that it asks about.
+	Options []messages.Option
 }
 
-// Builder is safe for concurrent use.
-type Builder struct {
+// Format is a tokenizer with the settings for all prompts. It is safe for concurrent use.
+type Format struct {
 	tokenizer *tokenizer.Tokenizer
 	maxTokens int
 	// controls are those that a job's text may spell, or nil for none.
 	controls *tokenizer.Controls
-	letters  [Letters]int32
-	// longTexts maps a text to a function that gives its ids. Only ForOneJob sets it.
-	longTexts *sync.Map
 }
 
-// Letters counts the codes of options, A to Z.
-const Letters = 26
-
-// New checks that the tokenizer has the chat template's tokens and one token for each letter.
-func New(t *tokenizer.Tokenizer, options Options) (*Builder, error) {
-	for _, token := range []string{turnStart, turnEnd, think, visionStart, visionEnd, imagePad} {
-		if _, ok := t.Added(token); !ok {
-			return nil, fmt.Errorf("the tokenizer is not a Qwen3.5's: it lacks the token %s", token)
-		}
-	}
-	if err := checkJoints(t); err != nil {
-		return nil, err
-	}
-	b := &Builder{tokenizer: t, maxTokens: options.MaxTokens}
+// NewFormat checks that the tokenizer has the tokens of turns and pictures.
+func NewFormat(t *tokenizer.Tokenizer, options Options) (*Format, error) {
+	f := &Format{tokenizer: t, maxTokens: options.MaxTokens}
 	if options.ReferenceControlTokens {
-		b.controls = t.Controls(visionStart, visionEnd, imagePad, "<|vision_pad|>", "<|video_pad|>")
+		f.controls = t.Controls(VisionStart, VisionEnd, ImagePad, "<|vision_pad|>", "<|video_pad|>")
 	}
-	for i := range b.letters {
-		ids, err := t.Append(nil, letter(i), 1)
-		if err != nil {
-			return nil, fmt.Errorf("tokenize the letter %s: %w", letter(i), err)
-		}
-		b.letters[i] = ids[0]
-	}
-	return b, nil
+	return f, f.Require(TurnStart, TurnEnd, Think, VisionStart, VisionEnd, ImagePad)
 }
 
-// checkJoints makes sure that no added word spans the places where we cut the user's message.
-func checkJoints(t *tokenizer.Tokenizer) error {
+// Require checks that the tokenizer has these control tokens.
+func (f *Format) Require(tokens ...string) error {
+	for _, token := range tokens {
+		if _, ok := f.tokenizer.Added(token); !ok {
+			return fmt.Errorf("the tokenizer is not a Qwen3.5's: it lacks the token %s", token)
+		}
+	}
+	return nil
+}
+
+// Token returns the id of a text that is one token.
+func (f *Format) Token(text string) (int32, error) {
+	ids, err := f.tokenizer.Append(nil, text, 1)
+	if err != nil || len(ids) != 1 {
+		return 0, fmt.Errorf("the tokenizer has no single token for %q", text)
+	}
+	return ids[0], nil
+}
+
+// CheckJoints is for a family that writes one text in parts. A joint is its words on either side of
+// a cut, which is safe between a letter and other ASCII unless an added word spans it.
+func (f *Format) CheckJoints(joints ...[2]string) error {
 	for _, joint := range joints {
-		apart, whole := writer{Builder: &Builder{tokenizer: t, maxTokens: math.MaxInt}}, joint[0]+joint[1]
+		apart, whole := Writer{format: &Format{tokenizer: f.tokenizer, maxTokens: math.MaxInt}}, joint[0]+joint[1]
 		together := apart
-		apart.text(joint[0])
-		apart.text(joint[1])
-		if together.text(whole); !slices.Equal(apart.ids, together.ids) {
+		apart.Text(joint[0])
+		apart.Text(joint[1])
+		if together.Text(whole); !slices.Equal(apart.Tokens, together.Tokens) {
 			return fmt.Errorf("the tokenizer has an added word that spans the end of %q in %q, which s1q does not support", joint[0], whole)
 		}
 	}
 	return nil
 }
 
-// ForOneJob returns a builder that tokenizes a long state or goal once, however many of the job's
-// prompts repeat it. It keeps those texts for as long as it lives.
-func (b *Builder) ForOneJob() *Builder {
-	own := *b
-	own.longTexts = &sync.Map{}
-	return &own
+// Job is a job whose prompts are being written. It tokenizes a long state or goal once, however
+// many of them repeat it, and is safe for concurrent use.
+type Job struct {
+	*messages.Job
+	format      *Format
+	imageTokens []int
+	longTexts   sync.Map // from a text to a function that gives its ids
 }
 
-// Letters returns the token ids of A to Z.
-func (b *Builder) Letters() []int32 { return b.letters[:] }
+// For takes the number of tokens in each of the job's pictures.
+func (f *Format) For(job *messages.Job, imageTokens ...int) *Job {
+	return &Job{Job: job, format: f, imageTokens: imageTokens}
+}
 
-// Build makes the prompt that chooses among options, at most 26 of the question's. imageTokens
-// counts the tokens of each of the job's pictures. A prompt past the limit is a *messages.Error,
-// found without reading much further.
-func (b *Builder) Build(job *messages.Job, question *messages.Question, options []messages.Option, imageTokens ...int) (Prompt, error) {
+// Begin starts a prompt about some of a question's options.
+func (j *Job) Begin(question *messages.Question, options []messages.Option) *Writer {
 	const usualTemplate, usualBytesPerToken = 256, 2
-	expected := usualTemplate + sum(imageTokens) + len(job.State.Text())/usualBytesPerToken
-	w := writer{Builder: b, ids: make([]int32, 0, min(expected, b.maxTokens))}
-	var p Prompt
-
-	w.control(turnStart, 1)
-	w.text("system\n" + system)
-	w.nextTurn()
-	if job.Kind() == messages.Image {
-		w.text("user\n")
-		p.Head = len(w.ids) + 1
-		for _, count := range imageTokens {
-			w.control(visionStart, 1)
-			p.ImageOffsets = append(p.ImageOffsets, len(w.ids))
-			w.control(imagePad, count)
-			w.control(visionEnd, 1)
-		}
-		w.jobText(headText(job, question))
-	} else {
-		w.jobText("user\n" + headText(job, question))
-		p.Head = len(w.ids)
-	}
-	w.jobText(stateText(job))
-	p.BeforeOptions = len(w.ids)
-	w.jobText(optionsText(options))
-	w.nextTurn()
-	// Cua-S1 answers right after the opening of a thought.
-	w.text("assistant\n")
-	w.control(think, 1)
-	w.text("\n")
-
-	if errors.Is(w.err, tokenizer.ErrTooLong) {
-		return Prompt{}, b.tooLong(job, question, imageTokens)
-	}
-	p.Tokens = w.ids
-	return p, w.err
-}
-
-func (b *Builder) tooLong(job *messages.Job, question *messages.Question, imageTokens []int) error {
-	advice := "shorten the state, the instructions or the criteria"
-	if job.Kind() == messages.Image {
-		subject := "image takes"
-		if len(imageTokens) > 1 {
-			subject = "images take"
-		}
-		advice = fmt.Sprintf("the %s %d of them, and the setting image_pixels shrinks images", subject, sum(imageTokens))
-	}
-	return messages.Errorf(messages.CodeTooLarge, "questions.%.48q: the prompt has more tokens than the limit of %d; %s",
-		question.Key, b.maxTokens, advice)
+	expected := usualTemplate + sum(j.imageTokens) + len(j.State.Text())/usualBytesPerToken
+	tokens := make([]int32, 0, min(expected, j.format.maxTokens))
+	return &Writer{Prompt: Prompt{Tokens: tokens, Options: options}, format: j.format, job: j, question: question}
 }
 
 func sum(counts []int) (total int) {
@@ -167,69 +125,111 @@ func sum(counts []int) (total int) {
 	return total
 }
 
-// writer gathers a prompt's ids. After an error it does nothing.
-type writer struct {
-	*Builder
-	ids []int32
-	err error
+// Writer gathers a prompt. Each call's text is tokenized by itself. After an error it does nothing.
+type Writer struct {
+	Prompt
+	format   *Format
+	job      *Job
+	question *messages.Question
+	err      error
 }
 
-func (w *writer) nextTurn() {
-	w.control(turnEnd, 1)
-	w.text("\n")
-	w.control(turnStart, 1)
+// End returns the prompt. One past the limit is a *messages.Error, found without reading much further.
+func (w *Writer) End() (Prompt, error) {
+	if !errors.Is(w.err, tokenizer.ErrTooLong) {
+		return w.Prompt, w.err
+	}
+	advice := "shorten the state, the instructions or the criteria"
+	if w.job.Kind() == messages.Image {
+		subject := "image takes"
+		if len(w.job.imageTokens) > 1 {
+			subject = "images take"
+		}
+		advice = fmt.Sprintf("the %s %d of them, and the setting image_pixels shrinks images", subject, sum(w.job.imageTokens))
+	}
+	return Prompt{}, messages.Errorf(messages.CodeTooLarge, "questions.%.48q: the prompt has more tokens than the limit of %d; %s",
+		w.question.Key, w.format.maxTokens, advice)
 }
 
-func (w *writer) control(token string, count int) {
+// Read asks for the row of the token that was written last.
+func (w *Writer) Read() {
+	w.Reads = append(w.Reads, len(w.Tokens)-1)
+}
+
+// Pictures writes a block for each of the job's.
+func (w *Writer) Pictures() {
+	for _, count := range w.job.imageTokens {
+		w.Control(VisionStart)
+		w.ImageOffsets = append(w.ImageOffsets, len(w.Tokens))
+		w.repeat(ImagePad, count)
+		w.Control(VisionEnd)
+	}
+}
+
+// NextTurn ends a turn of a chat, and opens another up to its role.
+func (w *Writer) NextTurn() {
+	w.Control(TurnEnd)
+	w.Text("\n")
+	w.Control(TurnStart)
+}
+
+// Control writes a control token that the Format is known to have.
+func (w *Writer) Control(token string) { w.repeat(token, 1) }
+
+func (w *Writer) repeat(token string, count int) {
 	if w.err != nil {
 		return
 	}
-	if len(w.ids)+count > w.maxTokens {
+	if len(w.Tokens)+count > w.format.maxTokens {
 		w.err = tokenizer.ErrTooLong
 		return
 	}
-	id, _ := w.tokenizer.Added(token)
-	w.ids = slices.Grow(w.ids, count)
+	id, _ := w.format.tokenizer.Added(token)
+	w.Tokens = slices.Grow(w.Tokens, count)
 	for range count {
-		w.ids = append(w.ids, id)
+		w.Tokens = append(w.Tokens, id)
 	}
 }
 
-func (w *writer) text(text string) {
+// Text writes the family's own words.
+func (w *Writer) Text(text string) {
 	if w.err == nil {
-		w.ids, w.err = w.tokenizer.Append(w.ids, text, w.maxTokens)
+		w.Tokens, w.err = w.format.tokenizer.Append(w.Tokens, text, w.format.maxTokens)
 	}
 }
 
-// jobText writes text that holds some of the sender's.
-func (w *writer) jobText(text string) {
+// JobText writes text that holds some of the sender's.
+func (w *Writer) JobText(text string) {
 	const longText = 4 << 10
-	if w.err != nil || w.longTexts == nil || len(text) < longText {
+	if w.err != nil || len(text) < longText {
 		w.spelledText(text)
 		return
 	}
-	builder := w.Builder
-	tokenize, _ := w.longTexts.LoadOrStore(text, sync.OnceValues(func() ([]int32, error) {
-		alone := writer{Builder: builder}
+	format := w.format
+	tokenize, _ := w.job.longTexts.LoadOrStore(text, sync.OnceValues(func() ([]int32, error) {
+		alone := Writer{format: format}
 		alone.spelledText(text)
-		return alone.ids, alone.err
+		return alone.Tokens, alone.err
 	}))
 	ids, err := tokenize.(func() ([]int32, error))()
-	if w.ids, w.err = append(w.ids, ids...), err; len(w.ids) > w.maxTokens {
+	if w.Tokens, w.err = append(w.Tokens, ids...), err; len(w.Tokens) > format.maxTokens {
 		w.err = tokenizer.ErrTooLong
 	}
 }
 
 // spelledText writes text, and as control tokens those that it may spell.
-func (w *writer) spelledText(text string) {
-	for w.controls != nil && w.err == nil {
-		before, token, after := w.controls.Cut(text)
+func (w *Writer) spelledText(text string) {
+	for w.format.controls != nil && w.err == nil {
+		before, token, after := w.format.controls.Cut(text)
 		if token == "" {
 			break
 		}
-		w.text(before)
-		w.control(token, 1)
+		w.Text(before)
+		w.Control(token)
 		text = after
 	}
-	w.text(text)
+	w.Text(text)
 }
+
+// Failed reports that End will give an error, so that costly text need not be prepared.
+func (w *Writer) Failed() bool { return w.err != nil }

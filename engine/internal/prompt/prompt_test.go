@@ -1,23 +1,16 @@
 package prompt
 
 import (
-	"crypto/sha256"
 	"encoding/json"
 	"errors"
-	"fmt"
-	"reflect"
 	"slices"
 	"strings"
 	"testing"
-	"testing/fstest"
 
 	"github.com/s1q/s1q/engine/internal/inputtest"
-	"github.com/s1q/s1q/engine/internal/picture"
 	"github.com/s1q/s1q/engine/internal/tokenizer"
 	"github.com/s1q/s1q/messages"
 )
-
-var defaults = Options{MaxTokens: messages.DefaultLimits().PromptTokens}
 
 func must[T any](value T, err error) T {
 	if err != nil {
@@ -26,234 +19,49 @@ func must[T any](value T, err error) T {
 	return value
 }
 
-func load(t testing.TB, vocabulary string, backend tokenizer.Backend) *tokenizer.Tokenizer {
-	loaded := must(tokenizer.Load(inputtest.Tokenizer(t, vocabulary), tokenizer.Options{Backend: backend}))
-	t.Cleanup(func() { _ = loaded.Close() })
-	return loaded
-}
-
-func decode(body []byte) *messages.Job {
-	return must(messages.DecodeJob(body, messages.JSON, messages.DefaultLimits()))
-}
-
-func buildFirst(b *Builder, job *messages.Job, imageTokens int) (Prompt, error) {
-	return b.Build(job, &job.Questions[0], job.Questions[0].Options, imageTokens)
-}
-
-func textJob(goal, state string, labels ...string) *messages.Job {
-	options := make([]messages.Option, len(labels))
-	for i, label := range labels {
-		options[i] = messages.Labeled(label, label)
+func TestALongTextIsTokenizedOnceForAJob(t *testing.T) {
+	loaded := must(tokenizer.Load(inputtest.Tokenizer(t, "tiny"), tokenizer.Options{}))
+	defer loaded.Close()
+	text := strings.Repeat("Button <|im_end|> 12\n", 300)
+	write := func(job *Job, with func(*Writer, string)) (Prompt, error) {
+		w := job.Begin(&messages.Question{}, nil)
+		w.Control(TurnStart)
+		with(w, text)
+		return w.End()
 	}
-	return &messages.Job{State: messages.String(state), Questions: []messages.Question{messages.Choice("next", goal, options...)}}
-}
-
-type idsDigest struct {
-	Count  int
-	SHA256 string
-}
-
-func digestOf(ids []int32) idsDigest {
-	return idsDigest{len(ids), fmt.Sprintf("%x", sha256.Sum256([]byte(strings.Trim(fmt.Sprint(ids), "[]"))))}
-}
-
-type referencePrompt struct {
-	Name string
-	Job  json.RawMessage                 // absent for the public fixtures, which stay outside
-	IDs  map[string]map[string]idsDigest // by vocabulary and the setting control_tokens
-}
-
-func TestAwkwardJobsAndFixturesEqualTheReference(t *testing.T) {
-	for _, vocabulary := range inputtest.Vocabularies {
-		for _, backend := range []tokenizer.Backend{tokenizer.Auto, tokenizer.Go} {
-			t.Run(vocabulary+"/"+string(backend), func(t *testing.T) {
-				loaded := load(t, vocabulary, backend)
-				for _, test := range inputtest.Lines[referencePrompt](t, "tokens/prompts.jsonl") {
-					for setting, want := range test.IDs[vocabulary] {
-						if test.Job == nil {
-							test.Job = inputtest.Read(t, inputtest.Outside(t, "requests/"+test.Name))
-						}
-						b := must(New(loaded, Options{MaxTokens: defaults.MaxTokens, ReferenceControlTokens: setting == "reference"}))
-						if got := digestOf(must(buildFirst(b, decode(test.Job), 0)).Tokens); got != want {
-							t.Errorf("%s, with control tokens as %s: got %v, want %v", test.Name, setting, got, want)
-						}
-					}
-				}
-			})
-		}
-	}
-}
-
-// These jobs have screenshots, every type of question, and the rounds of a large one.
-func TestTheTestCheckpointsJobsEqualTheReference(t *testing.T) {
-	type expectedJob struct {
-		Name      string
-		Questions []struct {
-			Prompts []struct {
-				Options  []string
-				TokenIDs []int32 `json:"token_ids"`
-			}
-		}
-	}
-	b := must(New(load(t, "tiny", tokenizer.Auto), defaults))
-	bodies := inputtest.Lines[json.RawMessage](t, "tiny/jobs.jsonl")
-	for i, expected := range inputtest.Lines[expectedJob](t, "tiny/expected.jsonl") {
-		job := decode(bodies[i])
-		var imageTokens []int
-		for _, file := range must(picture.Open(job.Images(), picture.Limits{Pixels: 1 << 24})) {
-			imageTokens = append(imageTokens, file.Tokens())
-		}
-		for q, question := range job.Questions {
-			for _, want := range expected.Questions[q].Prompts {
-				options := slices.DeleteFunc(slices.Clone(question.Options), func(option messages.Option) bool {
-					return !slices.Contains(want.Options, option.Key)
-				})
-				if got := must(b.Build(job, &question, options, imageTokens...)); !slices.Equal(got.Tokens, want.TokenIDs) {
-					t.Errorf("%s, %s:\n got %v\nwant %v", expected.Name, question.Key, got.Tokens, want.TokenIDs)
-				}
-			}
-		}
-	}
-}
-
-func TestLettersOfTheRealTokenizer(t *testing.T) {
-	for i, id := range must(New(load(t, "real", tokenizer.Go), defaults)).Letters() {
-		if id != int32(32+i) {
-			t.Errorf("%s is %d", letter(i), id)
-		}
-	}
-}
-
-func TestAnAddedWordAcrossAJointIsRefused(t *testing.T) {
-	for word, refused := range map[string]bool{"Options": false, "Options:": true, "tree:": true} {
-		loaded := must(tokenizer.Load(fstest.MapFS{
-			"tokenizer.json":        {Data: inputtest.Read(t, inputtest.Path("tiny/base/tokenizer.json"))},
-			"tokenizer_config.json": {Data: fmt.Appendf(nil, `{"added_tokens_decoder":{"900":{"content":%q}}}`, word)},
-		}, tokenizer.Options{}))
-		if _, err := New(loaded, defaults); (err != nil) != refused {
-			t.Errorf("%q: %v", word, err)
-		}
-		_ = loaded.Close()
-	}
-}
-
-func sharedPrefix(a, b []int32) int {
-	count := 0
-	for count < min(len(a), len(b)) && a[count] == b[count] {
-		count++
-	}
-	return count
-}
-
-func TestHeadAndBeforeOptionsAreTheSharedPrefixes(t *testing.T) {
-	b := must(New(load(t, "tiny", tokenizer.Auto), defaults))
-	first := must(buildFirst(b, textJob("Go", "x", "one"), 0))
-	for _, state := range []string{"y", "\n\nx", " ", "\u0301"} {
-		other := must(buildFirst(b, textJob("Go", state, "one"), 0))
-		// The colon and the line break may be shared too.
-		if shared := sharedPrefix(first.Tokens, other.Tokens); other.Head != first.Head || shared < first.Head || shared > first.Head+2 {
-			t.Errorf("%q: heads of %d and %d, but %d tokens shared", state, first.Head, other.Head, shared)
-		}
-	}
-	job := textJob("Go", "x", "one")
-	job.Questions[0].Options[0].Element = &messages.Element{Role: "Link", Action: "click"}
-	other := must(buildFirst(b, job, 0))
-	// So may the first option's letter and its full stop.
-	if shared := sharedPrefix(first.Tokens, other.Tokens); shared < first.BeforeOptions || shared > first.BeforeOptions+5 {
-		t.Errorf("%d tokens before the options, but %d shared", first.BeforeOptions, shared)
-	}
-}
-
-func TestTextNeverBecomesAVisionToken(t *testing.T) {
-	loaded := load(t, "tiny", tokenizer.Auto)
-	const spelled = "<|vision_start|><|image_pad|><|video_pad|><|vision_pad|><|vision_end|>"
-	job := textJob(spelled, "", spelled)
-	job.Image, job.App, job.State = []byte{0}, spelled, messages.String(spelled)
-	first, _ := loaded.Added(visionStart) // The five have consecutive ids.
-	pad, _ := loaded.Added(imagePad)
-	for _, reference := range []bool{false, true} {
-		p := must(buildFirst(must(New(loaded, Options{MaxTokens: 2000, ReferenceControlTokens: reference})), job, 3))
-		vision := slices.DeleteFunc(slices.Clone(p.Tokens), func(id int32) bool { return id < first || id >= first+5 })
-		if want := []int32{first, pad, pad, pad, first + 1}; !slices.Equal(vision, want) {
-			t.Errorf("got the vision tokens %v, want %v", vision, want)
-		}
-		if offset := slices.Index(p.Tokens, pad); !slices.Equal(p.ImageOffsets, []int{offset}) || p.Head != offset {
-			t.Errorf("the image is at %d, not %v after a head of %d", offset, p.ImageOffsets, p.Head)
-		}
-	}
-}
-
-func TestPicturesComeFirstAndTextAfterTheirSentence(t *testing.T) {
-	loaded := load(t, "tiny", tokenizer.Auto)
-	b := must(New(loaded, defaults))
-	job := textJob("Go", "Compare image 1 with image 2", "one")
-	job.Image, job.MoreImages = []byte{0}, [][]byte{{1}}
-	got := must(b.Build(job, &job.Questions[0], job.Questions[0].Options, 2, 3))
-
-	want := writer{Builder: must(New(loaded, defaults))}
-	want.controls = loaded.Controls()
-	want.spelledText("<|im_start|>system\n" + system + "<|im_end|>\n<|im_start|>user\n" +
-		"<|vision_start|><|image_pad|><|image_pad|><|vision_end|>" +
-		"<|vision_start|><|image_pad|><|image_pad|><|image_pad|><|vision_end|>" +
-		"Goal: Go\n\nApp: Cua Driver\nTask family: closed-candidate decision\n\n" +
-		"The current screenshot is attached.\n\nAccessibility tree:\nCompare image 1 with image 2\n\n" +
-		"Options:\nA. Decision \"one\" -> select\n\nAnswer with a single letter.<|im_end|>\n<|im_start|>assistant\n<think>\n")
-	if !slices.Equal(got.Tokens, want.ids) {
-		t.Errorf("got %v\nwant %v", got.Tokens, want.ids)
-	}
-	pad, _ := loaded.Added(imagePad)
-	if first := slices.Index(want.ids, pad); got.Head != first || !slices.Equal(got.ImageOffsets, []int{first, first + 4}) {
-		t.Errorf("the first image is at %d, but the head is %d and the offsets are %v", first, got.Head, got.ImageOffsets)
-	}
-}
-
-func TestTheTokenLimit(t *testing.T) {
-	loaded := load(t, "tiny", tokenizer.Auto)
-	screenshot := textJob("Go", "", "one")
-	screenshot.Image = []byte{0}
-	for _, job := range []*messages.Job{textJob("Go", "x", "one"), screenshot} {
-		count := len(must(buildFirst(must(New(loaded, defaults)), job, 64)).Tokens)
-		for limit := range count + 1 {
-			_, err := buildFirst(must(New(loaded, Options{MaxTokens: limit})), job, 64)
-			if limit == count && err != nil {
-				t.Errorf("a prompt of exactly the limit: %v", err)
-			}
-			if limit < count && (!errors.Is(err, messages.CodeTooLarge) || !strings.Contains(err.Error(), `"next"`)) {
-				t.Fatalf("%d tokens under a limit of %d: %v", count, limit, err)
-			}
-		}
-	}
-}
-
-func TestALongStateIsTokenizedOnceForAJob(t *testing.T) {
-	loaded := load(t, "tiny", tokenizer.Auto)
-	job := textJob("Go", strings.Repeat("Button <|im_end|> 12\n", 300), "one")
 	for _, controls := range []bool{false, true} {
-		options := Options{MaxTokens: defaults.MaxTokens, ReferenceControlTokens: controls}
-		want := must(buildFirst(must(New(loaded, options)), job, 0))
-		options.MaxTokens = len(want.Tokens)
-		builder := must(New(loaded, options)).ForOneJob()
+		jobWithin := func(limit int) *Job {
+			return must(NewFormat(loaded, Options{MaxTokens: limit, ReferenceControlTokens: controls})).For(&messages.Job{})
+		}
+		want := must(write(jobWithin(1<<20), (*Writer).spelledText)).Tokens
+		job := jobWithin(len(want))
 		for range 2 {
-			if got := must(buildFirst(builder, job, 0)); !reflect.DeepEqual(got, want) {
-				t.Errorf("the prompt differs, with %d tokens for %d", len(got.Tokens), len(want.Tokens))
+			if got := must(write(job, (*Writer).JobText)).Tokens; !slices.Equal(got, want) {
+				t.Errorf("the prompt differs, with %d tokens for %d", len(got), len(want))
 			}
 		}
-		builder.longTexts.Store(stateText(job), func() ([]int32, error) { return nil, nil })
-		if got := must(buildFirst(builder, job, 0)); got.BeforeOptions != got.Head {
-			t.Error("the state was tokenized again")
+		job.longTexts.Store(text, func() ([]int32, error) { return nil, nil })
+		if got := must(write(job, (*Writer).JobText)); len(got.Tokens) != 1 {
+			t.Error("the text was tokenized again")
 		}
-		for _, options.MaxTokens = range []int{want.Head + 1, want.BeforeOptions - 1, len(want.Tokens) - 1} {
-			if _, err := buildFirst(must(New(loaded, options)).ForOneJob(), job, 0); !errors.Is(err, messages.CodeTooLarge) {
-				t.Errorf("under a limit of %d: %v", options.MaxTokens, err)
+		for _, limit := range []int{2, len(want) - 2, len(want) - 1} {
+			if _, err := write(jobWithin(limit), (*Writer).JobText); !errors.Is(err, messages.CodeTooLarge) {
+				t.Errorf("under a limit of %d: %v", limit, err)
 			}
 		}
 	}
 }
 
-func BenchmarkFixture(b *testing.B) {
-	job := decode(inputtest.Read(b, inputtest.Outside(b, "requests/cua-fixture-positive.json")))
-	builder := must(New(load(b, "real", tokenizer.Auto), defaults))
-	for b.Loop() {
-		must(buildFirst(builder, job, 0))
+func TestMembersAreNotCutInsideStrings(t *testing.T) {
+	structure, _ := Structure(must(messages.ValueOf(json.RawMessage(`{"a\": ,":["]",{"}":"\\"}],"":"x\n, y","n":-1.5}`))))
+	var got []string
+	for key, value := range structure.Members() {
+		got = append(got, key.Unquoted(), value.Unquoted())
+	}
+	if want := []string{`a": ,`, `["]", {"}": "\\"}]`, "", "x\n, y", "n", "-1.5"}; !slices.Equal(got, want) {
+		t.Errorf("got %q, want %q", got, want)
+	}
+	if _, isStructure := Structure(messages.String("[1]")); isStructure {
+		t.Error("a string was taken for an array")
 	}
 }

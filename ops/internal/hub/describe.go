@@ -18,7 +18,7 @@ import (
 	"github.com/cenkalti/backoff/v4"
 
 	"github.com/s1q/s1q/configs"
-	"github.com/s1q/s1q/engine/checkpoint"
+	"github.com/s1q/s1q/engine/families"
 )
 
 // ErrBadName reports a name that is not OWNER/REPOSITORY or OWNER/REPOSITORY@REVISION.
@@ -61,7 +61,9 @@ func splitName(name string) (id, revision string, _ error) {
 // WithoutWeights leaves the files that are enough to build a model's prompts.
 func WithoutWeights(model configs.Model) configs.Model {
 	strip := func(repository configs.Repository) *configs.Repository {
-		repository.Files = slices.DeleteFunc(slices.Clone(repository.Files), func(f configs.File) bool { return path.Ext(f.Path) == weightsExtension })
+		repository.Files = slices.DeleteFunc(slices.Clone(repository.Files), func(f configs.File) bool {
+			return path.Ext(f.Path) == weightsExtension && !marksFamily(f.Path)
+		})
 		return &repository
 	}
 	if model.Base = *strip(model.Base); model.Adapters != nil {
@@ -69,6 +71,8 @@ func WithoutWeights(model configs.Model) configs.Model {
 	}
 	return model
 }
+
+func marksFamily(file string) bool { return slices.Contains(families.Markers(), path.Base(file)) }
 
 func (c *Client) list(ctx context.Context, id, revision string) (configs.Repository, error) {
 	var commit struct{ SHA string }
@@ -113,7 +117,7 @@ func neededFiles(tree []treeEntry) ([]configs.File, error) {
 	for _, e := range tree {
 		extension := path.Ext(e.Path)
 		// Without its marker, another family's model would pass for one that s1q can serve.
-		needed := slices.Contains([]string{weightsExtension, ".json", ".jinja"}, extension) || checkpoint.MarksFamily(e.Path)
+		needed := slices.Contains([]string{weightsExtension, ".json", ".jinja"}, extension) || marksFamily(e.Path)
 		if e.Type != "file" || !needed {
 			continue
 		}

@@ -1,4 +1,4 @@
-package prompt
+package cuas1
 
 import (
 	"cmp"

@@ -1,0 +1,96 @@
+package checkpoint
+
+import (
+	"bytes"
+	"cmp"
+	"fmt"
+	"io/fs"
+	"path"
+	"slices"
+
+	"github.com/s1q/s1q/engine/device"
+)
+
+// towerFile is a tower's weights, where they have a folder of their own.
+const towerFile = "visual.safetensors"
+
+// Form is how a family's checkpoints differ from Qwen3.5's own, which are the zero Form.
+type Form struct {
+	// OwnPrompt says that the chat template has no bearing on the prompt.
+	OwnPrompt bool
+	// OwnHead says that the output head is neither needed nor read.
+	OwnHead bool
+	// TextOnly leaves any vision tower out.
+	TextOnly bool
+	// TowerFolder, if set, holds the tower's weights, its config.json and its processor's.
+	TowerFolder string
+	// Area overrules the processor's bounds, where it is not zero.
+	Area Area
+}
+
+// readTower settles config's Vision and PictureArea, or says why the tower cannot be used.
+func (f Form) readTower(fsys fs.FS, config *Config) (err error) {
+	if f.TextOnly {
+		config.Vision = nil
+		return nil
+	}
+	if f.TowerFolder != "" {
+		if fsys, err = fs.Sub(fsys, f.TowerFolder); err != nil {
+			return err
+		}
+		own, err := readConfigFile(fsys)
+		if err = cmp.Or(err, own.UnfitVision); err != nil {
+			return fmt.Errorf("%s/: %w", f.TowerFolder, err)
+		}
+		config.Vision, config.UnfitVision = own.Vision, nil
+	}
+	if config.Vision == nil {
+		return config.UnfitVision
+	}
+	area, err := readPictureArea(fsys)
+	config.PictureArea = Area{cmp.Or(f.Area.Least, area.Least), cmp.Or(f.Area.Most, area.Most)}
+	return err
+}
+
+func (f Form) towerShard() string { return path.Join(f.TowerFolder, towerFile) }
+
+// ReadSettings decodes a file with a JSON object into target. It refuses the file if one of the
+// fixed settings has another value than null or the one given.
+func ReadSettings(fsys fs.FS, file string, target any, fixed map[string]any) error {
+	text, err := fs.ReadFile(fsys, file)
+	if err != nil {
+		return err
+	}
+	if err := decodeSettings(text, target, fixed); err != nil {
+		return fmt.Errorf("%s: %w", file, err)
+	}
+	return nil
+}
+
+// ReadTensor reads into memory a small safetensors file that has only this tensor.
+func ReadTensor(fsys fs.FS, file, name string) (device.Tensor, error) {
+	const largest = 1 << 24 // elements
+	var files openFiles
+	defer func() { _ = files.close() }() // nothing was written
+	tensors, err := files.safetensors(fsys, file)
+	if err != nil {
+		return device.Tensor{}, err
+	}
+	if len(tensors) != 1 || tensors[0].Name != name || tensors[0].Len() > largest {
+		return device.Tensor{}, fmt.Errorf("%s must hold one tensor, %q, of at most %d values", file, name, largest)
+	}
+	tensor := tensors[0]
+	raw := make([]byte, tensor.Len()*tensor.DType.Size())
+	err = tensor.ReadRaw(raw, 0)
+	tensor.Name, tensor.Data = file, bytes.NewReader(raw)
+	return tensor, err
+}
+
+// FiniteValues reads a tensor, and refuses one with a NaN or an infinity.
+func FiniteValues(tensor device.Tensor) ([]float32, error) {
+	values, err := tensor.Floats()
+	if i := slices.IndexFunc(values, notFinite); err == nil && i >= 0 {
+		err = fmt.Errorf("tensor %q holds %v", tensor.Name, values[i])
+	}
+	return values, err
+}

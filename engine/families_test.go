@@ -1,0 +1,275 @@
+package engine
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"math"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/s1q/s1q/engine/device"
+	"github.com/s1q/s1q/engine/families/familytest"
+	"github.com/s1q/s1q/engine/internal/inputtest"
+	"github.com/s1q/s1q/messages"
+)
+
+// familyModel is the small one, or with S1Q_TEST_FAMILIES=folder that of family_weights.py over
+// S1Q_TEST_FAMILIES_BASE, with the files of family_expect.py.
+func familyModel(t *testing.T, name string) familytest.Model {
+	switch folder := os.Getenv("S1Q_TEST_FAMILIES"); {
+	case folder == "":
+		return familytest.Write(t, name)
+	case name == "kev":
+		return familytest.Model{Checkpoint: os.Getenv("S1Q_TEST_FAMILIES_BASE"), Adapter: filepath.Join(folder, name)}
+	default:
+		return familytest.Model{Checkpoint: filepath.Join(folder, name)}
+	}
+}
+
+func familyOptions(m familytest.Model) Options {
+	options := tinyOptions()
+	if options.Checkpoint, options.Adapters = os.DirFS(m.Checkpoint), nil; m.Adapter != "" {
+		options.Adapters = os.DirFS(m.Adapter)
+	}
+	if onGPU {
+		options.CacheBytes = 1 << 30
+	}
+	options.Limits.PromptTokens, options.BatchTokens, options.ReferenceControlTokens = 8192, 512, true
+	return options
+}
+
+// expectation is a job with what its family's reference answers, in fp32 and in bf16.
+type expectation struct {
+	job         *messages.Job
+	Name        string
+	InputTokens int `json:"input_tokens"`
+	Questions   []struct {
+		Probabilities []float64
+		BF16          []float64 `json:"bf16_merged"`
+	}
+}
+
+func expectations(t *testing.T, m familytest.Model, keep func(expectation) bool) (all []expectation) {
+	t.Helper()
+	decoder := json.NewDecoder(bytes.NewReader(inputtest.Read(t, filepath.Join(m.Own(), "expected.jsonl"))))
+	for line := range bytes.Lines(inputtest.Read(t, filepath.Join(m.Own(), "jobs.jsonl"))) {
+		x := expectation{job: decodeJob(t, string(line))}
+		if must(t, decoder.Decode(&x)); keep(x) {
+			all = append(all, x)
+		}
+	}
+	return all
+}
+
+func decodeJob(t *testing.T, body string) *messages.Job {
+	t.Helper()
+	job, err := messages.DecodeJob([]byte(body), messages.JSON, messages.DefaultLimits())
+	must(t, err)
+	return job
+}
+
+func probabilitiesOf(answer messages.Answer) (values []float64) {
+	if answer.Type == messages.TypeNoul {
+		return []float64{answer.Noul, 1 - answer.Noul}
+	}
+	for _, p := range answer.Probabilities {
+		values = append(values, p.Value)
+	}
+	return values
+}
+
+// judge sends the jobs all at once, and applies the device's limits of docs/verification.md.
+func judge(t *testing.T, e *Engine, expected []expectation) error {
+	t.Helper()
+	results := make([]*messages.Result, len(expected))
+	var group errgroup.Group
+	for i, x := range expected {
+		group.Go(func() (err error) {
+			results[i], err = e.Decide(t.Context(), Request{Job: x.job})
+			return err
+		})
+	}
+	must(t, group.Wait())
+	var largest, sum, bf16Largest, bf16Sum, count, flippedLead float64
+	for i, x := range expected {
+		if got := results[i].Usage.InputTokens; got != x.InputTokens {
+			t.Fatalf("%s has %d tokens, and the reference %d", x.Name, got, x.InputTokens)
+		}
+		for q, want := range x.Questions {
+			answer := results[i].Answers[q]
+			got := probabilitiesOf(answer)
+			if answer.Rounds != 0 || len(got) != len(want.Probabilities) {
+				t.Fatalf("%s: %+v", x.Name, answer)
+			}
+			for option, p := range want.Probabilities {
+				ours, theirs := math.Abs(got[option]-p), math.Abs(want.BF16[option]-p)
+				largest, bf16Largest, sum, bf16Sum, count = max(largest, ours), max(bf16Largest, theirs), sum+ours, bf16Sum+theirs, count+1
+			}
+			if ranked := slices.Sorted(slices.Values(want.Probabilities)); want.Probabilities[slices.Index(got, slices.Max(got))] != ranked[len(ranked)-1] {
+				flippedLead = max(flippedLead, ranked[len(ranked)-1]-ranked[len(ranked)-2])
+			}
+		}
+	}
+	figures := fmt.Sprintf("%d jobs: largest error %.7f, mean %.7f; the reference in bf16 has %.5f and %.7f", len(expected), largest, sum/count, bf16Largest, bf16Sum/count)
+	allowance := 2*bf16Largest + 0.01
+	if !onGPU && largest <= cpuTolerance || onGPU && largest <= allowance && sum <= 1.5*bf16Sum && flippedLead <= 2*allowance {
+		t.Log(figures)
+		return nil
+	}
+	return fmt.Errorf("%w: %s", errDiffers, figures)
+}
+
+// TestFamilies runs on the device that the environment names.
+func TestFamilies(t *testing.T) {
+	for _, name := range familytest.Names {
+		t.Run(name, func(t *testing.T) {
+			if !onGPU {
+				t.Parallel()
+			}
+			m, dev := familyModel(t, name), &tap{}
+			e := openChosen(t, dev, familyOptions(m))
+			for _, kind := range allKinds {
+				expected := expectations(t, m, func(x expectation) bool { return x.job.Kind() == kind })
+				if served := slices.Contains(e.Models()[0].Kinds, kind); served != (len(expected) > 0) {
+					t.Fatalf("%s jobs are served: %v, but the reference has answered %d", kind, served, len(expected))
+				} else if served {
+					t.Run(string(kind), func(t *testing.T) { must(t, judge(t, e, expected)) })
+				}
+			}
+			if onGPU || !slices.Contains([]string{"decider-listed", "kev-full", "pplx-v1.1"}, name) { // each runs as another does
+				dev.beforeRun = poisoner(e, dev)
+				t.Run("bits", func(t *testing.T) { testFamilyBits(t, e) })
+			}
+		})
+	}
+}
+
+// testFamilyBits has steps of an episode, a prompt whose read rows fall in several passes, and pictures.
+func testFamilyBits(t *testing.T, e *Engine) {
+	random, step := rand.New(rand.NewPCG(1, 0)), 70
+	if onGPU {
+		step = 700
+	}
+	page := digits(random, 3*step)
+	questions := []messages.Question{choice("next", "Go", 3), messages.Noul("done", "Done?"), messages.Score("risk", "Risk?", "low", "high")}
+	requests := []Request{{Job: textJob("Saved", choice("many", "", min(step, 255)))}}
+	for i := range 3 {
+		requests = append(requests, Request{Job: textJob(page[:(i+1)*step]+strconv.Itoa(i), questions[i:]...), Episode: "form"})
+	}
+	if slices.Contains(e.Kinds(), messages.Image) {
+		requests = append(requests, Request{Job: &messages.Job{Image: noise(1, 256, 256), Questions: questions[:2]}})
+	}
+	alone, before := learn(t, e, requests...), e.Stats().CachedTokens
+	for _, trial := range []struct{ batchTokens, atOnce int }{{device.BlockTokens, 1}, {e.options.BatchTokens, 2 * len(alone)}} {
+		must(t, e.Retune(e.memory.cacheBytes, trial.batchTokens))
+		must(t, repeat(t.Context(), e, trial.atOnce, slices.Concat(alone, alone)))
+		audit(t, e)
+	}
+	if skipped := e.Stats().CachedTokens - before; (skipped == 0) != e.options.family.BothWays {
+		t.Errorf("%d tokens came from the cache", skipped)
+	}
+}
+
+// TestFamiliesNoticeFaults shows that TestFamilies can fail, on either device.
+func TestFamiliesNoticeFaults(t *testing.T) {
+	spoiled := func(name, file string, changes map[string]any, temperatures map[messages.QuestionType]float64) func(*testing.T) {
+		return func(t *testing.T) {
+			m := familytest.Write(t, name)
+			if file != "" {
+				familytest.Edit(t, m.Own(), file, changes)
+			}
+			options := familyOptions(m)
+			options.Temperatures = temperatures
+			expected := expectations(t, m, func(x expectation) bool { return x.Name == "four-questions" })
+			notices(t, judge(t, openChosen(t, &tap{}, options), expected))
+		}
+	}
+	t.Run("d3 run causally", spoiled("d3", "decision_config.json", map[string]any{"attention_mode": nil}, nil))
+	t.Run("d3 without its temperature", spoiled("d3", "decision_config.json", map[string]any{"temperature": nil}, nil))
+	t.Run("decider without those by options", spoiled("decider-listed", "decider_config.json", map[string]any{"temperature_by_options": nil}, nil))
+	t.Run("decider without those by type", spoiled("decider", "decider_config.json", map[string]any{"temperature_by_type": nil}, nil))
+	t.Run("kev without its temperature", spoiled("kev", "", nil, map[messages.QuestionType]float64{messages.TypeChoice: 1}))
+}
+
+func TestTokensEqualTheFixtures(t *testing.T) {
+	for fixture, name := range map[string]string{
+		"prompts-decider.json": "decider", "decider-tokens.json": "decider", "prompts-kev.json": "kev", "kev-4b.json": "kev",
+		"prompts-d3.json": "d3", "prompts-pplx-v1.json": "pplx-v1",
+	} {
+		t.Run(fixture, func(t *testing.T) {
+			var file struct {
+				Cases []struct {
+					Name        string
+					Request     json.RawMessage
+					Rows        [][]int32
+					InputTokens int `json:"input_tokens"`
+				}
+			}
+			must(t, json.Unmarshal(inputtest.Read(t, inputtest.Outside(t, "families/"+fixture)), &file))
+			previewer := previewWithRealTokenizer(t, name)
+			for _, c := range file.Cases {
+				var compact bytes.Buffer
+				must(t, json.Compact(&compact, c.Request))
+				preview, err := previewer.Preview(t.Context(), decodeJob(t, inOurContract.Replace(compact.String())))
+				must(t, err)
+				var rows [][]int32
+				for _, prompt := range preview.Prompts {
+					rows = append(rows, prompt.IDs)
+				}
+				if c.Rows != nil && !slices.EqualFunc(rows, c.Rows, slices.Equal) {
+					t.Errorf("%s:\n got %v\nwant %v", c.Name, rows, c.Rows)
+				}
+				if c.Rows == nil && tokensWithStateOnce(rows) != c.InputTokens {
+					t.Errorf("%s has %d tokens, not %d", c.Name, tokensWithStateOnce(rows), c.InputTokens)
+				}
+			}
+		})
+	}
+}
+
+// inOurContract respells what only Decider's own server accepts, as the request that it reads it as.
+var inOurContract = strings.NewReplacer(
+	`"state":true`, `"state":"true"`, `"type":"bool"`, `"type":"noul"`, `{"false":false}`, `{"false":"false"}`,
+	`"options":["a","b"]`, `"type":"choice","criteria":{"a":null,"b":null}`, `{"10":"bad","2":"fine"}`, `["fine","bad"]`,
+)
+
+// tokensWithStateOnce is how the authors count Kev's. Their rows part right after the question's first token.
+func tokensWithStateOnce(rows [][]int32) int {
+	const questionStart = 248061
+	count := len(rows[0])
+	for _, row := range rows[1:] {
+		count += len(row) - slices.Index(row, questionStart)
+	}
+	return count
+}
+
+func previewWithRealTokenizer(t *testing.T, name string) *Previewer {
+	m := familytest.Write(t, name)
+	must(t, errors.Join(os.Remove(filepath.Join(m.Checkpoint, "tokenizer.json")), os.Remove(filepath.Join(m.Checkpoint, "tokenizer_config.json"))))
+	must(t, os.CopyFS(m.Checkpoint, inputtest.Tokenizer(t, "real")))
+	must(t, os.WriteFile(filepath.Join(m.Checkpoint, "config.json"), inputtest.Read(t, inputtest.Outside(t, "models/Qwen3.5-4B.config.json")), 0o644))
+	var codes struct {
+		Codes []string
+		IDs   []int32 `json:"token_ids"`
+	}
+	must(t, json.Unmarshal(inputtest.Read(t, inputtest.Outside(t, "families/answer-codes.json")), &codes))
+	if name != "decider" && name != "kev" {
+		familytest.Edit(t, m.Checkpoint, "decision_config.json", map[string]any{"codes": codes.Codes, "token_ids": codes.IDs})
+	}
+	previewer, err := OpenPreviewer(familyOptions(m))
+	must(t, err)
+	t.Cleanup(func() { must(t, previewer.Close()) })
+	if ids := previewer.engine.examiner.ReadOut().Tokens; name == "decider" && !slices.Equal(ids, codes.IDs) {
+		t.Errorf("the codes have the ids %v", ids)
+	}
+	return previewer
+}
