@@ -99,7 +99,7 @@ func (a *app) withOwnQueue(ctx context.Context, runs []bench.Run, b *bench.Bench
 		return err
 	}
 
-	w := worker.New(q, b.Engine, a.workerOptions("bench"))
+	w := worker.New(q, b.Engine, a.workerOptions("bench", b.Engine.Confidence()))
 	working, stop := context.WithCancelCause(ctx)
 	stopped := make(chan struct{})
 	go func() {

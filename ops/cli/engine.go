@@ -5,12 +5,12 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"slices"
 	"sync"
 	"time"
 
 	"github.com/dustin/go-humanize"
 
+	"github.com/s1q/s1q/configs"
 	"github.com/s1q/s1q/engine"
 	"github.com/s1q/s1q/messages"
 )
@@ -55,9 +55,7 @@ func (a *app) loadEngine(model modelFiles, changes []func(*engine.Options)) (*en
 		_ = dev.Close() // it holds nothing yet
 		return nil, a.modelError(err)
 	}
-	if model.alias != "" && !slices.Contains(options.Aliases, model.alias) {
-		options.Aliases = append(slices.Clone(options.Aliases), model.alias)
-	}
+	options.Aliases = a.aliasesOf(model)
 	for _, change := range changes {
 		change(&options)
 	}
@@ -113,10 +111,18 @@ func (a *app) engineOptions() engine.Options {
 		BatchTokens:            s.BatchTokens,
 		Limits:                 a.limits(),
 		ImagePixels:            s.ImagePixels,
-		Confidence:             messages.Confidence(s.Confidence),
+		Temperatures:           map[messages.QuestionType]float64{},
 		ReferenceControlTokens: s.ControlTokens == "reference",
 		Tokenizer:              s.Tokenizer,
 		FileSplitPattern:       s.SplitPattern == "file",
+	}
+	if s.Confidence != "auto" {
+		options.Confidence = messages.Confidence(s.Confidence)
+	}
+	for i, temperature := range s.Temperature {
+		if temperature != 0 {
+			options.Temperatures[messages.QuestionType(configs.QuestionTypes[i])] = temperature
+		}
 	}
 	if s.CacheBytes.Auto {
 		options.CacheBytes = engine.AutoCache

@@ -4,15 +4,16 @@ import (
 	"cmp"
 	"fmt"
 
+	"github.com/s1q/s1q/messages"
 	"github.com/s1q/s1q/messages/queue"
 	"github.com/s1q/s1q/ops/internal/broker"
 	"github.com/s1q/s1q/worker"
 )
 
-func (a *app) workerOptions(name string) worker.Options {
+func (a *app) workerOptions(name string, confidence messages.Confidence) worker.Options {
 	settings := a.settings.Worker
 	return worker.Options{
-		Name: name, Version: version(), Traits: a.traits(), Queue: a.queueSettings(), Limits: a.limits(),
+		Name: name, Version: version(), Traits: a.traits(confidence), Queue: a.queueSettings(), Limits: a.limits(),
 		ReplyPrefixes: ifGiven(a, "worker.reply_prefixes", append([]string{}, settings.ReplyPrefixes...)), // the default follows the namespace
 		OwnerOnly:     settings.OwnerOnly,
 		DrainTimeout:  settings.DrainTimeout, HangTimeout: settings.HangTimeout, MaxJobAge: settings.MaxJobAge,
@@ -21,11 +22,12 @@ func (a *app) workerOptions(name string) worker.Options {
 }
 
 // traits are the settings in which two workers of one model must agree to give the same results.
-func (a *app) traits() map[string]string {
+func (a *app) traits(confidence messages.Confidence) map[string]string {
 	s := a.settings
 	traits := map[string]string{}
 	for key, value := range map[string]any{
-		"confidence": s.Confidence, "control_tokens": s.ControlTokens, "split_pattern": s.SplitPattern, "image_pixels": s.ImagePixels,
+		"confidence": confidence, "temperature": s.Temperature,
+		"control_tokens": s.ControlTokens, "split_pattern": s.SplitPattern, "image_pixels": s.ImagePixels,
 		"limits.text_body": s.Limits.TextBody, "limits.image_body": s.Limits.ImageBody, "limits.pixels": s.Limits.Pixels,
 		"limits.questions": s.Limits.Questions, "limits.prompt_tokens": s.Limits.PromptTokens, "limits.job_tokens": s.Limits.JobTokens,
 		"limits.nesting": s.Limits.Nesting, "limits.result": s.Limits.Result,

@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/s1q/s1q/configs"
@@ -25,11 +26,13 @@ const (
 
 // modelFiles is what --model and --adapter came to.
 type modelFiles struct {
-	checkpoint fs.FS
-	adapters   fs.FS  // nil runs the base model
-	name       string // without the revision
-	revision   string // empty unless the hub vouches for all the files
-	alias      string // the name that it was asked for by, unless that is a path
+	checkpoint  fs.FS
+	adapters    fs.FS  // nil runs the base model
+	name        string // without the revision
+	revision    string // empty unless the hub vouches for all the files
+	alias       string // the name that it was asked for by, unless that is a path
+	adapterName string // the last part of name, if the adapters were found apart from the weights
+	family      string
 }
 
 // findModel reads no weights and makes no request. A name wins over a folder of the same name,
@@ -40,6 +43,54 @@ func (a *app) findModel() (modelFiles, error) { return a.locateModel(false) }
 func (a *app) findTokenizer() (modelFiles, error) { return a.locateModel(true) }
 
 func (a *app) locateModel(withoutWeights bool) (modelFiles, error) {
+	model, err := a.locateFiles(withoutWeights)
+	if err != nil {
+		return model, err
+	}
+	family, err := families.Recognise(model.checkpoint, model.adapters)
+	if err == nil {
+		err = a.checkOrigin(model, family)
+	}
+	if err != nil {
+		return model, a.modelError(err)
+	}
+	if model.family = family.Name; family.Base != "" && a.settings.Adapter == "" {
+		model.name = model.adapterName // It is published as a model, and has only the one base.
+	}
+	return model, nil
+}
+
+// checkOrigin goes by the names of repositories, where the files cannot show a mistake.
+func (a *app) checkOrigin(model modelFiles, family *families.Family) error {
+	repository := cmp.Or(model.adapterName, model.name)
+	if family.Name == families.Default && strings.HasPrefix(strings.ToLower(repository), "jaredpalmer/kev-") {
+		return fmt.Errorf("%s lacks head.pt, which earlier versions did not fetch; complete it with `s1q pull %[1]s`", repository)
+	}
+	given, _, _ := strings.Cut(model.name, "+")
+	wanted, _, _ := strings.Cut(family.Base, "@")
+	if a.settings.Adapter == "" || wanted == "" || !strings.Contains(given, "/") || strings.EqualFold(given, wanted) {
+		return nil
+	}
+	err := fmt.Errorf("the adapter was trained on %s, not on %s; give its folder as --model, without --adapter", family.Base, given)
+	if _, isPinned := configs.PinnedModel(a.settings.Model); isPinned {
+		return err
+	}
+	a.log.Warn().Err(err).Msg("the model may be the wrong base") // or a copy of the right one
+	return nil
+}
+
+// aliasesOf lets no other family answer to Cua-S1's name, unless the setting was given so.
+func (a *app) aliasesOf(model modelFiles) []string {
+	aliases := slices.DeleteFunc(slices.Clone(a.settings.Aliases), func(alias string) bool {
+		return alias == configs.Defaults().Model && model.family != families.Default && !a.settings.Given("aliases")
+	})
+	if model.alias != "" && !slices.Contains(aliases, model.alias) {
+		aliases = append(aliases, model.alias)
+	}
+	return aliases
+}
+
+func (a *app) locateFiles(withoutWeights bool) (modelFiles, error) {
 	asked, adapter := a.settings.Model, a.settings.Adapter
 	model, err := findCheckpoint(asked, withoutWeights)
 	if err != nil {
@@ -73,7 +124,7 @@ func (a *app) locateModel(withoutWeights bool) (modelFiles, error) {
 }
 
 func (m modelFiles) with(adapters fs.FS, name string) modelFiles {
-	m.adapters, m.name, m.revision = adapters, m.name+"+"+name, ""
+	m.adapters, m.adapterName, m.name, m.revision = adapters, name, m.name+"+"+name, ""
 	return m
 }
 

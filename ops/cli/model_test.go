@@ -81,7 +81,7 @@ func TestAnAdapterGivenAsTheModelFindsItsBase(t *testing.T) {
 	nameBase("")
 	refused("names no base model")
 	write(adapter+"/head.pt", "")
-	refused("Kev")
+	refused("head.pt")
 }
 
 func TestAFoldersNameFollowsItsWeights(t *testing.T) {

@@ -53,7 +53,7 @@ func (n *node) start(ctx context.Context, a *app, choice brokerChoice) error {
 	if err := n.open(ctx, a, choice); err != nil {
 		return err
 	}
-	options := a.workerOptions(a.workerName())
+	options := a.workerOptions(a.workerName(), n.engine.Confidence())
 	options.Observe = a.traced(n.metrics.ObserveJob)
 	w := worker.New(n.queue, n.engine, options)
 	n.worker.Store(w)

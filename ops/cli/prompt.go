@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -10,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/s1q/s1q/engine"
+	"github.com/s1q/s1q/engine/families"
 	"github.com/s1q/s1q/messages"
 )
 
@@ -21,6 +23,7 @@ func (a *app) promptCommand() *cobra.Command {
 		Short: "Show the prompts that the model gets for some jobs",
 		Long: `Shows each question's prompt with its length, the pictures' sizes, the adapter and any warnings.
 The engine's own code builds them. It needs the model's tokenizer, but no weights and no GPU.
+A job's model field counts only where it names a subfolder of --adapters.
 
 A FILE holds jobs, as for s1q decide. The exit status is 1 if one of them would be refused.`,
 		Example: `  s1q prompt --model demo docs/examples/job.json
@@ -30,7 +33,7 @@ A FILE holds jobs, as for s1q decide. The exit status is 1 if one of them would 
 	}
 	command.Flags().StringVar(&image, "image", "", "a PNG, JPEG or WebP `file` to use as the state of every job")
 	command.Flags().BoolVar(&asJSON, "json", false, "write a line of JSON for each job, with the token ids")
-	addSettingFlags(command, "model", "adapter", "image_pixels", "control_tokens")
+	addSettingFlags(command, "model", "adapter", "adapters", "image_pixels", "control_tokens")
 	return command
 }
 
@@ -54,6 +57,9 @@ func (a *app) runPrompt(command *cobra.Command, paths []string, image string, as
 	}
 	options := a.engineOptions()
 	options.Checkpoint, options.Adapters, options.Name = model.checkpoint, model.adapters, model.name
+	if options.ExtraAdapters, err = a.findExtraAdapters(); err != nil {
+		return err
+	}
 	previewer, err := engine.OpenPreviewer(options)
 	if err != nil {
 		return a.modelError(err)
@@ -67,6 +73,9 @@ func (a *app) runPrompt(command *cobra.Command, paths []string, image string, as
 		job, err := entry.Decode(run.Screenshot, run.Limits)
 		if err == nil {
 			shown.Preview, err = previewer.Preview(command.Context(), job.Job)
+		}
+		if shown.Preview != nil {
+			shown.Model = cmp.Or(shown.Extra, model.name)
 		}
 		if refusal, ofTheJob := errors.AsType[*messages.Error](err); ofTheJob {
 			shown.Error, outcome = entry.Locate(refusal).Detail, errReported
@@ -99,6 +108,9 @@ func (s shownJob) String() string {
 		adapter = "the " + s.Adapter + " adapter"
 	}
 	fmt.Fprintf(&out, "=== Line %d of %s: %d tokens for %s, with %s\n", s.Line, s.File, s.Tokens, s.Model, adapter)
+	if s.Family != families.Default {
+		fmt.Fprintf(&out, "Family: %s\n", s.Family)
+	}
 	for i, p := range s.Pictures {
 		fmt.Fprintf(&out, "Picture %d: %d×%d pixels, which the model sees as %d×%d, in %d tokens\n", i+1, p.Width, p.Height, p.ModelWidth, p.ModelHeight, p.Tokens)
 	}
@@ -109,13 +121,15 @@ func (s shownJob) String() string {
 		part := ""
 		if prompt.Final {
 			part = ", final round, if each group's first option wins"
+		} else if prompt.Group > 0 && len(prompt.Options) == 1 {
+			part = ", level " + prompt.Options[0]
 		} else if prompt.Group > 0 {
 			part = fmt.Sprintf(", group %d", prompt.Group)
 		}
 		text := pictureTokens.ReplaceAllStringFunc(prompt.Text, func(run string) string {
 			return fmt.Sprintf("%s×%d", pictureToken, len(run)/len(pictureToken))
 		})
-		fmt.Fprintf(&out, "\n--- Question %q%s: %d tokens\n%s", prompt.Question, part, len(prompt.IDs), text)
+		fmt.Fprintf(&out, "\n--- Question %q%s: %d tokens\n%s", prompt.Question, part, len(prompt.IDs), strings.TrimSuffix(text, "\n")+"\n")
 	}
 	return out.String() + "\n"
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/s1q/s1q/configs"
+	"github.com/s1q/s1q/engine/families"
 	"github.com/s1q/s1q/ops/internal/hub"
 )
 
@@ -26,12 +27,14 @@ digest. Run it again to resume a download, or to verify and repair the files.
 
 MODEL is a pinned name (` + strings.Join(configs.ModelNames(), ", ") + `) or OWNER/REPOSITORY[@REVISION]; it
 defaults to the model setting. The output names the folders, which --model and --adapter take.
+For a repository that holds only an adapter, it also fetches the base model that this names.
 
 It follows HF_ENDPOINT, HF_TOKEN, HF_HOME, HF_HUB_CACHE, HF_HUB_OFFLINE, HF_HUB_DOWNLOAD_TIMEOUT
 and HF_HUB_DISABLE_IMPLICIT_TOKEN, and the older HUGGINGFACE_HUB_CACHE and HUGGING_FACE_HUB_TOKEN.
 When the hub limits its rate, it waits for as long as it is told, up to an hour.`,
 		Example: `  s1q pull
-  s1q pull Qwen/Qwen3.5-0.8B`,
+  s1q pull Qwen/Qwen3.5-0.8B
+  s1q pull jaredpalmer/kev-4b`,
 		Args:      cobra.MaximumNArgs(1),
 		ValidArgs: configs.ModelNames(),
 		RunE:      func(command *cobra.Command, args []string) error { return a.runPull(command, args, noWeights) },
@@ -46,22 +49,49 @@ func (a *app) runPull(command *cobra.Command, args []string, noWeights bool) err
 	if len(args) > 0 {
 		name = args[0]
 	}
-	model, err := a.modelToPull(command.Context(), name)
+	model, folders, err := a.pullNamed(command.Context(), name, noWeights)
 	if err != nil {
 		return err
 	}
-	if noWeights {
-		model = hub.WithoutWeights(model)
-	}
-	folders, err := a.pull(command.Context(), model)
+	base, err := a.pullBase(command.Context(), folders.Base, noWeights)
 	if err != nil {
-		return err
+		return fmt.Errorf("%s was fetched, but: %w", name, err)
 	}
 	return json.NewEncoder(command.OutOrStdout()).Encode(struct {
 		Weights string `json:"weights"`
 		Model   string `json:"model"`
 		Adapter string `json:"adapter,omitempty"`
-	}{model.Weights(), folders.Base, folders.Adapters})
+		Base    string `json:"base,omitempty"`
+	}{model.Weights(), folders.Base, folders.Adapters, base})
+}
+
+func (a *app) pullNamed(ctx context.Context, name string, noWeights bool) (configs.Model, hub.Folders, error) {
+	model, err := a.modelToPull(ctx, name)
+	if err != nil {
+		return model, hub.Folders{}, err
+	}
+	if noWeights {
+		model = hub.WithoutWeights(model)
+	}
+	folders, err := a.pull(ctx, model)
+	return model, folders, err
+}
+
+// pullBase fetches the model that a folder of adapters names, and returns that model's folder. A base
+// that is not on the hub is no fault, since the adapters can be given with --adapter.
+func (a *app) pullBase(ctx context.Context, folder string, noWeights bool) (string, error) {
+	base, err := families.BaseOf(os.DirFS(folder))
+	if err == nil && base != "" {
+		var folders hub.Folders
+		_, folders, err = a.pullNamed(ctx, base, noWeights)
+		if _, notOnTheHub := errors.AsType[wrongCallError](err); !notOnTheHub {
+			return folders.Base, err
+		}
+	}
+	if err != nil {
+		a.log.Warn().Err(err).Msg("no base model was fetched for this adapter")
+	}
+	return "", nil
 }
 
 func (a *app) modelToPull(ctx context.Context, name string) (configs.Model, error) {
