@@ -1,10 +1,11 @@
 #!/usr/bin/env bash
 # Checks and times s1q on an NVIDIA GPU, with random weights at the 4B's size.
 #
-#   tests/gpu/run.sh [STAGE...]     kernels sanitizer races demo tolerance identity peers speed priorities adapters profile (all)
+#   tests/gpu/run.sh [STAGE...]     kernels sanitizer races demo tolerance identity peers speed priorities adapters families profile (all)
 #
 # S1Q_TEST_DATA     a folder with the real tokenizer in models/tokenizer
 # S1Q_TEST_FLA      the fla-core 0.5 wheel, for the tuned peer; downloaded if not given
+# S1Q_TEST_REFERENCES  a folder with the packages of requirements-families.txt; installed if not given
 # S1Q_TEST_BASELINE another build's s1q, with its libs1q_cuda.so beside it, to compare bulk's throughput with
 # S1Q_TEST_WORK     where the 10 GB of weights and the reference's answers are kept (build/gpu/work)
 # S1Q_TEST_RESULTS  where logs and figures go (build/gpu/results)
@@ -19,7 +20,7 @@ results=${S1Q_TEST_RESULTS:-$programs/results}
 reference=tests/reference
 model=(--device cuda --model "$work/base" --adapter "$work/adapters")
 stages=("$@")
-[ $# -gt 0 ] || stages=(kernels sanitizer races demo tolerance identity peers speed priorities adapters profile)
+[ $# -gt 0 ] || stages=(kernels sanitizer races demo tolerance identity peers speed priorities adapters families profile)
 
 export S1Q_TEST_DEVICE=cuda S1Q_TEST_LIBRARY=$programs/libs1q_cuda.so PYTHONUNBUFFERED=1
 export S1Q_CUDA_SELECTIONS=$work/selections S1Q_TEST_SELECTIONS=$work/selections
@@ -111,16 +112,16 @@ stage_identity() {
   done
 }
 
+fla_wheel() {
+  [ -n "${S1Q_TEST_FLA:-}" ] || python3 -m pip download --quiet --no-deps --dest "$work" fla-core==0.5.2
+  echo "${S1Q_TEST_FLA:-$(echo "$work"/fla_core-*.whl)}"
+}
+
 # The peers compile while the checks run, and are timed once $work/go exists.
 start_peers() {
-  local wheel=${S1Q_TEST_FLA:-}
-  if [ -z "$wheel" ]; then
-    python3 -m pip download --quiet --no-deps --dest "$work" fla-core==0.5.2
-    wheel=$(echo "$work"/fla_core-*.whl)
-  fi
   rm -f "$work/go" "$results/peers.json.ready"
   "$programs/s1q" bench --model demo --device cpu "form:clients=16,jobs=1,via=engine,dump=$work/form.jsonl" &>"$results/dump.log"
-  python3 $reference/peers.py "$results/peers.json" --model "$work/base" --fla "$wheel" --jobs "$work/form.jsonl" \
+  python3 $reference/peers.py "$results/peers.json" --model "$work/base" --fla "$(fla_wheel)" --jobs "$work/form.jsonl" \
     --wait-for "$work/go" &>"$results/peers.log" &
   peers=$!
 }
@@ -180,6 +181,8 @@ stage_adapters() {
   python3 tests/gpu/adapters.py report "$results" >"$results/adapters.md"
 }
 
+source tests/gpu/families.sh
+
 stage_profile() { "$programs/cuda.test" -test.run '^$' -test.bench Device -test.benchtime 9x -test.timeout 5m; }
 
 # Each stage has its own shell, so that one which fails leaves the others to run.
@@ -212,12 +215,12 @@ for name in "${stages[@]}"; do
 done
 nvidia-smi --list-gpus || { echo "these checks need an NVIDIA GPU" >&2 && exit 1; }
 mkdir -p "$work" "$results"
-rm -f "$results/failed" "$results/priorities.md" "$results/adapters.md"
+rm -f "$results/failed" "$results/priorities.md" "$results/adapters.md" "$results/families.md"
 if wanted peers || wanted speed; then rm -f "$results/peers.json"; fi
 
 together kernels sanitizer races demo &
 small_checks=$!
-if wanted tolerance || wanted identity || wanted peers || wanted speed || wanted priorities || wanted adapters; then stage weights; fi
+if wanted tolerance || wanted identity || wanted peers || wanted speed || wanted priorities || wanted adapters || wanted families; then stage weights; fi
 if wanted peers; then start_peers; fi
 together tolerance identity
 wait "$small_checks"
@@ -225,9 +228,11 @@ together peers
 together speed
 together priorities
 together adapters
+together families
 together profile
 if wanted priorities; then cat "$results/priorities.md" || true; fi
 if wanted adapters; then cat "$results/adapters.md" || true; fi
+if wanted families; then cat "$results/families.md" || true; fi
 if wanted speed && wanted profile; then
   python3 tests/gpu/report.py "$results" | tee "$results/report.md" || echo report >>"$results/failed"
 fi
