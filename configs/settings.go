@@ -9,24 +9,25 @@ import "time"
 //
 // The tags are key, help, oneof (the allowed words), and min (a number's least value).
 type Settings struct {
-	Model         string       `key:"model" help:"a checkpoint folder, the name of a model that s1q pull knows, or demo, which is built in"`
-	Adapter       string       `key:"adapter" help:"the model's own adapter: a PEFT folder, or a folder holding text/ and multimodal/"`
-	Adapters      string       `key:"adapters" help:"a folder whose subfolders are adapters, each served as a model of that name; it may change while s1q runs"`
-	AdapterSlots  int          `key:"adapter_slots" min:"1" help:"with adapters, how many of rank 16 are on the device at a time; unless this is given, a small card has fewer"`
-	Aliases       []string     `key:"aliases" help:"other names that a job's model field may give; the default's cua-s1-4b-0.2 is left out for a model of another family"`
-	Kinds         []string     `key:"kinds" oneof:"text image" help:"the kinds of job to answer; empty means all that the model can"`
-	Device        Device       `key:"device" help:"auto, cpu, cuda or cuda:N"`
-	Precision     string       `key:"precision" oneof:"bf16 fp8" help:"of the language model's large products on a GPU; fp8 is faster and less exact, and needs a card that has it"`
-	Threads       int          `key:"threads" min:"0" help:"threads of the CPU device; 0 means one for each core"`
-	DeviceBytes   Size         `key:"device_bytes" help:"the most of the device's memory that this process may take, so that it can share a card; 0 sets no bound"`
-	CacheBytes    Budget       `key:"cache_bytes" help:"memory for the prefix cache; auto takes a share of what is free, 0 turns it off"`
-	BatchTokens   int          `key:"batch_tokens" min:"0" help:"the most tokens in one pass; 0 suits the device"`
-	ImagePixels   int          `key:"image_pixels" min:"0" help:"shrink screenshots to this many pixels, for speed; 0 resizes as the reference does"`
-	Confidence    string       `key:"confidence" oneof:"auto entropy margin" help:"the formula for a choice's confidence; auto takes that of the model's family"`
-	Temperature   Temperatures `key:"temperature" help:"replaces the checkpoint's temperatures: a number, or one for some types of question, as in noul=2.8,score=3"`
-	ControlTokens string       `key:"control_tokens" oneof:"text reference" help:"what page text that spells a control token becomes"`
-	Tokenizer     string       `key:"tokenizer" oneof:"auto library go" help:"daulet/tokenizers or pure Go, which give the same tokens; auto takes the library where it is linked"`
-	SplitPattern  string       `key:"split_pattern" oneof:"reference file" help:"split words as Transformers does, or as tokenizer.json says; they differ around combining marks"`
+	Model          string       `key:"model" help:"a checkpoint folder, the name of a model that s1q pull knows, or demo, which is built in"`
+	Adapter        string       `key:"adapter" help:"the model's own adapter: a PEFT folder, or a folder holding text/ and multimodal/"`
+	Adapters       string       `key:"adapters" help:"a folder whose subfolders are adapters, each served as a model of that name; it may change while s1q runs"`
+	AdapterSlots   int          `key:"adapter_slots" min:"1" help:"with adapters, how many of rank 16 are on the device at a time; unless this is given, a small card has fewer"`
+	Aliases        []string     `key:"aliases" help:"other names that a job's model field may give; the default's cua-s1-4b-0.2 is left out for a model of another family"`
+	Kinds          []string     `key:"kinds" oneof:"text image" help:"the kinds of job to answer; empty means all that the model can"`
+	Device         Device       `key:"device" help:"auto, cpu, cuda or cuda:N"`
+	Precision      string       `key:"precision" oneof:"bf16 fp8" help:"of the language model's large products on a GPU; fp8 is faster and less exact, and needs a card that has it"`
+	Threads        int          `key:"threads" min:"0" help:"threads of the CPU device; 0 means one for each core"`
+	DeviceBytes    Size         `key:"device_bytes" help:"the most of the device's memory that this process may take, so that it can share a card; 0 sets no bound"`
+	CacheBytes     Budget       `key:"cache_bytes" help:"memory for the prefix cache; auto takes a share of what is free, 0 turns it off"`
+	HostCacheBytes Budget       `key:"host_cache_bytes" help:"host memory for what the prefix cache has no room for on a GPU, taken as needed; auto allows up to half of it, 0 turns it off"`
+	BatchTokens    int          `key:"batch_tokens" min:"0" help:"the most tokens in one pass; 0 suits the device"`
+	ImagePixels    int          `key:"image_pixels" min:"0" help:"shrink screenshots to this many pixels, for speed; 0 resizes as the reference does"`
+	Confidence     string       `key:"confidence" oneof:"auto entropy margin" help:"the formula for a choice's confidence; auto takes that of the model's family"`
+	Temperature    Temperatures `key:"temperature" help:"replaces the checkpoint's temperatures: a number, or one for some types of question, as in noul=2.8,score=3"`
+	ControlTokens  string       `key:"control_tokens" oneof:"text reference" help:"what page text that spells a control token becomes"`
+	Tokenizer      string       `key:"tokenizer" oneof:"auto library go" help:"daulet/tokenizers or pure Go, which give the same tokens; auto takes the library where it is linked"`
+	SplitPattern   string       `key:"split_pattern" oneof:"reference file" help:"split words as Transformers does, or as tokenizer.json says; they differ around combining marks"`
 
 	NATS            URLs   `key:"nats" help:"the broker's URL, or several with commas between"`
 	NATSCredentials string `key:"nats_credentials" help:"a NATS credentials file"`

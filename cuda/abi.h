@@ -59,6 +59,21 @@ typedef struct {
   float milliseconds;
 } S1qEvent;
 
+// A run of bytes on the card, and its place in pinned host memory.
+typedef struct {
+  S1Q_POINTER(void) card;
+  S1Q_POINTER(void) host;
+  int64_t bytes;
+} S1qSpan;
+
+#define S1Q_TRANSFER_SPANS 8
+
+typedef struct {
+  S1qSpan spans[S1Q_TRANSFER_SPANS];
+  int32_t count;
+  int32_t to_host;
+} S1qTransfer;
+
 // ---- Weights and products
 
 typedef struct {
@@ -314,6 +329,9 @@ typedef struct {
   X(free_pinned, S1qMemory)              \
   X(fill, S1qMemory)                     \
   X(copy, S1qMemory)                     \
+  X(pin, S1qMemory)                      \
+  X(unpin, S1qMemory)                    \
+  X(transfer, S1qTransfer)               \
   X(begin_capture, S1qNothing)           \
   X(end_capture, S1qGraph)               \
   X(replay, S1qGraph)                    \

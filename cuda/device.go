@@ -35,6 +35,7 @@ type Device struct {
 	layout    device.Layout
 	capacity  device.Capacity
 	pools     pools
+	host      device.HostPages
 	scratch   scratch
 	slots     slots
 	residents device.Residents
@@ -127,6 +128,7 @@ func (d *Device) Close() error {
 	// A load that ran out of memory must still give back what it took.
 	d.err = nil
 	d.dropGraphs()
+	d.releaseHost()
 	for held := range d.allocations {
 		d.free(held)
 	}

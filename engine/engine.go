@@ -43,6 +43,7 @@ type Engine struct {
 	menu      atomic.Pointer[menu]
 	extras    *extras // nil without Options.ExtraAdapters
 	memory    memory
+	hostCache *hostCache
 	host      *host
 
 	serving atomic.Pointer[serving]
@@ -57,8 +58,15 @@ type Engine struct {
 // serving is a scheduler with its settings.
 type serving struct {
 	*batch.Scheduler
-	cacheBytes  int64
-	batchTokens int
+	Tuning
+}
+
+// Tuning is the settings that can be lowered without loading the model again.
+type Tuning struct {
+	CacheBytes, HostCacheBytes int64
+	BatchTokens                int
+
+	withheldStates int // of those for work in flight, so that a short test can run out of them
 }
 
 // Open loads a model onto dev, which it owns from then on, even if it fails.
@@ -66,32 +74,51 @@ func Open(dev device.Device, options Options) (*Engine, error) {
 	e := &Engine{device: dev, host: newHost()}
 	var err error
 	if e.options, err = options.complete(dev.Info()); err == nil {
+		e.hostCache, err = newHostCache(dev, e.options, thisMachine())
+	}
+	if err == nil {
 		err = e.load()
 	}
 	if err != nil {
 		return nil, errors.Join(err, e.free())
 	}
-	e.serve(e.memory.cacheBytes, e.options.BatchTokens)
+	e.serve(e.Reserved())
 	return e, nil
 }
 
-func (e *Engine) serve(cacheBytes int64, batchTokens int) {
-	config := e.memory.schedule(cacheBytes, batchTokens)
+func (e *Engine) serve(tuning Tuning) {
+	if tuning.CacheBytes == 0 { // also for a model that can have no cache
+		tuning.HostCacheBytes = 0
+	}
+	config := e.memory.schedule(tuning.CacheBytes, tuning.BatchTokens)
+	config.Pools.States -= tuning.withheldStates
+	config.Host = hostTier(tuning.HostCacheBytes, e.memory.footprint)
 	layout := e.model.Layout()
 	config.Layers, config.TowerSteps, config.Observe = layout.AttentionLayers+layout.DeltaLayers, e.model.TowerSteps(), e.options.Observe
-	scheduler := batch.Start(runner{e.device, e.model}, config)
-	e.serving.Store(&serving{scheduler, cacheBytes, batchTokens})
+	e.serving.Store(&serving{batch.Start(runner{e.hostCache, e.device, e.model}, config), tuning})
 }
 
-// Retune waits for the jobs in flight, empties the cache, and goes on with budgets no larger
-// than those it was opened with. It lets one loaded model be measured under many.
+// Reserved is the tuning that the engine was opened with.
+func (e *Engine) Reserved() Tuning {
+	return Tuning{CacheBytes: e.memory.cacheBytes, HostCacheBytes: e.hostCache.bytes, BatchTokens: e.options.BatchTokens}
+}
+
+// Retune is Tune with all of the host cache.
 func (e *Engine) Retune(cacheBytes int64, batchTokens int) error {
-	if err := checkBatchTokens(batchTokens); err != nil {
+	return e.Tune(Tuning{CacheBytes: cacheBytes, HostCacheBytes: e.hostCache.bytes, BatchTokens: batchTokens})
+}
+
+// Tune waits for the jobs in flight, empties the cache, and goes on with no more than is Reserved.
+// It lets one loaded model be measured under many settings.
+func (e *Engine) Tune(tuning Tuning) error {
+	if err := checkBatchTokens(tuning.BatchTokens); err != nil {
 		return err
 	}
-	if cacheBytes < 0 || cacheBytes > e.memory.cacheBytes || batchTokens > e.options.BatchTokens {
-		return fmt.Errorf("a cache of %d bytes and batches of %d tokens were asked for, but %d and %d are reserved",
-			cacheBytes, batchTokens, e.memory.cacheBytes, e.options.BatchTokens)
+	most := e.Reserved()
+	if min(tuning.CacheBytes, tuning.HostCacheBytes) < 0 || tuning.CacheBytes > most.CacheBytes ||
+		tuning.HostCacheBytes > most.HostCacheBytes || tuning.BatchTokens > most.BatchTokens {
+		return fmt.Errorf("caches of %d and %d bytes and batches of %d tokens were asked for, but %d, %d and %d are reserved",
+			tuning.CacheBytes, tuning.HostCacheBytes, tuning.BatchTokens, most.CacheBytes, most.HostCacheBytes, most.BatchTokens)
 	}
 	e.inUse.Lock()
 	defer e.inUse.Unlock()
@@ -103,7 +130,7 @@ func (e *Engine) Retune(cacheBytes int64, batchTokens int) error {
 	if old.Stop(); errors.Is(old.Err(), ErrDeviceFailed) {
 		return old.Err()
 	}
-	e.serve(cacheBytes, batchTokens)
+	e.serve(tuning)
 	return nil
 }
 
@@ -132,7 +159,7 @@ func (e *Engine) free() error {
 
 // BatchTokens is the most tokens in a pass.
 func (e *Engine) BatchTokens() int {
-	return e.serving.Load().batchTokens
+	return e.serving.Load().BatchTokens
 }
 
 // Stalled is how long the device has been on its current pass, and 0 when it is idle.
@@ -153,6 +180,7 @@ func (e *Engine) Err() error {
 
 // runner is the model on its device.
 type runner struct {
+	device.HostTier
 	device device.Device
 	model  *model.Model
 }

@@ -84,6 +84,7 @@ func (x *extras) poll() error {
 	}
 	loaded := x.folder.Loaded()
 	x.engine.menu.Store(newMenu(x.stock, loaded, x.folder.Failed()))
+	x.retire(append(loaded, x.stock))
 	for _, event := range events {
 		log, served := x.engine.options.Log.With().Str("folder", event.Name).Logger(), "nothing"
 		if i := slices.IndexFunc(loaded, func(m *servedModel) bool { return strings.HasPrefix(m.Name, event.Name+"@") }); i >= 0 {
@@ -99,6 +100,19 @@ func (x *extras) poll() error {
 		}
 	}
 	return nil
+}
+
+// retire lets the cache give up what it has for any other models than these.
+func (x *extras) retire(served []*servedModel) {
+	digests := map[[32]byte]bool{}
+	for _, m := range served {
+		for _, adapter := range m.adapters {
+			digests[adapter.Digest] = true
+		}
+	}
+	if serving := x.engine.serving.Load(); serving != nil {
+		serving.Retire(func(digest [32]byte) bool { return digests[digest] })
+	}
 }
 
 var extraName = regexp.MustCompile(`^[\pL\pN_][\pL\pM\pN_.+-]{0,99}$`)

@@ -146,7 +146,7 @@ func TestFamilies(t *testing.T) {
 				}
 			}
 			if onGPU || !slices.Contains([]string{"decider-listed", "kev-full", "pplx-v1.1"}, name) { // each runs as another does
-				dev.beforeRun = poisoner(e, dev)
+				poison(e, dev)
 				t.Run("bits", func(t *testing.T) { testFamilyBits(t, e) })
 			}
 		})

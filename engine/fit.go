@@ -139,5 +139,5 @@ func (r room) autoCache(n needs) int64 {
 	case r.info.SharesHostMemory:
 		share = spare / 2
 	}
-	return min(share, r.left(n))
+	return max(min(share, r.left(n)), 1) // 0 would keep jobs from sharing anything, even through host memory
 }

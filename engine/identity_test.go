@@ -51,38 +51,65 @@ func TestBitIdentity(t *testing.T) {
 		must(t, err)
 	}
 	options, dev := tinyOptions(), &tap{}
-	options.BatchTokens, options.CacheBytes = size.batchTokens, size.cacheBytes
+	options.BatchTokens, options.CacheBytes, options.HostCacheBytes = size.batchTokens, size.cacheBytes, size.cacheBytes
 	began := time.Now()
 	e := openChosen(t, dev, options)
 	t.Logf("loaded on %s in %v", dev.Info().Name, time.Since(began))
-	dev.beforeRun = poisoner(e, dev)
+	poison(e, dev)
 
 	t.Run("mixes", func(t *testing.T) { testMixes(t, e, size, rand.New(rand.NewPCG(seed, 0))) })
 	t.Run("tails", func(t *testing.T) { testTails(t, e, size, rand.New(rand.NewPCG(seed, 1))) })
+	t.Run("host", func(t *testing.T) { testHost(t, e, size, rand.New(rand.NewPCG(seed, 2))) })
 	t.Run("images", func(t *testing.T) { testImages(t, e, size) })
 }
 
-// poisoner fills with NaN the scratch, whatever the batch is to overwrite, and whatever has been
-// freed since it was last written.
-func poisoner(e *Engine, dev device.Inspector) func(*device.Batch) error {
-	written := map[any]bool{}
-	return func(batch *device.Batch) error {
-		var pages []device.Page
-		var states []device.State
-		e.serving.Load().Inspect(func(c *cache.Cache) {
-			freePages, freeStates := c.Free()
-			pages, states = takeWritten(written, freePages), takeWritten(written, freeStates)
-		})
+// poisoner fills with NaN the scratch, whatever a batch or a store is to overwrite, and whatever has
+// been freed since it was last written, on the device and in the host.
+type poisoner struct {
+	engine *Engine
+	device device.Inspector
+	// The scheduler's lock guards this, and keeps a copy from taking what is about to be poisoned.
+	written map[any]bool
+}
+
+func poison(e *Engine, dev *tap) {
+	p := &poisoner{engine: e, device: dev, written: map[any]bool{}}
+	dev.beforeRun, dev.beforeCopy = p.beforeRun, p.beforeCopy
+}
+
+func (p *poisoner) beforeRun(batch *device.Batch) (err error) {
+	p.engine.serving.Load().Inspect(func(c *cache.Cache) {
+		freePages, freeStates, freeHost := c.Free()
+		pages, states := takeWritten(p.written, freePages), takeWritten(p.written, freeStates)
 		for _, sequence := range batch.Sequences {
-			for _, page := range sequence.Pages[sequence.Start/device.BlockTokens:] {
-				pages, written[page] = append(pages, page), true
-			}
+			pages = append(pages, markWritten(p.written, sequence.Pages[sequence.Start/device.BlockTokens:]...)...)
 			for _, save := range sequence.Saves {
-				states, written[save.State] = append(states, save.State), true
+				states = append(states, markWritten(p.written, save.State)...)
 			}
 		}
-		return dev.Poison(pages, states)
+		p.device.PoisonHost(takeWritten(p.written, freeHost))
+		err = p.device.Poison(pages, states)
+	})
+	return err
+}
+
+func (p *poisoner) beforeCopy(c device.Copy) {
+	host := slices.Concat(c.HostState, c.HostPages)
+	if c.ToHost {
+		p.device.PoisonHost(host)
 	}
+	p.engine.serving.Load().Inspect(func(*cache.Cache) {
+		markWritten(p.written, host...)
+		markWritten(p.written, c.Pages...)
+		markWritten(p.written, c.State)
+	})
+}
+
+func markWritten[T comparable](written map[any]bool, entries ...T) []T {
+	for _, entry := range entries {
+		written[entry] = true
+	}
+	return entries
 }
 
 func takeWritten[T comparable](written map[any]bool, free []T) (taken []T) {
@@ -166,11 +193,16 @@ func testMixes(t *testing.T, e *Engine, size scale, random *rand.Rand) {
 	requests := learn(t, e, randomRequests(random, size)...)
 	entry := e.memory.bytes(4, 1)
 	budgets := []int64{0, e.memory.footprint.State - 1, entry, entry * (2 + random.Int64N(3)), entry * (5 + random.Int64N(10)), size.cacheBytes}
-	var skipped, evictions int64
+	hostBudgets := []int64{0, size.cacheBytes, entry * (2 + random.Int64N(4)), size.cacheBytes, entry * random.Int64N(20)}
+	var skipped, evictions, fetches int64
 	for trial := range size.trials {
-		cacheBytes := min(budgets[trial%len(budgets)], size.cacheBytes)
-		batchTokens := device.BlockTokens * (1 + random.IntN(size.batchTokens/device.BlockTokens>>random.IntN(3)))
-		must(t, e.Retune(cacheBytes, batchTokens))
+		tuning := Tuning{
+			CacheBytes:     min(budgets[trial%len(budgets)], size.cacheBytes),
+			HostCacheBytes: min(hostBudgets[trial%len(hostBudgets)], size.cacheBytes),
+			BatchTokens:    device.BlockTokens * (1 + random.IntN(size.batchTokens/device.BlockTokens>>random.IntN(3))),
+			withheldStates: min(trial%3, 1) * (workingStates - 2 - random.IntN(3)),
+		}
+		must(t, e.Tune(tuning))
 		mix := make([]known, len(requests))
 		for i := range mix {
 			mix[i] = requests[random.IntN(len(requests))]
@@ -181,17 +213,34 @@ func testMixes(t *testing.T, e *Engine, size scale, random *rand.Rand) {
 		}
 		before, atOnce := e.Stats(), 1+random.IntN(len(mix)>>random.IntN(3))
 		if err := repeat(t.Context(), e, atOnce, mix); err != nil {
-			t.Fatalf("trial %d, with a cache of %d bytes, batches of %d and %d at once: %v", trial, cacheBytes, batchTokens, atOnce, err)
+			t.Fatalf("trial %d, with %+v and %d at once: %v", trial, tuning, atOnce, err)
 		}
 		after := e.Stats()
-		t.Logf("cache %10d, batch %4d, %2d at once: %3d passes, %6d tokens computed, %6d skipped, %2d evictions", cacheBytes,
-			batchTokens, atOnce, after.Passes, after.ComputedTokens, after.CachedTokens-before.CachedTokens, after.Evictions)
-		skipped, evictions = skipped+after.CachedTokens-before.CachedTokens, evictions+after.Evictions
+		t.Logf("%+v, %d at once: %d passes, %d tokens computed, %d skipped, %d evictions, %d stores, %d fetches", tuning, atOnce,
+			after.Passes, after.ComputedTokens, after.CachedTokens-before.CachedTokens, after.Evictions, after.HostCache.Stores, after.HostCache.Fetches)
+		skipped, evictions, fetches = skipped+after.CachedTokens-before.CachedTokens, evictions+after.Evictions, fetches+after.HostCache.Fetches
 		audit(t, e)
 	}
-	if skipped == 0 || evictions == 0 {
-		t.Errorf("the trials prove little: %d tokens were skipped and %d snapshots evicted", skipped, evictions)
+	if skipped == 0 || evictions == 0 || fetches == 0 {
+		t.Errorf("the trials prove little: %d tokens were skipped, %d snapshots evicted and %d fetched", skipped, evictions, fetches)
 	}
+}
+
+// testHost has nothing but host memory to keep snapshots in, and more of them than the device has states.
+func testHost(t *testing.T, e *Engine, size scale, random *rand.Rand) {
+	var requests []Request
+	for range 2 * size.episodes {
+		requests = append(requests, Request{Job: textJob("0", choice("next", digits(random, 64*size.episodes), 2))})
+	}
+	heads := learn(t, e, requests...)
+	must(t, e.Tune(Tuning{CacheBytes: 1, HostCacheBytes: size.cacheBytes, BatchTokens: size.batchTokens, withheldStates: workingStates - size.episodes}))
+	for round := range 3 {
+		must(t, repeat(t.Context(), e, len(heads)>>round, heads))
+	}
+	if stats := e.Stats(); stats.HostCache.Fetches < int64(len(heads)) || stats.Snapshots != 0 {
+		t.Errorf("%d snapshots are kept on the device, and the host has %+v", stats.Snapshots, stats.HostCache)
+	}
+	audit(t, e)
 }
 
 // testTails resumes with a few tokens left and with about a block left, alone and packed, and

@@ -14,7 +14,6 @@ import (
 	"github.com/s1q/s1q/cuda"
 	"github.com/s1q/s1q/engine/cpu"
 	"github.com/s1q/s1q/engine/device"
-	"github.com/s1q/s1q/engine/internal/cache"
 	"github.com/s1q/s1q/messages"
 )
 
@@ -34,8 +33,9 @@ type inspectable interface {
 // tap is a device that a test can get in front of.
 type tap struct {
 	inspectable
-	beforeRun func(*device.Batch) error
-	afterRun  func(*device.Batch, [][]float32)
+	beforeRun  func(*device.Batch) error
+	afterRun   func(*device.Batch, [][]float32)
+	beforeCopy func(device.Copy)
 	// hollow skips the computing, for tests that do not look at probabilities.
 	hollow bool
 }
@@ -59,6 +59,13 @@ func (d *tap) Run(batch *device.Batch, language func(device.Ops)) (logits [][]fl
 		d.afterRun(batch, logits)
 	}
 	return logits, err
+}
+
+func (d *tap) Copy(c device.Copy) error {
+	if d.beforeCopy != nil {
+		d.beforeCopy(c)
+	}
+	return d.inspectable.Copy(c)
 }
 
 func tinyOptions() Options {
@@ -112,9 +119,7 @@ func openChosen(t *testing.T, dev *tap, options Options) *Engine {
 // audit empties the cache, and checks that every page, state and feature row comes back.
 func audit(t *testing.T, e *Engine) {
 	t.Helper()
-	var err error
-	e.serving.Load().Inspect(func(c *cache.Cache) { err = c.Audit() })
-	must(t, err)
+	must(t, e.serving.Load().Audit())
 }
 
 func must(t *testing.T, err error) {

@@ -35,7 +35,17 @@ type Stats struct {
 	CacheBytes     int64 // the budget
 	CacheUsedBytes int64
 	Snapshots      int
-	Evictions      int64
+	Evictions      int64 // from the last tier that had the snapshot
+
+	HostCache HostCacheStats
+}
+
+// HostCacheStats describes the cache's tier in host memory.
+type HostCacheStats struct {
+	BudgetBytes, UsedBytes int64
+	PinnedBytes            int64 // taken from the system so far
+	Snapshots              int
+	Stores, Fetches        int64 // snapshots copied to it, and back
 }
 
 // Load is one priority's part of Stats.
@@ -66,9 +76,17 @@ func (e *Engine) Stats() Stats {
 		PlacedAdapters: scheduled.Placements,
 		BrokenAdapters: e.menu.Load().broken,
 		Busy:           scheduled.Busy,
-		CacheBytes:     serving.cacheBytes,
+		CacheBytes:     serving.CacheBytes,
 		CacheUsedBytes: e.memory.bytes(scheduled.Cache.Pages, scheduled.Cache.Snapshots),
 		Snapshots:      scheduled.Cache.Snapshots,
 		Evictions:      scheduled.Cache.Evictions,
+		HostCache: HostCacheStats{
+			BudgetBytes: serving.HostCacheBytes,
+			UsedBytes:   int64(scheduled.Cache.HostPages) * e.memory.footprint.Page,
+			PinnedBytes: e.hostCache.pages.Load() * e.memory.footprint.Page,
+			Snapshots:   scheduled.Cache.HostSnapshots,
+			Stores:      scheduled.Cache.Stores,
+			Fetches:     scheduled.Cache.Fetches,
+		},
 	}
 }

@@ -20,11 +20,13 @@ type Status struct {
 	Held    int       `json:"held"` // jobs that it has taken and not yet acknowledged
 	Totals
 	Recent
-	Live             Recent   `json:"live"`
-	Bulk             Recent   `json:"bulk"`
-	CacheBytes       int64    `json:"cache_bytes"`
-	CacheBudgetBytes int64    `json:"cache_budget_bytes"`
-	BrokenAdapters   []string `json:"broken_adapters,omitempty"`
+	Live                 Recent   `json:"live"`
+	Bulk                 Recent   `json:"bulk"`
+	CacheBytes           int64    `json:"cache_bytes"`
+	CacheBudgetBytes     int64    `json:"cache_budget_bytes"`
+	HostCacheBytes       int64    `json:"host_cache_bytes"`
+	HostCacheBudgetBytes int64    `json:"host_cache_budget_bytes"`
+	BrokenAdapters       []string `json:"broken_adapters,omitempty"`
 }
 
 // Status may be called at any time.
@@ -36,6 +38,7 @@ func (w *Worker) Status() Status {
 	w.meter.read(&status, time.Now())
 	stats := w.engine.Stats()
 	status.CacheBytes, status.CacheBudgetBytes = stats.CacheUsedBytes, stats.CacheBytes
+	status.HostCacheBytes, status.HostCacheBudgetBytes = stats.HostCache.UsedBytes, stats.HostCache.BudgetBytes
 	status.BrokenAdapters = stats.BrokenAdapters
 	return status
 }

@@ -17,6 +17,7 @@ struct Context {
   int processors = 0;
   bool hopper = false;  // whether to take the wgmma and bulk-copy paths
   cudaStream_t stream = nullptr;
+  cudaStream_t transfers[2] = {};  // from the host tier, and to it
   cublasLtHandle_t blas = nullptr;
   void* workspace = nullptr;
 };

@@ -1,4 +1,4 @@
-// The parts of the CUDA runtime that the Go side drives. All work goes to one stream.
+// The parts of the CUDA runtime that the Go side drives. All work goes to one stream, but for tier.cu's.
 #include "host.cuh"
 
 S1Q_EXPORT int s1q_abi() { return S1Q_ABI; }
@@ -26,6 +26,7 @@ S1Q_EXPORT const char* s1q_open(Context* context, S1qOpen* args) {
     args->blas_version = cublasLtGetVersion();
     check(cudaDriverGetVersion(&args->driver_version));
     check(cudaStreamCreateWithFlags(&context->stream, cudaStreamNonBlocking));
+    for (auto& stream : context->transfers) check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
     check(cublasLtCreate(&context->blas));
     check(cudaMalloc(&context->workspace, kWorkspaceBytes));
   });
@@ -37,6 +38,9 @@ S1Q_EXPORT const char* s1q_close(Context* context, S1qNothing*) {
     cudaSetDevice(context->device);
     cudaFree(context->workspace);
     if (context->blas) cublasLtDestroy(context->blas);
+    for (auto stream : context->transfers) {
+      if (stream) cudaStreamDestroy(stream);
+    }
     cudaStreamDestroy(context->stream);
   }
   delete context;

@@ -26,6 +26,7 @@ type Device struct {
 	layout   device.Layout
 	capacity device.Capacity
 	pools    pools
+	host     device.HostPages
 	scratch  scratch
 	reserved bool
 
@@ -109,7 +110,7 @@ func (d *Device) Stats() device.Stats {
 
 // Close gives the memory back. Later calls fail.
 func (d *Device) Close() error {
-	return d.memory.release()
+	return errors.Join(d.releaseHost(), d.memory.release())
 }
 
 func (d *Device) ready() error {

@@ -8,8 +8,8 @@ package device
 
 // Device holds a model's memory and runs passes over it. Loading comes first, in the order of the
 // methods below. After Prepare a device allocates nothing but the passes that it records and the
-// host memory of new adapters. Only Info, Stats and, when adapters are separate, NewAdapter may be
-// called while another method runs.
+// host memory of new adapters and of its tier. Only Info, Stats, HostTier's methods and, when
+// adapters are separate, NewAdapter may be called while another method runs.
 type Device interface {
 	Info() Info
 	Rehearser
@@ -43,6 +43,7 @@ type Device interface {
 	// leaves them alone, so one image batch can be spread between language batches.
 	RunTower(batch *ImageBatch, tower func(Ops)) error
 
+	HostTier
 	Stats() Stats
 	Close() error
 }
@@ -78,6 +79,8 @@ type Inspector interface {
 	// Poison fills these pages and states, and every buffer of token or read rows, with NaN.
 	// With Capacity.BothWays it leaves the token rows, in which batches may have paused.
 	Poison(pages []Page, states []State) error
+	// PoisonHost fills these host pages with NaN. It may be called while a pass runs.
+	PoisonHost(pages []HostPage)
 }
 
 // LayerState is what a delta-rule layer needs in order to resume.

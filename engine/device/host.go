@@ -4,13 +4,25 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"path"
+	"slices"
 	"strings"
 )
 
-// HostMemory is the machine's, or a container's share of it. Cached files count as free. Both
-// figures are 0 outside Linux.
+// HostMemory is the machine's, or the share of it that a container or a service may have. Cached
+// files count as free. Both figures are 0 outside Linux.
 func HostMemory() (free, total int64) {
 	return memoryOf(os.DirFS("/"))
+}
+
+// hierarchies describes both versions of Linux's control groups.
+var hierarchies = []struct {
+	controller, folder string
+	limits             []string
+	held               string // in memory.stat; cached files would make way
+}{
+	{"", "sys/fs/cgroup", []string{"memory.max", "memory.high"}, "anon "},
+	{"memory", "sys/fs/cgroup/memory", []string{"memory.limit_in_bytes"}, "total_rss "},
 }
 
 func memoryOf(root fs.FS) (free, total int64) {
@@ -22,9 +34,30 @@ func memoryOf(root fs.FS) (free, total int64) {
 		return number
 	}
 	free, total = numberAfter("proc/meminfo", "MemAvailable:")<<10, numberAfter("proc/meminfo", "MemTotal:")<<10
-	if limit := numberAfter("sys/fs/cgroup/memory.max", ""); limit > 0 {
-		held := numberAfter("sys/fs/cgroup/memory.stat", "anon ") // cached files would make way
-		free, total = min(free, max(limit-held, 0)), min(total, limit)
+	for _, h := range hierarchies {
+		for _, group := range groupsOf(root, h.controller) {
+			for _, file := range h.limits {
+				if limit := numberAfter(path.Join(h.folder, group, file), ""); limit > 0 {
+					held := numberAfter(path.Join(h.folder, group, "memory.stat"), h.held)
+					free, total = min(free, max(limit-held, 0)), min(total, limit)
+				}
+			}
+		}
 	}
 	return free, total
+}
+
+// groupsOf lists this process's control group and those above it, any of which may have a limit.
+func groupsOf(root fs.FS, controller string) []string {
+	groups := []string{"/"} // which, in a container, is the container's
+	text, _ := fs.ReadFile(root, "proc/self/cgroup")
+	for line := range strings.Lines(string(text)) {
+		fields := strings.SplitN(strings.TrimSpace(line), ":", 3)
+		if len(fields) == 3 && slices.Contains(strings.Split(fields[1], ","), controller) {
+			for group := path.Join("/", fields[2]); group != "/"; group = path.Dir(group) {
+				groups = append(groups, group)
+			}
+		}
+	}
+	return groups
 }

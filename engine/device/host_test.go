@@ -17,3 +17,31 @@ func TestAContainersLimitBoundsTheHostsMemory(t *testing.T) {
 		}
 	}
 }
+
+func TestTheTightestGroupAboveTheProcessBoundsTheHostsMemory(t *testing.T) {
+	for name, files := range map[string]map[string]string{
+		"a service's slice": {
+			"proc/self/cgroup":                            "0::/a.slice/b.service\n",
+			"sys/fs/cgroup/a.slice/memory.high":           "5000\n",
+			"sys/fs/cgroup/a.slice/memory.stat":           "anon 1000\n",
+			"sys/fs/cgroup/a.slice/b.service/memory.max":  "7000\n",
+			"sys/fs/cgroup/a.slice/b.service/memory.stat": "anon 10\n",
+			"sys/fs/cgroup/other.slice/memory.max":        "1\n",
+		},
+		"the first version": {
+			"proc/self/cgroup":                                    "5:cpu:/other\n4:blkio,memory:/docker/a\n",
+			"sys/fs/cgroup/memory/memory.limit_in_bytes":          "9223372036854771712\n",
+			"sys/fs/cgroup/memory/docker/a/memory.limit_in_bytes": "5000\n",
+			"sys/fs/cgroup/memory/docker/a/memory.stat":           "rss 3\ntotal_rss 1000\n",
+			"sys/fs/cgroup/memory/other/memory.limit_in_bytes":    "1\n",
+		},
+	} {
+		root := fstest.MapFS{"proc/meminfo": {Data: []byte("MemTotal:   8 kB\nMemAvailable:   6 kB\n")}}
+		for file, text := range files {
+			root[file] = &fstest.MapFile{Data: []byte(text)}
+		}
+		if free, total := memoryOf(root); free != 4000 || total != 5000 {
+			t.Errorf("%s: %d of %d bytes are free", name, free, total)
+		}
+	}
+}

@@ -42,6 +42,7 @@ Keys:
   duration=5s   stop sending after this long (with neither: 12 jobs a client, or 30s)
   after=1s      start this long after the workloads beside it
   cache=SIZE    use only this much of --cache-bytes; each run starts with an empty cache
+  host=SIZE     use only this much of --host-cache-bytes; cache=0 uses none
   batch=N       use only this much of --batch-tokens
   alone         run one job at a time
   via=engine    leave NATS out

@@ -36,6 +36,9 @@ func (a *app) withBench(ctx context.Context, runs []bench.Run, use benchUser) er
 		if most := e.Stats().CacheBytes; run.CacheBytes != nil && *run.CacheBytes > most {
 			return wrongCall("%s: the cache has only %s; raise --cache-bytes", run.Name, configs.Size(most))
 		}
+		if most := e.Reserved().HostCacheBytes; run.HostCacheBytes != nil && *run.HostCacheBytes > most {
+			return wrongCall("%s: the host cache has only %s; raise --host-cache-bytes", run.Name, configs.Size(most))
+		}
 		if run.BatchTokens > e.BatchTokens() {
 			return wrongCall("%s: a batch has only %d tokens; raise --batch-tokens", run.Name, e.BatchTokens())
 		}

@@ -91,6 +91,7 @@ func (a *app) logLoaded(weights string, stats engine.Stats, took time.Duration) 
 		a.log.Warn().Msg("the demo model is a toy that knows three made-up tasks; for real decisions, run s1q pull and leave out --model")
 	}
 	a.log.Info().Str("model", weights).Str("tokenizer", stats.Tokenizer).Str("cache", inBytes(stats.CacheBytes)).
+		Str("host_cache", inBytes(stats.HostCache.BudgetBytes)).
 		Str("device_memory", inBytes(stats.Memory.UsedBytes)).Float64("seconds", inSeconds(took)).Msg("loaded the model")
 }
 
@@ -108,6 +109,7 @@ func (a *app) engineOptions() engine.Options {
 		DeviceBytes:            int64(s.DeviceBytes),
 		Log:                    a.log,
 		CacheBytes:             int64(s.CacheBytes.Size),
+		HostCacheBytes:         int64(s.HostCacheBytes.Size),
 		BatchTokens:            s.BatchTokens,
 		Limits:                 a.limits(),
 		ImagePixels:            s.ImagePixels,
@@ -126,6 +128,9 @@ func (a *app) engineOptions() engine.Options {
 	}
 	if s.CacheBytes.Auto {
 		options.CacheBytes = engine.AutoCache
+	}
+	if s.HostCacheBytes.Auto {
+		options.HostCacheBytes = engine.AutoCache
 	}
 	for _, kind := range s.Kinds {
 		options.Kinds = append(options.Kinds, messages.Kind(kind))

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -14,7 +15,7 @@ import (
 )
 
 func (s fleetStatus) write(out io.Writer) error {
-	workers := [][]string{{"WORKER", "STATE", "PARTITIONS", "HELD", "LIVE/S", "P50 MS", "P99 MS", "BULK/S", "CACHE MIB", "HIT", "STOLEN", "MODEL"}}
+	workers := [][]string{{"WORKER", "STATE", "PARTITIONS", "HELD", "LIVE/S", "P50 MS", "P99 MS", "BULK/S", "CACHE MIB", "HOST MIB", "HIT", "STOLEN", "MODE", "MODEL"}}
 	for _, w := range s.Workers {
 		workers = append(workers, workerRow(w))
 	}
@@ -60,13 +61,16 @@ func workerRow(w worker.Status) []string {
 		}
 		return fmt.Sprintf(format, args...)
 	}
+	mebibytes := func(used, budget int64) string {
+		return shown(budget > 0, "%.0f/%d", float64(used)/(1<<20), budget>>20)
+	}
 	return []string{
 		w.Name, state, shown(len(partitions) > 0, "%s", strings.Join(partitions, ", ")), strconv.Itoa(w.Held),
 		fmt.Sprintf("%.1f", live.JobsPerSecond),
 		shown(live.JobsPerSecond > 0, "%.1f", live.LatencyP50MS), shown(live.JobsPerSecond > 0, "%.1f", live.LatencyP99MS),
 		fmt.Sprintf("%.1f", w.Bulk.JobsPerSecond),
-		shown(w.CacheBudgetBytes > 0, "%.0f/%d", float64(w.CacheBytes)/(1<<20), w.CacheBudgetBytes>>20),
+		mebibytes(w.CacheBytes, w.CacheBudgetBytes), mebibytes(w.HostCacheBytes, w.HostCacheBudgetBytes),
 		shown(w.InputTokens > 0, "%.0f%%", 100*float64(w.CachedTokens)/float64(w.InputTokens)),
-		strconv.FormatInt(w.Stolen, 10), model,
+		strconv.FormatInt(w.Stolen, 10), cmp.Or(w.Traits["adapter_mode"], "-"), model,
 	}
 }

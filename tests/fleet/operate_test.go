@@ -25,13 +25,13 @@ var few = []string{"--queue-partitions", "4"}
 func TestStatusShowsTheFleetAndDrainRemovesAWorker(t *testing.T) {
 	t.Parallel()
 	f := newFleet(t, few...)
-	tiny := harness.StartWorker(t, f.url, "gpu-a", "--cache-bytes", "16MiB")
+	tiny := harness.StartWorker(t, f.url, "gpu-a", "--cache-bytes", "16MiB", "--host-cache-bytes", "8MiB")
 	for range 2 {
 		f.decide("e", standin.Job(strings.Repeat("a page ", 100))).answered(t)
 	}
 	a := f.status(1).Workers[0]
 	if a.Name != "gpu-a" || a.State != "ready" || len(a.Partitions[messages.Text]) != 4 || a.Jobs != 2 ||
-		a.CachedTokens == 0 || a.CacheBytes == 0 || a.CacheBudgetBytes == 0 || a.Model == "" {
+		a.CachedTokens == 0 || a.CacheBytes == 0 || a.CacheBudgetBytes == 0 || a.HostCacheBudgetBytes != 8<<20 || a.Model == "" {
 		t.Errorf("the status is %+v", a)
 	}
 	var ping micro.Ping
@@ -45,7 +45,7 @@ func TestStatusShowsTheFleetAndDrainRemovesAWorker(t *testing.T) {
 		return strings.Count(watch.Stdout(), "differ in confidence: entropy on gpu-a; margin on odd") >= 2
 	})
 	watch.Signal(os.Interrupt)
-	wantText(t, watch.Stdout(), "gpu-a", a.Model, `"odd\x1b[2J\nname"`, "Dead letters: 0")
+	wantText(t, watch.Stdout(), "gpu-a", a.Model, "/8 ", "separate", `"odd\x1b[2J\nname"`, "Dead letters: 0")
 	if watch.Wait() != 0 || strings.Contains(watch.Stdout(), "\x1b") {
 		t.Errorf("--watch exited with %d after writing %q", watch.Wait(), watch.Stdout())
 	}

@@ -75,7 +75,7 @@ func TestPrometheusAnswersEveryQueryUnderLoad(t *testing.T) {
 		await(name, hasData)
 	}
 	for _, moving := range []string{
-		"s1q_computed_tokens_total", "s1q_skipped_tokens_total", "s1q_cache_used_bytes", "s1q_device_used_bytes", "s1q_worker_ready",
+		"s1q_computed_tokens_total", "s1q_skipped_tokens_total", "s1q_cache_used_bytes", "s1q_host_cache_used_bytes", "s1q_device_used_bytes", "s1q_worker_ready",
 		`s1q_device_pass_seconds_sum{pass="vision"}`, `s1q_job_preparing_seconds_sum{kind="image"}`,
 	} {
 		await(moving+" > 0", hasData)

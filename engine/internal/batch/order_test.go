@@ -127,7 +127,10 @@ func TestALargeImageLetsTextThroughBetweenItsSteps(t *testing.T) {
 }
 
 // idle computes nothing, which leaves the scheduler's own time.
-type idle struct{ outputs [64][]float32 }
+type idle struct {
+	device.HostTier
+	outputs [64][]float32
+}
 
 func (d *idle) Place(device.Adapter, []device.Slot) error { return nil }
 func (d *idle) Run(*device.Batch) ([][]float32, error)    { return d.outputs[:], nil }

@@ -87,7 +87,7 @@ func (p *packer) advance(member *task, tokens int) {
 	sequence, ok := lease.Advance(tokens, first)
 	starved := &p.starved[t.spec.Priority]
 	if !ok {
-		if starting && first && (*starved == nil || t.number < (*starved).number) {
+		if starting && first && !lease.AwaitsFetch() && (*starved == nil || t.number < (*starved).number) {
 			*starved = t
 		}
 		return

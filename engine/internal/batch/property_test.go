@@ -6,6 +6,7 @@ import (
 	"math/rand/v2"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/s1q/s1q/engine/device"
 	"github.com/s1q/s1q/engine/internal/cache"
@@ -31,7 +32,7 @@ func tightConfig(random *rand.Rand) Config {
 			Pages: longestPrompt/block + spare.Pages + budget.Pages, States: states,
 			FeatureRows: longestPrompt + spare.FeatureRows + states*cache.TailRows,
 		},
-		Budget: budget, Spare: spare, TowerSteps: towerSteps, Isolate: random.IntN(4) == 0,
+		Budget: budget, Spare: spare, Host: randomHost(random), TowerSteps: towerSteps, Isolate: random.IntN(4) == 0,
 	}
 }
 
@@ -107,6 +108,7 @@ func (r *rig) attend(c *caller) bool {
 }
 
 func TestAnyMixFinishesWithTheRightInputs(t *testing.T) {
+	fetches := int64(0)
 	for seed := range uint64(500) {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			random := rand.New(rand.NewPCG(seed, 0))
@@ -117,8 +119,15 @@ func TestAnyMixFinishesWithTheRightInputs(t *testing.T) {
 				config = bothWays(config)
 				config.Layers = 1 + random.IntN(6)
 			}
-			// Callers act while a batch is running, too.
+			pace := 1 + random.IntN(8)
+			endSomeErrands := func() {
+				for r.spoilFree(); random.IntN(pace) > 0 && r.endErrand(random.IntN); {
+					r.spoilFree()
+				}
+			}
+			// Callers act, and errands end, while a batch is running too.
 			config.Observe = func(Pass) {
+				endSomeErrands()
 				if len(callers) > 0 && random.IntN(30) == 0 {
 					c := callers[random.IntN(len(callers))]
 					if c.cancel(); random.IntN(2) == 0 {
@@ -127,6 +136,9 @@ func TestAnyMixFinishesWithTheRightInputs(t *testing.T) {
 				}
 			}
 			r = newRig(t, config)
+			r.cache.TimePass(1, time.Microsecond)
+			pageTime := time.Duration(random.IntN(25)) * time.Microsecond
+			r.device.afterCopy = func(c device.Copy) { r.clock = r.clock.Add(time.Duration(statePages+len(c.Pages)) * pageTime) }
 			for unsent, atOnce := 30, 1+random.IntN(12); unsent > 0 || len(callers) > 0; {
 				for ; unsent > 0 && len(callers) < atOnce && random.IntN(4) > 0; unsent-- {
 					spec, rounds := randomJob(random)
@@ -138,16 +150,21 @@ func TestAnyMixFinishesWithTheRightInputs(t *testing.T) {
 					ctx, cancel := context.WithCancel(t.Context())
 					callers = append(callers, &caller{r.submitRounds(ctx, spec, rounds), rounds[0].Inputs[0], len(rounds), cancel})
 				}
-				worked := r.turn()
+				endSomeErrands()
+				worked := r.turn() || r.endErrand(random.IntN)
 				if !worked && len(callers) > 0 && !slices.ContainsFunc(callers, func(c *caller) bool { return len(c.done)+len(c.needsPixels) > 0 || c.closed }) {
 					t.Fatalf("stuck with %d jobs under %+v", len(callers), config)
 				}
-				if len(r.device.batches)+len(r.device.towers) > 5000 {
+				if len(r.device.batches)+len(r.device.towers)+len(r.device.copies) > 5000 {
 					t.Fatalf("going in circles under %+v", config)
 				}
 				callers = slices.DeleteFunc(callers, func(c *caller) bool { return random.IntN(4) > 0 && r.attend(c) })
 			}
 			r.audit()
+			fetches += r.cache.Stats().Fetches
 		})
+	}
+	if t.Logf("%d fetches", fetches); fetches == 0 {
+		t.Error("nothing came back from host memory")
 	}
 }

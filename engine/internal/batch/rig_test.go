@@ -17,6 +17,7 @@ type rig struct {
 	device                *symbolic
 	clock                 time.Time
 	heldPixels, decodings int
+	pending               []func() // errands under way
 }
 
 func roomy() Config {
@@ -40,6 +41,7 @@ func newRig(t testing.TB, config Config) *rig {
 	dev := newSymbolic(config)
 	r := &rig{Scheduler: newScheduler(dev, config), t: t, device: dev, clock: time.Now()}
 	r.now = func() time.Time { return r.clock }
+	r.spawn = func(errand func()) { r.pending = append(r.pending, errand) }
 	return r
 }
 
@@ -48,6 +50,9 @@ func (r *rig) turn() bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	worked := r.step()
+	if !worked {
+		r.lookAhead()
+	}
 	if r.err != nil {
 		r.t.Fatal(r.err)
 	}
@@ -96,7 +101,7 @@ func (r *rig) supply(job *Ticket, input cache.Input) bool {
 func (r *rig) finish(job *Ticket) (skipped int) {
 	r.t.Helper()
 	for len(job.tasks) > 0 {
-		if !r.turn() && !r.supply(job, job.rounds[0].Inputs[0]) {
+		if worked := r.turn(); !r.endErrands() && !worked && !r.supply(job, job.rounds[0].Inputs[0]) {
 			r.t.Fatal("the scheduler is stuck")
 		}
 	}
@@ -126,6 +131,7 @@ func (r *rig) verify(round *Round) {
 func (r *rig) audit() {
 	r.t.Helper()
 	r.turn() // gives up an image that nobody waits for
+	r.endErrands()
 	if err := r.cache.Audit(); err != nil {
 		r.t.Fatal(err)
 	}

@@ -24,6 +24,7 @@ var (
 
 // Runner is a device with a model on it. An error is fatal.
 type Runner interface {
+	device.HostTier
 	Place(adapter device.Adapter, slots []device.Slot) error
 	Run(batch *device.Batch) ([][]float32, error)
 	RunTower(batch *device.ImageBatch) error
@@ -35,6 +36,7 @@ type Config struct {
 	Pools      device.Pools
 	Budget     cache.Budget
 	Spare      cache.Spare
+	Host       cache.Host
 	Layers     int // of the language model
 	TowerSteps int
 	// Isolate keeps jobs from sharing a prefix with each other.
@@ -66,6 +68,7 @@ type Scheduler struct {
 	config  Config
 	runner  Runner
 	now     func() time.Time
+	spawn   func(errand func())
 	stopped chan struct{}
 	// passBegan is nil while the device is idle.
 	passBegan atomic.Pointer[time.Time]
@@ -80,6 +83,9 @@ type Scheduler struct {
 	packer    packer
 	policy    policy
 	slots     *slots
+
+	errands     int // of the cache, under way
+	errandEnded sync.Cond
 }
 
 // class is the work of one priority. Its language passes and those of its tower take turns.
@@ -98,8 +104,9 @@ func Start(runner Runner, config Config) *Scheduler {
 
 func newScheduler(runner Runner, config Config) *Scheduler {
 	s := &Scheduler{config: config, runner: runner, now: time.Now, stopped: make(chan struct{}), slots: newSlots(config.Capacity.Slots)}
-	s.work.L = &s.mu
-	s.cache = cache.New(config.Pools, config.Budget, config.Spare)
+	s.work.L, s.errandEnded.L = &s.mu, &s.mu
+	s.spawn = func(errand func()) { go errand() }
+	s.cache = cache.New(config.Pools, config.Budget, config.Spare, config.Host)
 	s.packer = newPacker(s.cache, config)
 	s.policy = policy{batchTokens: config.Capacity.Tokens, uncut: config.Capacity.BothWays}
 	for priority := range cache.Priorities {
@@ -143,6 +150,14 @@ func (s *Scheduler) Stats() Stats {
 	return stats
 }
 
+// Retire tells the cache which adapters are still served, by their digests.
+func (s *Scheduler) Retire(served func(digest [32]byte) bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.cache.Retire(served)
+	s.work.Signal()
+}
+
 // Inspect lets a test look at the cache while nothing else does.
 func (s *Scheduler) Inspect(look func(*cache.Cache)) {
 	s.mu.Lock()
@@ -164,15 +179,18 @@ func (s *Scheduler) loop() {
 	defer s.mu.Unlock()
 	for s.err == nil {
 		if !s.step() {
+			s.lookAhead()
 			s.work.Wait()
 		}
 	}
+	s.awaitErrands()
 }
 
 // step runs one pass, and reports whether there was any to run.
 func (s *Scheduler) step() bool {
 	now := s.now()
 	s.sweep(now)
+	s.startErrands() // which may give up on a snapshot, and so free its memory
 	serve := func(priority cache.Priority) bool { return s.serve(priority, now) }
 	if slices.ContainsFunc(s.policy.turns(), serve) {
 		return true
@@ -203,15 +221,11 @@ func (s *Scheduler) sweep(now time.Time) {
 
 // serve runs a pass for one priority, if it has any work that can run.
 func (s *Scheduler) serve(priority cache.Priority, now time.Time) bool {
-	class := &s.classes[priority]
-	var ready []*Ticket
-	for _, t := range class.tickets {
-		if t.measure(); len(t.tasks) > 0 {
-			ready = append(ready, t)
-		}
+	if priority == cache.Bulk && !s.policy.bulkIsOwed() && s.cache.Copying(cache.Live) {
+		return false // a copy ends much sooner than a pass would
 	}
-	tokens := s.policy.passTokens(priority, now)
-	offers := s.policy.offers(priority, ready, tokens)
+	class := &s.classes[priority]
+	offers, tokens := s.offers(priority, now)
 	if class.towersTurn && s.runTower(priority, offers, tokens) {
 		class.towersTurn = false
 		return true
@@ -224,6 +238,18 @@ func (s *Scheduler) serve(priority cache.Priority, now time.Time) bool {
 	}
 	class.towersTurn = false
 	return s.runTower(priority, offers, tokens)
+}
+
+// offers orders a priority's jobs for its next pass, which has at most these tokens.
+func (s *Scheduler) offers(priority cache.Priority, now time.Time) (_ []offer, tokens int) {
+	var ready []*Ticket
+	for _, t := range s.classes[priority].tickets {
+		if t.measure(); len(t.tasks) > 0 {
+			ready = append(ready, t)
+		}
+	}
+	tokens = s.policy.passTokens(priority, now)
+	return s.policy.offers(priority, ready, tokens), tokens
 }
 
 func (s *Scheduler) runLanguage(priority cache.Priority) {
@@ -282,8 +308,9 @@ func (s *Scheduler) charge(priority cache.Priority, tokens int) {
 func (s *Scheduler) call(pass Pass, adapters *adapterSet, run func() error) bool {
 	arrivals := adapters.settle()
 	s.stats.Placements += int64(len(arrivals))
+	s.lookAhead()
 	s.mu.Unlock()
-	began := time.Now()
+	began := s.now()
 	s.passBegan.Store(&began)
 	var err error
 	for _, r := range arrivals {
@@ -293,12 +320,13 @@ func (s *Scheduler) call(pass Pass, adapters *adapterSet, run func() error) bool
 		err = run()
 	}
 	s.passBegan.Store(nil)
-	pass.Duration = time.Since(began)
+	pass.Duration = s.now().Sub(began)
 	if err == nil && s.config.Observe != nil {
 		s.config.Observe(pass)
 	}
 	s.mu.Lock()
 	s.stats.Busy += pass.Duration
+	s.cache.TimePass(pass.Tokens, pass.Duration)
 	if err != nil {
 		s.stop(fmt.Errorf("%w: %w", ErrDeviceFailed, err))
 	}

@@ -49,6 +49,12 @@ type symbolic struct {
 
 	pausedPrompts [device.Tracks]device.Batch
 
+	host       []uint64
+	hostIsFull bool
+	afterCopy  func(device.Copy)
+	copyErr    error
+
+	copies  []device.Copy
 	batches [][]device.Sequence
 	towers  []device.ImageBatch
 	tokens  int

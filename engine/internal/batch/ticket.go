@@ -91,6 +91,9 @@ func (s *Scheduler) Submit(ctx context.Context, spec Spec, pixels *Pixels, round
 	t.size = cache.Work(leases)
 	class := &s.classes[spec.Priority]
 	class.tickets = append(class.tickets, t)
+	if slices.ContainsFunc(leases, (*cache.Lease).AwaitsFetch) {
+		s.lookAhead()
+	}
 	s.work.Signal()
 	return t
 }

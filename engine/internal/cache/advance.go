@@ -7,7 +7,7 @@ import (
 )
 
 // Advance takes the memory for the lease's next tokens, which are all that remain or a whole number
-// of blocks. It reports false if the lease has to wait for memory. The first lease of a batch may
+// of blocks. It reports false if the lease has to wait for memory, or for a fetch. The first lease of a batch may
 // evict what others want, and leave out the snapshots they wait for.
 func (l *Lease) Advance(tokens int, first bool) (device.Sequence, bool) {
 	from := l.position()
@@ -16,7 +16,11 @@ func (l *Lease) Advance(tokens int, first bool) (device.Sequence, bool) {
 	if !final && !l.partWay && !l.mayBeSplit() {
 		return device.Sequence{}, false
 	}
-	if !l.Started() && !l.findPages(!final, first) || !l.findStates(from, to, first) {
+	rank := following
+	if first {
+		rank = leading
+	}
+	if !l.Started() && !(l.hasBase(!final, first) && l.findPages(l.basePages(), blocks(len(l.input.Tokens)), !final, rank)) || !l.findStates(from, to, rank) {
 		return device.Sequence{}, false
 	}
 	if !l.Started() {
@@ -91,7 +95,7 @@ func (l *Lease) start() {
 func (l *Lease) chooseSaves(from, to int) {
 	c := l.cache
 	save := func(depth int) {
-		if l.makeRoom(false, func() bool { return len(c.states.free) > 0 }) {
+		if l.makeRoom(following, func() bool { return len(c.states.free) > 0 }) {
 			l.saves = append(l.saves, device.Save{Boundary: depth * blockTokens, State: c.states.takeOne()})
 		}
 	}
@@ -105,7 +109,7 @@ func (l *Lease) chooseSaves(from, to int) {
 		}
 	}
 	for depth := last; depth >= first; depth-- {
-		if l.marked(depth) && !l.awaited(depth) && l.path[depth-1].snapshot == nil && c.couldKeep(l.input.Priority, depth) {
+		if l.worthSaving(depth) {
 			save(depth)
 		}
 	}

@@ -43,8 +43,11 @@ type Lease struct {
 	fork   int // the depth at which it left its series' last prompt
 
 	// While it waits.
-	queued *list.Element
-	base   *snapshot
+	queued    *list.Element
+	base      *snapshot
+	due       bool // the next pass is likely to have it
+	fetches   int
+	lacksRoom bool // for a fetch
 
 	// Once it has started.
 	skipped  int
@@ -65,12 +68,12 @@ func (c *Cache) Open(input *Input) *Lease {
 	for _, n := range l.path {
 		n.waiting++
 	}
-	if l.rebase(l.deepest()); l.base != nil {
+	if l.rebase(l.best()); l.base != nil && l.base == l.deepest(anySnapshot) {
 		l.base.superseded = false
 	}
 	if len(input.Images) > 0 {
 		l.joinImages()
-	} else if input.Series.Episode != "" && c.budget.States > 0 {
+	} else if input.Series.Episode != "" && (c.budget.States > 0 || c.host.Pages > 0) {
 		l.trail, l.fork = c.episodes.record(input.Series, input.Priority, input.Tokens[:len(l.path)*blockTokens+1])
 	}
 	return l
@@ -94,6 +97,11 @@ func Work(leases []*Lease) (tokens int) {
 // Remaining counts the tokens that are left to compute.
 func (l *Lease) Remaining() int {
 	return len(l.input.Tokens) - l.position()
+}
+
+// Unplanned counts the tokens that will be left once the running batch has ended.
+func (l *Lease) Unplanned() int {
+	return len(l.input.Tokens) - max(l.position(), l.end)
 }
 
 // Skipped counts the tokens that a started lease did not have to compute.
@@ -123,8 +131,9 @@ func (l *Lease) Follows() bool {
 // Distrust evicts every snapshot of the prompt's prefixes, after a result that shows that one
 // of them may be spoiled.
 func (l *Lease) Distrust() {
-	for s := l.deepest(); s != nil; s = l.deepest() {
-		l.cache.evict(s)
+	c := l.cache
+	for s := l.deepest(anySnapshot); s != nil; s = l.deepest(anySnapshot) {
+		c.evict(s, c.unload, c.unstore)
 	}
 }
 
@@ -152,23 +161,45 @@ func (l *Lease) position() int {
 	return l.base.depth() * blockTokens
 }
 
-func (l *Lease) deepest() *snapshot {
+func (l *Lease) deepest(eligible func(*snapshot) bool) *snapshot {
 	for i := len(l.path) - 1; i >= 0; i-- {
-		if s := l.path[i].snapshot; s != nil {
+		if s := l.path[i].snapshot; s != nil && eligible(s) {
 			return s
 		}
 	}
 	return nil
 }
 
-func (l *Lease) rebase(s *snapshot) {
-	old := l.base
-	if l.base = s; s != nil {
-		s.want()
+func anySnapshot(*snapshot) bool { return true }
+
+func (l *Lease) basePages() []device.Page {
+	if l.base == nil {
+		return nil
 	}
+	return l.base.pages
+}
+
+func (l *Lease) rebase(s *snapshot) {
+	old, due := l.base, l.due
+	l.setDue(false)
+	if l.base = s; s != nil {
+		l.cache.want(s)
+	}
+	l.setDue(due)
 	if old != nil {
 		l.cache.unwant(old)
 	}
+}
+
+func (l *Lease) setDue(due bool) {
+	switch {
+	case l.base == nil || due == l.due:
+	case due:
+		l.base.due++
+	default:
+		l.base.due--
+	}
+	l.due = due
 }
 
 func (l *Lease) stopWaiting() {
@@ -176,6 +207,7 @@ func (l *Lease) stopWaiting() {
 	for _, n := range l.path {
 		n.waiting--
 	}
+	l.setDue(false)
 	l.rebase(nil)
 }
 

@@ -48,6 +48,13 @@ func (p *pool[T]) size() int {
 	return len(p.holders)
 }
 
+// grow adds free entries, up to size.
+func (p *pool[T]) grow(size int) {
+	for p.size() < size {
+		p.free, p.holders = append(p.free, T(p.size())), append(p.holders, 0)
+	}
+}
+
 func (p *pool[T]) taken() int {
 	return p.size() - len(p.free)
 }

@@ -1,5 +1,7 @@
 package cache
 
+import "github.com/s1q/s1q/engine/device"
+
 // headroom is what a prompt must leave of a pool, when it takes some entries for longer than a pass.
 // It leaves as many again, so that much smaller prompts do not wait for its end, and a bulk prompt
 // leaves more for live ones. That is never above spare, so the largest prompt can still start.
@@ -20,37 +22,38 @@ func (l *Lease) mayBeSplit() bool {
 	return c.PartWay(Live)+c.PartWay(Bulk)+2 <= c.states.size()
 }
 
-// findPages frees enough pages for the rest of the prompt.
-func (l *Lease) findPages(split, first bool) bool {
+// findPages frees enough pages to make those that the lease shares up to a count.
+func (l *Lease) findPages(shared []device.Page, count int, split bool, rank rank) bool {
 	c := l.cache
-	needed, left := blocks(len(l.input.Tokens))-l.base.depth(), 0
+	needed, left := count-len(shared), 0
 	if split {
 		left = headroom(l.input.Priority, needed, c.spare.Pages)
 	}
 	if len(c.pages.free) >= needed+left {
 		return true
 	}
-	return l.stayingPages()+needed+left <= c.pages.size() &&
-		l.makeRoom(first, func() bool { return len(c.pages.free) >= needed })
+	return l.stayingPages(shared)+needed+left <= c.pages.size() &&
+		l.makeRoom(rank, func() bool { return len(c.pages.free) >= needed })
 }
 
 // stayingPages counts the pages that the lease could not free by any eviction.
-func (l *Lease) stayingPages() int {
+func (l *Lease) stayingPages(shared []device.Page) int {
 	live, bulk := &l.cache.shelves[Live], &l.cache.shelves[Bulk]
 	staying := live.pinned.held + bulk.pinned.held
 	if l.input.Priority == Bulk {
 		staying += live.keptPages.held
 	}
-	for i := range l.base.depth() {
-		if l.shelf.pinned.holders[l.base.pages[i]] == 0 {
+	for _, page := range shared {
+		if l.shelf.pinned.holders[page] == 0 {
 			staying++
 		}
 	}
 	return staying
 }
 
-// findStates frees a state for the end of a chunk, and for each snapshot that others wait for.
-func (l *Lease) findStates(from, to int, first bool) bool {
+// findStates frees a state for the end of a chunk, and for each snapshot that others wait for or
+// that host memory would take.
+func (l *Lease) findStates(from, to int, rank rank) bool {
 	c := l.cache
 	carried := 0
 	if to < len(l.input.Tokens) {
@@ -58,22 +61,37 @@ func (l *Lease) findStates(from, to int, first bool) bool {
 	}
 	needed := carried
 	for depth := from/blockTokens + 1; depth <= min((to-1)/blockTokens, len(l.path)); depth++ {
-		if l.awaited(depth) {
+		if l.awaited(depth) || c.couldStore(depth) && l.worthSaving(depth) {
 			needed++
 		}
 	}
-	return l.makeRoom(false, func() bool { return len(c.states.free) >= needed }) ||
-		first && l.makeRoom(true, func() bool { return len(c.states.free) >= carried })
+	return l.makeRoom(following, func() bool { return len(c.states.free) >= needed }) ||
+		rank == leading && l.makeRoom(leading, func() bool { return len(c.states.free) >= carried })
 }
 
-// makeRoom evicts until enough reports true, or nothing more may be evicted.
-func (l *Lease) makeRoom(first bool, enough func() bool) bool {
+// makeRoom evicts from the device until enough reports true, or nothing more may be evicted.
+func (l *Lease) makeRoom(rank rank, enough func() bool) bool {
 	for !enough() {
-		victim := l.cache.victim(l.input.Priority, first, func(s *snapshot) bool { return s != l.base })
+		victim := l.workingVictim(rank)
 		if victim == nil {
 			return false
 		}
-		l.cache.evict(victim)
+		l.cache.evict(victim, l.cache.unload)
+	}
+	return true
+}
+
+// makeHostRoom evicts from host memory until so many pages are free, or nothing more may be evicted.
+func (c *Cache) makeHostRoom(priority Priority, pages int) bool {
+	if pages > c.hostPages.size() {
+		return false
+	}
+	for len(c.hostPages.free) < pages {
+		victim := c.storedVictim(priority)
+		if victim == nil {
+			return false
+		}
+		c.evict(victim, c.unstore)
 	}
 	return true
 }

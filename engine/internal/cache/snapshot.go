@@ -8,97 +8,216 @@ import (
 	"github.com/s1q/s1q/engine/device"
 )
 
-// snapshot is all that a prompt needs to resume after a node. One that is dropped is zeroed.
+// snapshot is all that a prompt needs to resume after a node. It is on the device, in host memory,
+// or in both. One that is in neither is dropped, and zeroed.
 type snapshot struct {
-	node  *node
-	shelf *shelf
+	node   *node
+	shelf  *shelf
+	blocks int
+
+	// On the device.
 	state device.State
 	pages []device.Page
 	image *features // set when the node ends inside an image
 
+	// In host memory.
+	stored *stored
+
 	wanted     int  // waiting leases that would resume here
-	kept       bool // it counts against the budget, and outlives them
+	due        int  // those of them that are about to run
+	kept       bool // it counts against the device's budget, and outlives them
+	leaving    bool // it is not kept, but stays on the device until it has been stored
+	tried      bool // to store it, since it was last wanted
+	copying    bool
 	superseded bool // its series has forked elsewhere since
-	idle       *list.Element
 	idleSince  time.Time
+	places     [queues]*list.Element
 }
+
+// A queue lists some of a shelf's snapshots, the first to go in front.
+type queue int
+
+const (
+	idleKept   queue = iota // within the device's budget, and not wanted
+	idleStored              // in host memory, and not wanted
+	unkept                  // on the device, outside its budget
+	queues
+)
 
 // depth counts the blocks that a prompt skips by resuming here.
 func (s *snapshot) depth() int {
 	if s == nil {
 		return 0
 	}
-	return len(s.pages)
+	return s.blocks
+}
+
+func (s *snapshot) onDevice() bool {
+	return s != nil && s.pages != nil
+}
+
+func (s *snapshot) dropped() bool {
+	return s.node == nil
 }
 
 func (s *snapshot) priority() Priority {
 	return s.node.block.scope.priority
 }
 
-// publish makes a snapshot of a state that the lease has just saved, and offers it to the
-// waiting leases. The caller wants it, until it calls unwant.
+// ancestor is the deepest snapshot of a shorter prefix that is eligible, or nil.
+func (s *snapshot) ancestor(eligible func(*snapshot) bool) *snapshot {
+	for n := s.node.block.parent; n != nil; n = n.block.parent {
+		if n.snapshot != nil && eligible(n.snapshot) {
+			return n.snapshot
+		}
+	}
+	return nil
+}
+
+// publish makes a snapshot of a state that the lease has just saved. The caller wants it, until it
+// calls unwant.
 func (c *Cache) publish(l *Lease, save device.Save) *snapshot {
 	depth := save.Boundary / blockTokens
 	n := l.path[depth-1]
-	if n.snapshot != nil {
-		n.snapshot.want()
-		return n.snapshot
+	if n.snapshot == nil {
+		n.snapshot = &snapshot{node: n, shelf: l.shelf, blocks: depth}
+		n.holders++
 	}
-	s := &snapshot{node: n, shelf: l.shelf, state: save.State, pages: slices.Clone(l.pages[:depth]), wanted: 1}
-	n.snapshot = s
-	n.holders++
-	c.states.hold(s.state)
-	c.pages.hold(s.pages...)
+	s := n.snapshot
+	if c.want(s); s.onDevice() {
+		return s
+	}
 	for i, image := range l.input.Images {
 		if image.Offset < save.Boundary && save.Boundary < image.end() {
 			s.image = l.images[i]
 			s.image.snapshots++
 		}
 	}
-	for e := l.shelf.waiting.Front(); e != nil && n.waiting > 0; e = e.Next() {
-		if other := e.Value.(*Lease); other.base.depth() < depth && depth <= len(other.path) && other.path[depth-1] == n {
-			other.rebase(s)
-		}
-	}
+	c.load(s, save.State, l.pages[:depth])
 	return s
 }
 
-func (s *snapshot) want() {
-	s.wanted++
-	s.leaveIdle()
+// load gives a snapshot its memory on the device, and offers it to the waiting leases.
+func (c *Cache) load(s *snapshot, state device.State, pages []device.Page) {
+	s.state, s.pages = state, slices.Clone(pages)
+	c.states.hold(s.state)
+	c.pages.hold(s.pages...)
+	for e := s.shelf.waiting.Front(); e != nil && s.node.waiting > 0; e = e.Next() {
+		if l := e.Value.(*Lease); l.base.depth() < s.blocks && s.blocks <= len(l.path) && l.path[s.blocks-1] == s.node {
+			l.rebase(s)
+		}
+	}
+	c.settle(s)
 }
 
-func (s *snapshot) leaveIdle() {
-	if s.idle != nil {
-		s.shelf.idle.Remove(s.idle)
-		s.idle = nil
+// unload gives back a snapshot's memory on the device.
+func (c *Cache) unload(s *snapshot) {
+	if !s.onDevice() {
+		return
 	}
+	s.unkeep()
+	c.states.release(s.state)
+	c.pages.release(s.pages...)
+	if s.image != nil {
+		s.image.snapshots--
+		c.trim(s.image)
+	}
+	s.pages, s.image, s.leaving = nil, nil, false
+}
+
+func (c *Cache) want(s *snapshot) {
+	s.wanted++
+	s.tried = false
+	s.enqueue()
 }
 
 func (c *Cache) unwant(s *snapshot) {
-	switch s.wanted--; {
-	case s.wanted > 0:
-	case !s.kept:
-		c.drop(s)
-	case s.superseded:
-		s.idle = s.shelf.idle.PushFront(s)
-	default:
-		s.idle, s.idleSince = s.shelf.idle.PushBack(s), c.now
+	s.wanted--
+	s.idleSince = c.now
+	c.settle(s)
+}
+
+// settle follows any change to a snapshot. It drops one that has no reason left to live.
+func (c *Cache) settle(s *snapshot) {
+	lives := s.wanted > 0 || s.kept || s.leaving || s.stored != nil
+	if !lives {
+		c.unload(s)
+	}
+	if s.enqueue(); lives {
+		return
+	}
+	s.node.snapshot = nil
+	c.releaseNode(s.node)
+	*s = snapshot{}
+}
+
+// enqueue brings the snapshot's places in the queues up to date.
+func (s *snapshot) enqueue() {
+	for q, belongs := range [queues]bool{
+		idleKept:   s.kept && s.wanted == 0,
+		idleStored: s.stored != nil && s.wanted == 0 && !s.copying,
+		unkept:     s.onDevice() && !s.kept,
+	} {
+		switch members := &s.shelf.queues[q]; {
+		case belongs == (s.places[q] != nil):
+		case !belongs:
+			members.Remove(s.places[q])
+			s.places[q] = nil
+		case s.superseded:
+			s.places[q] = members.PushFront(s)
+		default:
+			s.places[q] = members.PushBack(s)
+		}
 	}
 }
 
-func (s *snapshot) supersede() {
-	s.superseded = true
-	if s.idle != nil {
-		s.shelf.idle.MoveToFront(s.idle)
+func (c *Cache) supersede(s *snapshot) {
+	if s == nil || s.dropped() {
+		return
+	}
+	s.superseded, s.leaving = true, false
+	for q, place := range s.places {
+		if place != nil {
+			s.shelf.queues[q].MoveToFront(place)
+		}
+	}
+	c.settle(s)
+}
+
+// evict takes a snapshot off the device, or out of host memory, with one or both of unload and
+// unstore. The leases that wanted it choose anew.
+func (c *Cache) evict(s *snapshot, removals ...func(*snapshot)) {
+	s.wanted++ // so that it outlasts the loop
+	for _, remove := range removals {
+		remove(s)
+	}
+	if !s.onDevice() && s.stored == nil {
+		s.node.snapshot = nil
+	}
+	for e := s.shelf.waiting.Front(); e != nil && s.wanted > 1; e = e.Next() {
+		if l := e.Value.(*Lease); l.base == s {
+			l.rebase(l.best())
+			l.trimImages()
+		}
+	}
+	s.wanted--
+	if c.settle(s); s.dropped() {
+		c.stats.Evictions++
 	}
 }
 
-func (s *shelf) firstIdle() *snapshot {
-	if first := s.idle.Front(); first != nil {
-		return first.Value.(*snapshot)
+// first is the first eligible snapshot in a queue, or nil.
+func (s *shelf) first(q queue, eligible func(*snapshot) bool) *snapshot {
+	for e := s.queues[q].Front(); e != nil; e = e.Next() {
+		if member := e.Value.(*snapshot); eligible(member) {
+			return member
+		}
 	}
 	return nil
+}
+
+func (s *shelf) front(q queue) *snapshot {
+	return s.first(q, anySnapshot)
 }
 
 // lastWanted is the eligible snapshot of the newest waiting lease that has one.
@@ -109,69 +228,4 @@ func (s *shelf) lastWanted(eligible func(*snapshot) bool) *snapshot {
 		}
 	}
 	return nil
-}
-
-// keptVictim is the snapshot that gives way to another in the budget, or nil.
-func (c *Cache) keptVictim(priority Priority) *snapshot {
-	return c.victim(priority, false, func(s *snapshot) bool { return s.kept })
-}
-
-// couldKeep reports whether a snapshot this deep is worth saving for later jobs alone.
-func (c *Cache) couldKeep(priority Priority, depth int) bool {
-	return depth <= c.budget.Pages && (c.kept().States < c.budget.States || c.keptVictim(priority) != nil)
-}
-
-// keep brings a wanted snapshot within the budget, if others can make room.
-func (c *Cache) keep(s *snapshot) {
-	if s.kept || !c.couldKeep(s.priority(), s.depth()) {
-		return
-	}
-	s.kept = true
-	s.shelf.keptStates++
-	s.shelf.keptPages.hold(s.pages...)
-	for c.overBudget() {
-		victim := c.keptVictim(s.priority())
-		if victim == nil {
-			s.unkeep()
-			return
-		}
-		c.evict(victim)
-	}
-}
-
-func (s *snapshot) unkeep() {
-	if s.kept {
-		s.kept = false
-		s.shelf.keptStates--
-		s.shelf.keptPages.drop(s.pages...)
-	}
-}
-
-// evict drops a snapshot. The leases that wanted it compute those tokens again.
-func (c *Cache) evict(s *snapshot) {
-	c.evictions++
-	s.node.snapshot = nil
-	for e := s.shelf.waiting.Front(); e != nil && s.wanted > 0; e = e.Next() {
-		if l := e.Value.(*Lease); l.base == s {
-			s.wanted--
-			l.base = nil
-			l.rebase(l.deepest())
-			l.trimImages()
-		}
-	}
-	c.drop(s)
-}
-
-func (c *Cache) drop(s *snapshot) {
-	s.leaveIdle()
-	s.unkeep()
-	c.states.release(s.state)
-	c.pages.release(s.pages...)
-	s.node.snapshot = nil
-	c.releaseNode(s.node)
-	if s.image != nil {
-		s.image.snapshots--
-		c.trim(s.image)
-	}
-	*s = snapshot{}
 }

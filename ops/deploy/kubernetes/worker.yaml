@@ -39,8 +39,9 @@ spec:
             - {name: S1Q_NATS_PASSWORD, valueFrom: {secretKeyRef: {name: s1q, key: WORKER_PASSWORD}}}
           ports: [{name: metrics, containerPort: 9464}]
           resources:
-            requests: {cpu: "4", memory: 8Gi}
-            limits: {nvidia.com/gpu: 1}
+            requests: {cpu: "4", memory: 24Gi}
+            # The cache takes up to half of the limit, or without one, of the node.
+            limits: {nvidia.com/gpu: 1, memory: 24Gi}
           # /livez answers while the model loads, so no startup probe is needed.
           livenessProbe: {httpGet: {path: /livez, port: metrics}, periodSeconds: 10, timeoutSeconds: 5}
           readinessProbe: {httpGet: {path: /readyz, port: metrics}, periodSeconds: 2}

@@ -31,14 +31,12 @@ type Bench struct {
 // Engine is the engine under test, for a worker to use too.
 type Engine struct {
 	*engine.Engine
-	cacheBytes  int64
-	batchTokens int
-	alone       atomic.Bool
+	alone atomic.Bool
 }
 
-// NewEngine takes an engine with the budgets that it was opened with.
+// NewEngine wraps an engine.
 func NewEngine(e *engine.Engine) *Engine {
-	return &Engine{Engine: e, cacheBytes: e.Stats().CacheBytes, batchTokens: e.BatchTokens()}
+	return &Engine{Engine: e}
 }
 
 // Decide runs one job at a time, when the run says so.
@@ -109,7 +107,12 @@ func (b *Bench) workload(ctx context.Context, run Run, seed uint64) (workload, e
 func (b *Bench) measure(ctx context.Context, run Run, loads []*load) ([]Row, error) {
 	if e := b.Engine; e != nil {
 		e.alone.Store(run.Alone)
-		if err := e.Retune(*cmp.Or(run.CacheBytes, &e.cacheBytes), cmp.Or(run.BatchTokens, e.batchTokens)); err != nil {
+		all := e.Reserved()
+		err := e.Tune(engine.Tuning{
+			CacheBytes: *cmp.Or(run.CacheBytes, &all.CacheBytes), HostCacheBytes: *cmp.Or(run.HostCacheBytes, &all.HostCacheBytes),
+			BatchTokens: cmp.Or(run.BatchTokens, all.BatchTokens),
+		})
+		if err != nil {
 			return nil, err
 		}
 	}

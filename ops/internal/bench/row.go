@@ -49,9 +49,13 @@ type Local struct {
 	DeviceMS   float64 `json:"device_p50_ms,omitempty"`
 	OverheadMS float64 `json:"overhead_p50_ms,omitempty"`
 
-	CacheUsedBytes int64 `json:"cache_used_bytes"`
-	DeviceBytes    int64 `json:"device_bytes"`      // allocated by the engine
-	DeviceFree     int64 `json:"device_free_bytes"` // as the driver or the system sees it
+	CacheUsedBytes       int64 `json:"cache_used_bytes"`
+	HostCacheUsedBytes   int64 `json:"host_cache_used_bytes"`
+	HostCachePinnedBytes int64 `json:"host_cache_pinned_bytes"`
+	HostCacheStores      int64 `json:"host_cache_stores"`
+	HostCacheFetches     int64 `json:"host_cache_fetches"`
+	DeviceBytes          int64 `json:"device_bytes"`      // allocated by the engine
+	DeviceFree           int64 `json:"device_free_bytes"` // as the driver or the system sees it
 	// The whole process's, with any broker and the samples of this run.
 	HeapBytes     int64 `json:"host_heap_bytes"` // after a collection
 	ResidentBytes int64 `json:"host_resident_bytes"`
@@ -91,6 +95,8 @@ func describe(e *engine.Engine, l *load, elapsed time.Duration) *Local {
 		TokensPerPass:  ratio(float64(stats.ComputedTokens), float64(stats.Passes)),
 		DeviceMS:       l.quantile(0.5, func(s sample) time.Duration { return s.device }),
 		CacheUsedBytes: stats.CacheUsedBytes, DeviceBytes: stats.Memory.UsedBytes, DeviceFree: stats.Memory.FreeBytes,
+		HostCacheUsedBytes: stats.HostCache.UsedBytes, HostCachePinnedBytes: stats.HostCache.PinnedBytes,
+		HostCacheStores: stats.HostCache.Stores, HostCacheFetches: stats.HostCache.Fetches,
 		HeapBytes: int64(host.HeapAlloc), ResidentBytes: processBytes("VmRSS"), PeakBytes: processBytes("VmHWM"),
 	}
 	if local.DeviceMS > 0 {

@@ -50,7 +50,7 @@ var presets = map[string]string{
 }
 
 // wholeRunKeys cannot differ between the parts of a run.
-var wholeRunKeys = []string{"via", "jobs", "duration", "after", "cache", "batch", "alone", "long", "dump"}
+var wholeRunKeys = []string{"via", "jobs", "duration", "after", "cache", "host", "batch", "alone", "long", "dump"}
 
 // Run is one measurement.
 type Run struct {
@@ -68,9 +68,10 @@ type Run struct {
 	Beside []Run
 	After  time.Duration
 
-	CacheBytes  *int64 // nil is all that the engine has
-	BatchTokens int    // likewise 0
-	Alone       bool
+	CacheBytes     *int64 // nil is all that the engine has
+	HostCacheBytes *int64 // likewise
+	BatchTokens    int    // likewise 0
+	Alone          bool
 
 	Tokens     int // of a prompt in fixed and fresh, and of a short one in mixed
 	LongTokens int
@@ -183,9 +184,9 @@ func (r *Run) set(key, value string) (err error) {
 			err = fmt.Errorf("%q is not live or bulk", value)
 		}
 	case "cache":
-		var size configs.Size
-		err = size.Set(value)
-		r.CacheBytes = new(int64(size))
+		r.CacheBytes, err = size(value)
+	case "host":
+		r.HostCacheBytes, err = size(value)
 	case "batch":
 		r.BatchTokens, err = count(value, mostTokens)
 	case "alone":
@@ -219,7 +220,7 @@ func (r *Run) set(key, value string) (err error) {
 		}
 		err = errors.Join(err, r.onlyFor("game", "form", "browser", "document", "screen", "fixed", "fresh"))
 	default:
-		err = errors.New("no such key; they are via, clients, priority, every, jobs, duration, after, cache, batch, alone, " +
+		err = errors.New("no such key; they are via, clients, priority, every, jobs, duration, after, cache, host, batch, alone, " +
 			"tokens, long, questions, width, height, heads, adapters and dump")
 	}
 	return err
@@ -234,7 +235,7 @@ func (r *Run) onlyFor(workloads ...string) error {
 
 // NeedsEngine reports whether the run is impossible against an outside fleet.
 func (r *Run) NeedsEngine() bool {
-	return r.Via == ViaEngine || r.Alone || r.BatchTokens != 0 || r.CacheBytes != nil || r.Adapters > 0 ||
+	return r.Via == ViaEngine || r.Alone || r.BatchTokens != 0 || r.CacheBytes != nil || r.HostCacheBytes != nil || r.Adapters > 0 ||
 		slices.ContainsFunc(r.Beside, func(other Run) bool { return other.Adapters > 0 })
 }
 
@@ -244,6 +245,12 @@ func count(text string, most int) (int, error) {
 		return 0, fmt.Errorf("%q is not a number from 1 to %d", text, most)
 	}
 	return n, nil
+}
+
+func size(text string) (*int64, error) {
+	var bytes configs.Size
+	err := bytes.Set(text)
+	return new(int64(bytes)), err
 }
 
 func duration(text string) (time.Duration, error) {

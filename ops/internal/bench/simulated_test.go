@@ -88,6 +88,14 @@ func (s *simulated) RunTower(batch *device.ImageBatch, _ func(device.Ops)) error
 	return nil
 }
 
+func (*simulated) GrowHost(int) error { return nil }
+
+// Copy takes as long as over PCIe 5, which carries a host page of 2 MiB in 42 µs.
+func (s *simulated) Copy(c device.Copy) error {
+	s.take(time.Duration(len(c.HostState)+len(c.HostPages)) * 42 * time.Microsecond)
+	return nil
+}
+
 func (s *simulated) take(cost time.Duration) {
 	if s.timed {
 		time.Sleep(cost)

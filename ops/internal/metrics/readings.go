@@ -65,8 +65,14 @@ func (s scrape) engine(stats engine.Stats) {
 			float64(stats.ByPriority[priority].ComputedTokens), prometheus.Labels{"priority": string(priority)})
 	}
 	s.add(gauge, "s1q_engine_jobs", "Jobs waiting for the device, or on it.", float64(stats.Jobs), nil)
-	s.add(gauge, "s1q_cache_used_bytes", "What the prefix cache holds.", float64(stats.CacheUsedBytes), nil)
-	s.add(gauge, "s1q_cache_budget_bytes", "What the prefix cache may hold.", float64(stats.CacheBytes), nil)
+	s.add(gauge, "s1q_cache_used_bytes", "What the prefix cache holds on the device.", float64(stats.CacheUsedBytes), nil)
+	s.add(gauge, "s1q_cache_budget_bytes", "What the prefix cache may hold on the device.", float64(stats.CacheBytes), nil)
+	host := stats.HostCache
+	s.add(gauge, "s1q_host_cache_used_bytes", "What the prefix cache holds in host memory.", float64(host.UsedBytes), nil)
+	s.add(gauge, "s1q_host_cache_pinned_bytes", "Host memory that the prefix cache has taken so far.", float64(host.PinnedBytes), nil)
+	s.add(gauge, "s1q_host_cache_budget_bytes", "Host memory that the prefix cache may take.", float64(host.BudgetBytes), nil)
+	s.add(counter, "s1q_host_cache_stores_total", "Snapshots copied to host memory.", float64(host.Stores), nil)
+	s.add(counter, "s1q_host_cache_fetches_total", "Snapshots copied back from host memory.", float64(host.Fetches), nil)
 	s.add(gauge, "s1q_device_used_bytes", "Device memory that this worker has reserved.", float64(stats.Memory.UsedBytes), nil)
 	s.add(gauge, "s1q_device_free_bytes", "Device memory that no process holds.", float64(stats.Memory.FreeBytes), nil)
 }

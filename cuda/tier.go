@@ -1,0 +1,76 @@
+//go:build cgo && linux
+
+package cuda
+
+// #include "abi.h"
+import "C"
+
+import (
+	"errors"
+	"fmt"
+	"os"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/s1q/s1q/engine/device"
+)
+
+// The host tier runs beside passes, so nothing here may touch d.err or the passes' stream.
+
+// GrowHost implements device.HostTier.
+func (d *Device) GrowHost(pages int) error {
+	return d.host.Grow(pages, d.Footprint(d.layout), d.pinBlock)
+}
+
+// pinBlock has the system supply the memory first. That is the slow part, and inside the driver it
+// would hold a lock that passes need.
+func (d *Device) pinBlock(bytes int) ([]byte, error) {
+	block, err := unix.Mmap(-1, 0, bytes, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
+	if err != nil {
+		return nil, fmt.Errorf("take %d MiB of host memory: %w", bytes>>20, err)
+	}
+	_ = unix.Madvise(block, unix.MADV_HUGEPAGE) // only a hint
+	for i := 0; i < bytes; i += os.Getpagesize() {
+		block[i] = 0
+	}
+	if err := invoke(d.library, &entry.pin, &C.S1qMemory{address: pinned(block).address(), bytes: C.int64_t(bytes)}); err != nil {
+		return nil, errors.Join(err, unix.Munmap(block))
+	}
+	return block, nil
+}
+
+func (d *Device) releaseHost() {
+	for _, block := range d.host.Release() {
+		// Neither can fail but on a card that has.
+		_ = invoke(d.library, &entry.unpin, &C.S1qMemory{address: pinned(block).address()})
+		_ = unix.Munmap(block)
+	}
+}
+
+// Copy implements device.HostTier. It queues a few spans at a time, so that other copies, and the
+// upload of a pass's batch, get their turn on the link.
+func (d *Device) Copy(c device.Copy) error {
+	transfer := C.S1qTransfer{to_host: flag(c.ToHost)}
+	for span := range c.Spans(d.Footprint(d.layout)) {
+		if transfer.count == C.S1Q_TRANSFER_SPANS {
+			if err := invoke(d.library, &entry.transfer, &transfer); err != nil {
+				return err
+			}
+			transfer.count = 0
+		}
+		pool := d.pools.pages
+		if span.OfState {
+			pool = d.pools.states
+		}
+		transfer.spans[transfer.count] = C.S1qSpan{
+			card: pool + address(span.Offset), host: pinned(d.host.Bytes(span.Host)).address(), bytes: C.int64_t(span.Bytes),
+		}
+		transfer.count++
+	}
+	return invoke(d.library, &entry.transfer, &transfer)
+}
+
+// PoisonHost implements device.Inspector.
+func (d *Device) PoisonHost(pages []device.HostPage) {
+	d.host.Poison(pages)
+}

@@ -1,0 +1,37 @@
+package cache
+
+import "time"
+
+// trustedCopies are timed before their speed counts, since the first may be slow.
+const trustedCopies = 8
+
+// speeds holds the best that the device and its link have done, which other work cannot spoil.
+type speeds struct {
+	token, hostPage time.Duration
+	copies          int
+}
+
+// TimePass tells the cache how long a pass took.
+func (c *Cache) TimePass(tokens int, took time.Duration) {
+	keepFastest(&c.speeds.token, took, tokens)
+}
+
+func (s *speeds) timeCopy(hostPages int, took time.Duration) {
+	keepFastest(&s.hostPage, took, hostPages)
+	s.copies++
+}
+
+func keepFastest(fastest *time.Duration, took time.Duration, count int) {
+	if count > 0 && took > 0 && (*fastest == 0 || took < *fastest*time.Duration(count)) {
+		*fastest = took / time.Duration(count)
+	}
+}
+
+// tokensPerHostPage counts the tokens that take as long to compute as a host page takes to copy.
+func (s *speeds) tokensPerHostPage() float64 {
+	const onHopper = 3.5 // with the 4B, over PCIe 5
+	if s.copies < trustedCopies || s.token == 0 {
+		return onHopper
+	}
+	return float64(s.hostPage) / float64(s.token)
+}
