@@ -6,21 +6,33 @@ import (
 	"github.com/s1q/s1q/engine/device"
 )
 
+// Fit is how far the lease can advance in a batch that has room for these tokens and read rows:
+// by all the tokens that remain, or else by a whole number of blocks.
+func (l *Lease) Fit(tokens, reads int) int {
+	from, all := l.position(), l.input.reads()
+	if done, _ := slices.BinarySearch(all, from); done+reads < len(all) {
+		tokens = min(tokens, all[done+reads]-from)
+	}
+	if tokens >= l.Remaining() {
+		return l.Remaining()
+	}
+	return tokens - tokens%blockTokens
+}
+
+// Whole is all of a prompt that takes no pages and no state.
+func (l *Lease) Whole() device.Sequence {
+	input := l.input
+	return device.Sequence{Tokens: input.Tokens, Positions: input.Positions, Images: l.featureRuns(0, len(input.Tokens)), Reads: input.reads()}
+}
+
 // Advance takes the memory for the lease's next tokens, which are all that remain or a whole number
-// of blocks. It reports false if the lease has to wait for memory, or for a fetch. The first lease of a batch may
-// evict what others want, and leave out the snapshots they wait for.
+// of blocks. It reports false if the lease has to wait for memory, or for a fetch. The first lease
+// of a batch may evict what others want, and leave out the snapshots they wait for.
 func (l *Lease) Advance(tokens int, first bool) (device.Sequence, bool) {
 	from := l.position()
 	to := from + tokens
 	final := to == len(l.input.Tokens)
-	if !final && !l.partWay && !l.mayBeSplit() {
-		return device.Sequence{}, false
-	}
-	rank := following
-	if first {
-		rank = leading
-	}
-	if !l.Started() && !(l.hasBase(!final, first) && l.findPages(l.basePages(), blocks(len(l.input.Tokens)), !final, rank)) || !l.findStates(from, to, rank) {
+	if !l.findRoom(from, to, first) {
 		return device.Sequence{}, false
 	}
 	if !l.Started() {
@@ -87,7 +99,7 @@ func (l *Lease) start() {
 		}
 	}
 	l.pages = c.pages.take(l.pages, count-len(l.pages))
-	l.shelf.pinned.hold(l.pages...)
+	l.shelf.busy.hold(l.pages...)
 	l.stopWaiting()
 }
 

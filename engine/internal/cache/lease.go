@@ -6,30 +6,6 @@ import (
 	"github.com/s1q/s1q/engine/device"
 )
 
-// Input is a prompt as the model takes it. It is never changed.
-type Input struct {
-	Adapter   [32]byte // its digest
-	Priority  Priority
-	Tokens    []int32
-	Positions []device.Position
-	Images    []Image // in order
-	// Reads lists, in rising order, the tokens whose rows are read. None stands for the last.
-	Reads []int
-	// Whole says that every row depends on all the tokens, so no prefix can be shared. Such a
-	// prompt holds only its pictures' features, and never advances.
-	Whole bool
-	// Head counts the tokens before the state, which the same question will repeat.
-	Head int
-	// Series is empty for a prompt that belongs to no episode.
-	Series Series
-	// Owner keeps the prompt from sharing anything with those of another owner.
-	Owner uint64
-}
-
-func (i *Input) scope() scope {
-	return scope{i.Adapter, i.Owner, i.Priority}
-}
-
 // Lease is a prompt's claim on the cache. It waits until its first Advance, then alternates
 // between Advance and Commit. One that never advances makes others leave a snapshot at its last
 // boundary, and holds that.
@@ -46,8 +22,8 @@ type Lease struct {
 	queued    *list.Element
 	base      *snapshot
 	due       bool // the next pass is likely to have it
-	fetches   int
-	lacksRoom bool // for a fetch
+	fetches   int  // that it has started
+	lacksRoom bool // for the fetch of its base
 
 	// Once it has started.
 	skipped  int
@@ -143,7 +119,7 @@ func (l *Lease) Close() {
 	if l.Started() {
 		l.releaseResume()
 		l.setPartWay(false)
-		l.shelf.pinned.drop(l.pages...)
+		l.shelf.busy.drop(l.pages...)
 		c.pages.release(l.pages...)
 	} else {
 		l.stopWaiting()
@@ -171,13 +147,6 @@ func (l *Lease) deepest(eligible func(*snapshot) bool) *snapshot {
 }
 
 func anySnapshot(*snapshot) bool { return true }
-
-func (l *Lease) basePages() []device.Page {
-	if l.base == nil {
-		return nil
-	}
-	return l.base.pages
-}
 
 func (l *Lease) rebase(s *snapshot) {
 	old, due := l.base, l.due

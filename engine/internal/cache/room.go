@@ -12,6 +12,24 @@ func headroom(priority Priority, taken, spare int) int {
 	return min(taken, spare/2)
 }
 
+// findRoom frees the memory that the lease needs to compute the tokens [from, to).
+func (l *Lease) findRoom(from, to int, first bool) bool {
+	split, rank := to < len(l.input.Tokens), following
+	if first {
+		rank = leading
+	}
+	switch {
+	case split && !l.partWay && !l.mayBeSplit():
+		return false
+	case l.baseIsAway():
+		l.lacksRoom = first && !l.hurryFetch(split)
+		return false
+	case !l.Started() && !l.findPages(l.base.devicePages(), blocks(len(l.input.Tokens)), split, rank):
+		return false
+	}
+	return l.findStates(from, to, rank)
+}
+
 // mayBeSplit reports whether one more lease may hold a state between passes. Bulk cannot count on
 // the budget's states, which live snapshots may hold, and has at most half of the others.
 func (l *Lease) mayBeSplit() bool {
@@ -39,12 +57,12 @@ func (l *Lease) findPages(shared []device.Page, count int, split bool, rank rank
 // stayingPages counts the pages that the lease could not free by any eviction.
 func (l *Lease) stayingPages(shared []device.Page) int {
 	live, bulk := &l.cache.shelves[Live], &l.cache.shelves[Bulk]
-	staying := live.pinned.held + bulk.pinned.held
+	staying := live.busy.held + bulk.busy.held
 	if l.input.Priority == Bulk {
 		staying += live.keptPages.held
 	}
 	for _, page := range shared {
-		if l.shelf.pinned.holders[page] == 0 {
+		if l.shelf.busy.holders[page] == 0 {
 			staying++
 		}
 	}

@@ -34,16 +34,6 @@ type snapshot struct {
 	places     [queues]*list.Element
 }
 
-// A queue lists some of a shelf's snapshots, the first to go in front.
-type queue int
-
-const (
-	idleKept   queue = iota // within the device's budget, and not wanted
-	idleStored              // in host memory, and not wanted
-	unkept                  // on the device, outside its budget
-	queues
-)
-
 // depth counts the blocks that a prompt skips by resuming here.
 func (s *snapshot) depth() int {
 	if s == nil {
@@ -52,8 +42,15 @@ func (s *snapshot) depth() int {
 	return s.blocks
 }
 
+func (s *snapshot) devicePages() []device.Page {
+	if s == nil {
+		return nil
+	}
+	return s.pages
+}
+
 func (s *snapshot) onDevice() bool {
-	return s != nil && s.pages != nil
+	return s.devicePages() != nil
 }
 
 func (s *snapshot) dropped() bool {
@@ -151,26 +148,6 @@ func (c *Cache) settle(s *snapshot) {
 	*s = snapshot{}
 }
 
-// enqueue brings the snapshot's places in the queues up to date.
-func (s *snapshot) enqueue() {
-	for q, belongs := range [queues]bool{
-		idleKept:   s.kept && s.wanted == 0,
-		idleStored: s.stored != nil && s.wanted == 0 && !s.copying,
-		unkept:     s.onDevice() && !s.kept,
-	} {
-		switch members := &s.shelf.queues[q]; {
-		case belongs == (s.places[q] != nil):
-		case !belongs:
-			members.Remove(s.places[q])
-			s.places[q] = nil
-		case s.superseded:
-			s.places[q] = members.PushFront(s)
-		default:
-			s.places[q] = members.PushBack(s)
-		}
-	}
-}
-
 func (c *Cache) supersede(s *snapshot) {
 	if s == nil || s.dropped() {
 		return
@@ -204,28 +181,4 @@ func (c *Cache) evict(s *snapshot, removals ...func(*snapshot)) {
 	if c.settle(s); s.dropped() {
 		c.stats.Evictions++
 	}
-}
-
-// first is the first eligible snapshot in a queue, or nil.
-func (s *shelf) first(q queue, eligible func(*snapshot) bool) *snapshot {
-	for e := s.queues[q].Front(); e != nil; e = e.Next() {
-		if member := e.Value.(*snapshot); eligible(member) {
-			return member
-		}
-	}
-	return nil
-}
-
-func (s *shelf) front(q queue) *snapshot {
-	return s.first(q, anySnapshot)
-}
-
-// lastWanted is the eligible snapshot of the newest waiting lease that has one.
-func (s *shelf) lastWanted(eligible func(*snapshot) bool) *snapshot {
-	for e := s.waiting.Back(); e != nil; e = e.Prev() {
-		if base := e.Value.(*Lease).base; base != nil && eligible(base) {
-			return base
-		}
-	}
-	return nil
 }
