@@ -103,11 +103,6 @@ func (e *Engine) Reserved() Tuning {
 	return Tuning{CacheBytes: e.memory.cacheBytes, HostCacheBytes: e.hostCache.bytes, BatchTokens: e.options.BatchTokens}
 }
 
-// Retune is Tune with all of the host cache.
-func (e *Engine) Retune(cacheBytes int64, batchTokens int) error {
-	return e.Tune(Tuning{CacheBytes: cacheBytes, HostCacheBytes: e.hostCache.bytes, BatchTokens: batchTokens})
-}
-
 // Tune waits for the jobs in flight, empties the cache, and goes on with no more than is Reserved.
 // It lets one loaded model be measured under many settings.
 func (e *Engine) Tune(tuning Tuning) error {
@@ -142,7 +137,7 @@ func (e *Engine) Close() error {
 	if e.closed.Swap(true) {
 		return nil
 	}
-	e.serving.Load().Stop() // Retune may have started another
+	e.serving.Load().Stop() // Tune may have started another
 	return e.free()
 }
 

@@ -116,6 +116,11 @@ func openChosen(t *testing.T, dev *tap, options Options) *Engine {
 	return open(t, dev, options)
 }
 
+// Retune is Tune with all of the host cache.
+func (e *Engine) Retune(cacheBytes int64, batchTokens int) error {
+	return e.Tune(Tuning{CacheBytes: cacheBytes, HostCacheBytes: e.hostCache.bytes, BatchTokens: batchTokens})
+}
+
 // audit empties the cache, and checks that every page, state and feature row comes back.
 func audit(t *testing.T, e *Engine) {
 	t.Helper()

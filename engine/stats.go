@@ -22,7 +22,7 @@ type Stats struct {
 	InputTokens  int64 // of the jobs answered
 	CachedTokens int64 // those of them that were not computed
 
-	// Retune sets the rest back to zero.
+	// Tune sets the rest back to zero.
 	Passes, TowerPasses int64
 	ComputedTokens      int64
 	EncodedImages       int64

@@ -4,5 +4,5 @@
 # More episodes than the card's own cache can hold. The machine needs 64 GiB to spare.
 stage_host_cache() {
   "$programs/s1q" bench "${model[@]}" --host-cache-bytes 64GiB --json form:clients=256 >"$results/host_cache.jsonl"
-  python3 tests/gpu/host_cache.py "$results" | tee "$results/host_cache.md"
+  python3 tests/gpu/host_cache.py "$results" >"$results/host_cache.md"
 }

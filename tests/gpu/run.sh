@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Checks and times s1q on an NVIDIA GPU, with random weights at the 4B's size.
 #
-#   tests/gpu/run.sh [STAGE...]     kernels sanitizer races demo tolerance identity peers speed priorities adapters families profile (all)
+#   tests/gpu/run.sh [STAGE...]     kernels sanitizer races demo tolerance identity peers speed priorities adapters families host_cache profile (all)
 #
 # S1Q_TEST_DATA     a folder with the real tokenizer in models/tokenizer
 # S1Q_TEST_FLA      the fla-core 0.5 wheel, for the tuned peer; downloaded if not given
@@ -20,7 +20,7 @@ results=${S1Q_TEST_RESULTS:-$programs/results}
 reference=tests/reference
 model=(--device cuda --model "$work/base" --adapter "$work/adapters")
 stages=("$@")
-[ $# -gt 0 ] || stages=(kernels sanitizer races demo tolerance identity peers speed priorities adapters families profile)
+[ $# -gt 0 ] || stages=(kernels sanitizer races demo tolerance identity peers speed priorities adapters families host_cache profile)
 
 export S1Q_TEST_DEVICE=cuda S1Q_TEST_LIBRARY=$programs/libs1q_cuda.so PYTHONUNBUFFERED=1
 export S1Q_CUDA_SELECTIONS=$work/selections S1Q_TEST_SELECTIONS=$work/selections
@@ -182,6 +182,7 @@ stage_adapters() {
 }
 
 source tests/gpu/families.sh
+source tests/gpu/host_cache.sh
 
 stage_profile() { "$programs/cuda.test" -test.run '^$' -test.bench Device -test.benchtime 9x -test.timeout 5m; }
 
@@ -215,12 +216,12 @@ for name in "${stages[@]}"; do
 done
 nvidia-smi --list-gpus || { echo "these checks need an NVIDIA GPU" >&2 && exit 1; }
 mkdir -p "$work" "$results"
-rm -f "$results/failed" "$results/priorities.md" "$results/adapters.md" "$results/families.md"
+rm -f "$results/failed" "$results/host_cache.md" "$results/priorities.md" "$results/adapters.md" "$results/families.md"
 if wanted peers || wanted speed; then rm -f "$results/peers.json"; fi
 
 together kernels sanitizer races demo &
 small_checks=$!
-if wanted tolerance || wanted identity || wanted peers || wanted speed || wanted priorities || wanted adapters || wanted families; then stage weights; fi
+if wanted tolerance || wanted identity || wanted peers || wanted speed || wanted priorities || wanted adapters || wanted families || wanted host_cache; then stage weights; fi
 if wanted peers; then start_peers; fi
 together tolerance identity
 wait "$small_checks"
@@ -229,10 +230,12 @@ together speed
 together priorities
 together adapters
 together families
+together host_cache
 together profile
 if wanted priorities; then cat "$results/priorities.md" || true; fi
 if wanted adapters; then cat "$results/adapters.md" || true; fi
 if wanted families; then cat "$results/families.md" || true; fi
+if wanted host_cache; then cat "$results/host_cache.md" || true; fi
 if wanted speed && wanted profile; then
   python3 tests/gpu/report.py "$results" | tee "$results/report.md" || echo report >>"$results/failed"
 fi
