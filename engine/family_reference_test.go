@@ -265,9 +265,7 @@ func previewWithRealTokenizer(t *testing.T, name string) *Previewer {
 	if name != "decider" && name != "kev" {
 		familytest.Edit(t, m.Checkpoint, "decision_config.json", map[string]any{"codes": codes.Codes, "token_ids": codes.IDs})
 	}
-	previewer, err := OpenPreviewer(familyOptions(m))
-	must(t, err)
-	t.Cleanup(func() { must(t, previewer.Close()) })
+	previewer := previewerOf(t, familyOptions(m))
 	if ids := previewer.engine.examiner.ReadOut().Tokens; name == "decider" && !slices.Equal(ids, codes.IDs) {
 		t.Errorf("the codes have the ids %v", ids)
 	}

@@ -1,0 +1,146 @@
+package families_test
+
+import (
+	"encoding/json"
+	"io/fs"
+	"maps"
+	"os"
+	"strings"
+	"testing"
+	"testing/fstest"
+
+	"github.com/s1q/s1q/engine/families"
+	"github.com/s1q/s1q/engine/internal/inputtest"
+	"github.com/s1q/s1q/messages"
+)
+
+type object = map[string]any
+
+func file(text string) *fstest.MapFile { return &fstest.MapFile{Data: []byte(text)} }
+
+func testFile(t *testing.T, name string) *fstest.MapFile {
+	return &fstest.MapFile{Data: inputtest.Read(t, inputtest.Path(name))}
+}
+
+func d3With(t *testing.T, changes object) fstest.MapFS {
+	var config object
+	if err := json.Unmarshal(testFile(t, "families/d3/decision_config.json").Data, &config); err != nil {
+		t.Fatal(err)
+	}
+	maps.Copy(config, changes)
+	text, _ := json.Marshal(config)
+	return fstest.MapFS{"decision_config.json": {Data: text}, "readout.safetensors": testFile(t, "families/d3/readout.safetensors")}
+}
+
+func decider(config string) fstest.MapFS { return fstest.MapFS{"decider_config.json": file(config)} }
+
+func kevAdapter(t *testing.T, head string) fstest.MapFS {
+	return fstest.MapFS{"head.pt": testFile(t, "torch/"+head+".pt"), "adapter_config.json": file("{}")}
+}
+
+func wantError(t *testing.T, err error, want string) {
+	t.Helper()
+	if err == nil || !strings.Contains(err.Error(), want) {
+		t.Errorf("got %v, want %q", err, want)
+	}
+}
+
+func TestWhatIsNotKnownIsRefusedByName(t *testing.T) {
+	jev, two := d3With(t, nil), d3With(t, nil)
+	jev["judge_config.json"], two["decider_config.json"] = file("{}"), file("{}")
+	for want, folder := range map[string]fstest.MapFS{
+		"a Clef model":        {"joint_head_config.json": file("{}")},
+		"a JEV model":         jev,
+		"such as JEMM":        {"decision_config.json": file(`{"labels": ["A"]}`)},
+		"does not know":       {"readout.safetensors": file("")},
+		"readout.safetensors": {"decision_config.json": d3With(t, nil)["decision_config.json"]},
+		"also another's":      two,
+
+		"pplx-decider v1.2":          d3With(t, object{"format_version": 2}),
+		"format_version is 3":        d3With(t, object{"format_version": 3}),
+		"prefix_bidir":               d3With(t, object{"attention_mode": "prefix_bidir"}),
+		`pooling is "mean"`:          d3With(t, object{"pooling": "mean"}),
+		`prompt is "d4"`:             d3With(t, object{"prompt": "d4"}),
+		"format_id":                  d3With(t, object{"format_id": "d3-code-readout-v2"}),
+		`"question_header"`:          d3With(t, object{"question_header": "header-v1"}),
+		`"temperature_by_questions"`: d3With(t, object{"temperature_by_questions": object{}}),
+		"temperature is -1":          d3With(t, object{"temperature": -1}),
+		"it has 1 codes":             d3With(t, object{"codes": []string{"A"}}),
+
+		`layout is "chat"`:      decider(`{"layout": "chat"}`),
+		"chat_template is true": decider(`{"chat_template": true}`),
+		"schema_first is true":  decider(`{"schema_first": true}`),
+		"temperature is 0":      decider(`{"temperature": 0}`),
+		`unknown type "bool"`:   decider(`{"temperature_by_type": {"bool": 1}}`),
+		"by_type.noul is 0":     decider(`{"temperature_by_type": {"noul": 0}}`),
+		"must have a and b":     decider(`{"temperature_by_options": {"a": 1}}`),
+		"decider_config.json: ": decider(`{`),
+
+		"option_isolation":     kevAdapter(t, "kev-option_isolation"),
+		"special_embeddings":   kevAdapter(t, "kev-special_embeddings"),
+		"weights_dtype":        kevAdapter(t, "kev-weights_dtype"),
+		"head_dim is 256":      kevAdapter(t, "kev-head_dim"),
+		"head.pt: temperature": kevAdapter(t, "kev-temperature"),
+		"weights is full":      kevAdapter(t, "kev-full"),
+		"weights is lora":      {"head.pt": testFile(t, "torch/kev.pt")},
+		"it is not a Kev's":    kevAdapter(t, "plain"),
+	} {
+		_, err := families.Recognise(folder, nil)
+		wantError(t, err, want)
+		_, err = families.Recognise(fstest.MapFS{}, folder)
+		wantError(t, err, want)
+	}
+}
+
+func TestWeightsAndAdaptersMustAgree(t *testing.T) {
+	plain, lora := fstest.MapFS{}, fstest.MapFS{"adapter_config.json": file("{}")}
+	for _, c := range []struct {
+		base, adapters fs.FS
+		family, fault  string
+	}{
+		{plain, nil, "cua-s1", ""},
+		{plain, lora, "cua-s1", ""},
+		{plain, kevAdapter(t, "kev"), "kev", ""},
+		{decider("{}"), lora, "decider", ""},
+		{d3With(t, object{"base_model": "Qwen/Qwen3.5-4B", "revision": "abc", "step": 3, "other": nil}), nil, "d3", ""},
+		{os.DirFS(inputtest.Path("families/pplx-v1")), nil, "pplx-decider", ""},
+		{decider("{}"), kevAdapter(t, "kev"), "", "of the family kev, and the weights of the family decider"},
+		{kevAdapter(t, "kev"), nil, "", "to be loaded over lab/base@abc"},
+		{plain, fstest.MapFS{"text/head.pt": file("")}, "", "text/head.pt"},
+	} {
+		if got, err := families.Recognise(c.base, c.adapters); c.fault != "" {
+			wantError(t, err, c.fault)
+		} else if err != nil || got.Name != c.family {
+			t.Errorf("got %+v, %v, want %s", got, err, c.family)
+		}
+	}
+}
+
+func TestAMarkerThatIsABrokenLinkIsNotPassedOver(t *testing.T) {
+	folder := t.TempDir()
+	if err := os.Symlink("gone", folder+"/head.pt"); err != nil {
+		t.Fatal(err)
+	}
+	_, err := families.Recognise(os.DirFS(folder), nil)
+	wantError(t, err, "head.pt")
+}
+
+func TestTemperaturesComeFromTheFiles(t *testing.T) {
+	for _, c := range []struct {
+		folder       fs.FS
+		choice, noul float64
+	}{
+		{decider("{}"), 1, 1},
+		{decider(`{"temperature": "1.5", "temperature_by_type": {"noul": 0.05}}`), 1.5, 0.05},
+		{decider(`{"temperature": 3, "temperature_by_options": {"a": 0, "b": -1}}`), 0.05, 0.05},
+		{kevAdapter(t, "kev"), 2, 2},
+	} {
+		f, err := families.Recognise(fstest.MapFS{}, c.folder)
+		if err != nil {
+			t.Fatal(err)
+		}
+		if choice, noul := f.Temperature(messages.TypeChoice, 2), f.Temperature(messages.TypeNoul, 2); choice != c.choice || noul != c.noul {
+			t.Errorf("%s has %g and %g, not %g and %g", f.Name, choice, noul, c.choice, c.noul)
+		}
+	}
+}
