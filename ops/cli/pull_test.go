@@ -20,6 +20,10 @@ func runPull(t *testing.T, cache string, args ...string) (output string, err err
 			`[{"type": "file", "path": "model.safetensors", "size": 7, "lfs": {"oid": "%x"}}]`, sha256.Sum256([]byte("weights"))),
 		"/acme/tiny/resolve/" + revision + "/model.safetensors": "weights",
 	}
+	return pullFrom(t, pages, cache, args...)
+}
+
+func pullFrom(t *testing.T, pages map[string]string, cache string, args ...string) (output string, err error) {
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if pages[r.URL.Path] == "" {
 			w.WriteHeader(http.StatusForbidden)

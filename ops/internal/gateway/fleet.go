@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/s1q/s1q/messages"
+	"github.com/s1q/s1q/messages/catalog"
 	"github.com/s1q/s1q/messages/queue"
 )
 
@@ -94,10 +95,21 @@ func (g *Gateway) listModels(w http.ResponseWriter, _ *http.Request) {
 			since := view.Models[slices.IndexFunc(view.Models, func(known queue.KnownModel) bool { return known.Name == meant.Name })].Since
 			card := modelCard{name, "Another name for " + meant.Name, cmp.Or(since, time.Now()).UTC().Format(time.DateOnly)}
 			if name == meant.Name {
-				card.Description = "A decision model served by s1q"
+				card.Description = describe(meant.Model)
 			}
 			cards, listed[name] = append(cards, card), true
 		}
 	}
 	writeJSON(w, http.StatusOK, map[string][]modelCard{"models": cards})
+}
+
+func describe(model catalog.Model) string {
+	text := "A decision model served by s1q"
+	if model.Family != "" { // a worker of the first release tells none
+		text += ", of the family " + model.Family
+	}
+	if !slices.Contains(model.Kinds, messages.Image) {
+		text += ", for text only"
+	}
+	return text
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/s1q/s1q/engine"
 	"github.com/s1q/s1q/messages"
+	"github.com/s1q/s1q/messages/catalog"
 	"github.com/s1q/s1q/messages/queue"
 	"github.com/s1q/s1q/tests/harness"
 	"github.com/s1q/s1q/tests/harness/standin"
@@ -156,6 +157,10 @@ func TestRoutes(t *testing.T) {
 	s := newSite(t, nil)
 	s.call("GET", "/health", nil).want(200, `{"status":"ready","model":"stand-in"}`)
 	s.call("GET", "/v1/models", nil).want(200, `{"name":"jev-latest","description":"Another name for stand-in","release_date":"20`)
+	s.call("GET", "/v1/models", nil).want(200, `"description":"A decision model served by s1q","release_date"`)
+	if got := describe(catalog.Model{Family: "kev", Kinds: []messages.Kind{messages.Text}}); !strings.HasSuffix(got, "of the family kev, for text only") {
+		t.Errorf("a Kev is described as %q", got)
+	}
 	s.call("GET", "/v1/systemone", nil).want(405, "takes only POST")
 	s.call("POST", "/systemone", nil).want(404, "/v1/systemone")
 

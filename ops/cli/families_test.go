@@ -1,0 +1,143 @@
+package cli
+
+import (
+	"crypto/sha256"
+	"encoding/json"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/s1q/s1q/configs"
+	"github.com/s1q/s1q/engine/families/familytest"
+	"github.com/s1q/s1q/messages"
+	"github.com/s1q/s1q/tests/harness"
+)
+
+// hubPages are those of a hub that has these folders as repositories.
+func hubPages(t *testing.T, repositories map[string]string) map[string]string {
+	pages, revision := map[string]string{}, strings.Repeat("b", 40)
+	for id, folder := range repositories {
+		var tree []any
+		if err := fs.WalkDir(os.DirFS(folder), ".", func(path string, entry fs.DirEntry, err error) error {
+			if err == nil && !entry.IsDir() {
+				content := contentOf(t, filepath.Join(folder, path))
+				digest := map[string]string{"oid": fmt.Sprintf("%x", sha256.Sum256([]byte(content)))}
+				tree = append(tree, map[string]any{"type": "file", "path": path, "size": len(content), "lfs": digest})
+				pages["/"+id+"/resolve/"+revision+"/"+path] = content
+			}
+			return err
+		}); err != nil {
+			t.Fatal(err)
+		}
+		listing, _ := json.Marshal(tree)
+		pages["/api/models/"+id+"/revision/main"], pages["/api/models/"+id+"/tree/"+revision] = `{"sha": "`+revision+`"}`, string(listing)
+	}
+	return pages
+}
+
+func wantOutput(t *testing.T, run *harness.Process, status int, texts ...string) {
+	t.Helper()
+	got := run.Wait()
+	for _, text := range texts {
+		if output := run.Stdout() + run.Stderr(); got != status || !strings.Contains(output, text) {
+			t.Errorf("want status %d and %q, got %d and:\n%s", status, text, got, output)
+		}
+	}
+}
+
+func TestAKevIsPulledWithItsBaseAndCompletedIfItWasNot(t *testing.T) {
+	const name = "jaredpalmer/kev-4b"
+	kev, cache, job := familytest.Write(t, "kev"), t.TempDir(), harness.Path("docs/examples/job.json")
+	familytest.Edit(t, kev.Adapter, "adapter_config.json", map[string]any{"base_model_name_or_path": "lab/base"})
+	pages := hubPages(t, map[string]string{name: kev.Adapter, "lab/base": kev.Checkpoint})
+	pull := func() string {
+		output, err := pullFrom(t, pages, cache, name)
+		if err != nil || !strings.Contains(output, `"base":"`+cache+"/models--lab--base/") {
+			t.Fatalf("got %s, %v", output, err)
+		}
+		return jsonLines[struct{ Model string }](t, output)[0].Model
+	}
+	folder := pull()
+	if err := os.Remove(filepath.Join(folder, "head.pt")); err != nil {
+		t.Fatal(err)
+	}
+	wantOutput(t, harness.Run(t, "decide", "--model", name, job), 1, "lacks head.pt", "s1q pull "+name)
+	pull()
+	wantOutput(t, harness.Run(t, "decide", "--model", name, job), 0, `"model":"`+name+"@")
+	wantOutput(t, harness.Run(t, "doctor", "--nats", harness.StartServer(t), "--device", "cpu", "--model", name), 0, "family kev", "text only")
+}
+
+func TestAPullWithoutWeightsIsEnoughForEveryFamilysPrompt(t *testing.T) {
+	job, picture := harness.Path("docs/examples/job.json"), harness.Path("tests/testdata/screens/checkout-1280x720.png")
+	for name, want := range map[string][]string{
+		"decider": {"Family: decider\n", "sees as 1024×576", "<|vision_end|>Context:\nthe image\n"},
+		"d3":      {"Family: d3\n", "<|vision_end|>State:\n(empty)\n"},
+	} {
+		pages := hubPages(t, map[string]string{"lab/" + name: familytest.Write(t, name).Checkpoint})
+		if _, err := pullFrom(t, pages, t.TempDir(), "--no-weights", "lab/"+name); err != nil {
+			t.Fatal(err)
+		}
+		wantOutput(t, harness.Run(t, "prompt", "--model", "lab/"+name, "--image", picture, job), 0, want...)
+	}
+}
+
+func TestPromptKnowsTheNamesOfExtraAdapters(t *testing.T) {
+	extras, tiny := t.TempDir(), harness.Path("tests/testdata/tiny")
+	if err := os.CopyFS(extras+"/forms/text", os.DirFS(tiny+"/adapters/text")); err != nil {
+		t.Fatal(err)
+	}
+	const rest = `,"questions":{"q":{"type":"noul"}}}` + "\n"
+	picture := harness.Path("tests/testdata/screens/checkout-333x777.png")
+	jobs := saveIn(t, t.TempDir(), "jobs", `{"model":"forms","state":"a"`+rest+`{"state":"a"`+rest+`{"model":"forms","state":{"image":"`+picture+`"}`+rest)
+	wantOutput(t, harness.Run(t, "prompt", "--model", tiny+"/base", "--adapters", extras, jobs), 1,
+		"for forms, with the text adapter", "for base, with no adapter", "Refused: line 3")
+}
+
+func TestAModelsNameFollowsItsHeadAndItsTemperatures(t *testing.T) {
+	edit := func(file string, changes map[string]any) func(string) {
+		return func(folder string) { familytest.Edit(t, folder, file, changes) }
+	}
+	replace := func(file, from string) func(string) {
+		return func(folder string) { saveIn(t, folder, file, contentOf(t, harness.Path("tests/testdata/"+from))) }
+	}
+	for name, changes := range map[string][]func(folder string){
+		"decider": {
+			edit("decider_config.json", map[string]any{"temperature_by_type": map[string]any{"noul": 0.05}}),
+			edit("decider_config.json", map[string]any{"isolated_levels": false}),
+		},
+		"d3": {
+			edit("decision_config.json", map[string]any{"temperature": 1}),
+			edit("decision_config.json", map[string]any{"attention_mode": "causal"}),
+			replace("readout.safetensors", "families/pplx-v1/readout.safetensors"),
+		},
+		"kev-full": {replace("head.pt", "torch/kev-full.pt")},
+	} {
+		folder := familytest.Write(t, name).Checkpoint
+		names := []string{nameOf(t, folder, "")}
+		for i, change := range changes {
+			change(folder)
+			changed := nameOf(t, folder, "")
+			if slices.Contains(names, changed) {
+				t.Errorf("change %d of %s leaves it the name %s", i+1, name, changed)
+			}
+			names = append(names, changed)
+		}
+	}
+}
+
+func TestTheSettingsReachAnotherFamily(t *testing.T) {
+	a := &app{settings: configs.Defaults()}
+	if got := a.aliasesOf(modelFiles{family: "kev"}); !slices.Equal(got, []string{"jev-latest"}) {
+		t.Errorf("a Kev has the aliases %q", got)
+	}
+	if err := a.settings.Temperature.Set("noul=2"); err != nil {
+		t.Fatal(err)
+	}
+	if options := a.engineOptions(); options.Confidence != "" || len(options.Temperatures) != 1 || options.Temperatures[messages.TypeNoul] != 2 {
+		t.Errorf("the engine gets %q and %v", options.Confidence, options.Temperatures)
+	}
+}
