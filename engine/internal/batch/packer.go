@@ -9,20 +9,17 @@ import (
 type packer struct {
 	cache    *cache.Cache
 	capacity device.Capacity
-	// starved is each priority's oldest job that came first in a pass and found no memory. Until it
-	// does, others begin no prompt that would hold memory past its first pass.
-	starved [cache.Priorities]*Ticket
-	tracks  [cache.Priorities]struct{ main, passing track } // for prompts that attend both ways
+	starved  starved
+	tracks   [cache.Priorities]struct{ main, passing track } // for prompts that attend both ways
 
 	// The pass that is being packed.
 	passTokens int
 	bulkIsOwed bool
 	batch      device.Batch
 	adapters   *adapterSet
-	members    []*task // one for each sequence
+	tasks      []*task // one for each sequence
 	tokens     int
 	reads      int
-	track      *track // nil unless the batch takes only some of the layers
 }
 
 func newPacker(c *cache.Cache, config Config) packer {
@@ -36,84 +33,91 @@ func newPacker(c *cache.Cache, config Config) packer {
 // pack reports whether the batch has anything.
 func (p *packer) pack(offers []offer, adapters *adapterSet, passTokens int, bulkIsOwed bool) bool {
 	p.adapters, p.passTokens, p.bulkIsOwed = adapters, passTokens, bulkIsOwed
-	for priority, t := range p.starved {
-		if t != nil && len(t.tasks) == 0 {
-			p.starved[priority] = nil
-		}
-	}
+	p.starved.dropEnded()
 	for _, o := range offers {
-		p.add(o)
-		// A bulk job that lacks what live ones hold saves up bulk's turn until they let go of it.
-		if len(p.members) == 0 && o.Ticket == p.starved[cache.Bulk] && p.cache.PartWay(cache.Bulk) == 0 && p.cache.PartWay(cache.Live) > 0 {
+		if p.add(o); p.empty() && p.starved.savesTurn(o.Ticket, p.cache) {
 			break
 		}
 	}
-	return len(p.members) > 0
+	return !p.empty()
 }
 
-// clear forgets a batch that has run.
-func (p *packer) clear() {
-	clear(p.members)
-	clear(p.batch.Sequences)
-	p.members, p.batch.Sequences, p.tokens, p.reads = p.members[:0], p.batch.Sequences[:0], 0, 0
-	p.track, p.batch.Steps = nil, device.Steps{}
+func (p *packer) empty() bool { return len(p.tasks) == 0 }
+
+// full is true too of a batch that takes only some of the layers, whose prompt runs alone.
+func (p *packer) full() bool {
+	return len(p.tasks) == p.capacity.Sequences || p.batch.Steps.To > 0
+}
+
+// fit counts the task's next tokens that the batch has room for, if it is to hold limit at most.
+func (p *packer) fit(t *task, limit int) int {
+	return t.lease.Fit(limit-p.tokens, p.capacity.Rows(device.ReadRows)-p.reads)
 }
 
 // add packs what it can of a job.
 func (p *packer) add(o offer) {
-	if len(p.members) > 0 && !o.joins(p.members[0].ticket) || !p.adapters.admits(o.spec.Adapter.Weights) {
+	if !p.empty() && !o.joins(p.tasks[0].ticket) || !p.adapters.admits(o.spec.Adapter.Weights) {
 		return
 	}
-	if p.capacity.BothWays {
-		p.addWhole(o)
-		return
-	}
-	for _, member := range o.tasks {
-		lease := member.lease
-		tokens := lease.Fit(o.limit-p.tokens, p.capacity.Rows(device.ReadRows)-p.reads)
-		// A prompt that finds no memory is passed over: a later one may hold the very memory it lacks.
-		if tokens > 0 && len(p.members) < p.capacity.Sequences && !member.running && !lease.Follows() && !lease.NeedsTower() {
-			p.advance(member, tokens)
+	for _, t := range o.tasks {
+		switch {
+		case p.full() || t.running || t.lease.NeedsTower():
+		case p.capacity.BothWays:
+			p.addWhole(t, o.limit)
+		default:
+			p.addPart(t, o.limit)
 		}
 	}
 }
 
-func (p *packer) advance(member *task, tokens int) {
-	t, lease := member.ticket, member.lease
-	starting, first := !lease.Started(), len(p.members) == 0
-	if starting && tokens < lease.Remaining() && p.yields(t) {
+// addPart packs as much of a prompt as fits. One that finds no memory is passed over: a later one
+// may hold the very memory that it lacks.
+func (p *packer) addPart(t *task, limit int) {
+	tokens, lease := p.fit(t, limit), t.lease
+	if tokens <= 0 || lease.Follows() {
 		return
 	}
-	sequence, ok := lease.Advance(tokens, first)
-	starved := &p.starved[t.spec.Priority]
-	if !ok {
-		if starting && first && !lease.AwaitsFetch() && (*starved == nil || t.number < (*starved).number) {
-			*starved = t
+	starting := !lease.Started()
+	if starting && tokens < lease.Remaining() && p.starved.yields(t.ticket, p.bulkIsOwed) {
+		return
+	}
+	sequence, found := lease.Advance(tokens, p.empty())
+	if !found {
+		if starting && p.empty() && !lease.AwaitsFetch() {
+			p.starved.note(t.ticket)
 		}
 		return
 	}
-	if starting && *starved == t {
-		*starved = nil
+	if starting {
+		p.starved.relieve(t.ticket)
 	}
-	p.seat(member, sequence)
+	p.put(t, sequence)
 }
 
-// seat puts a sequence of the member's prompt in the batch.
-func (p *packer) seat(member *task, sequence device.Sequence) {
-	member.ticket.begin()
-	member.running = true
-	sequence.Adapter = member.ticket.spec.Adapter.Weights
+// put adds a sequence of the task's prompt to the batch.
+func (p *packer) put(t *task, sequence device.Sequence) {
+	t.ticket.begin()
+	t.running = true
+	sequence.Adapter = t.ticket.spec.Adapter.Weights
 	p.adapters.add(sequence.Adapter)
-	p.batch.Sequences = append(p.batch.Sequences, sequence)
-	p.members = append(p.members, member)
+	p.batch.Sequences, p.tasks = append(p.batch.Sequences, sequence), append(p.tasks, t)
 	p.tokens, p.reads = p.tokens+len(sequence.Tokens), p.reads+len(sequence.Reads)
 }
 
-// yields reports whether the job must leave memory to a starved one.
-func (p *packer) yields(t *Ticket) bool {
-	live, bulk := p.starved[cache.Live], p.starved[cache.Bulk]
-	if t == live || t == bulk {
-		return false
+// settle hands out the outputs of a batch that has run, and forgets the batch.
+func (p *packer) settle(outputs [][]float32) {
+	for i, t := range p.tasks {
+		t.running = false
+		t.lease.Commit()
+		if sequence := &p.batch.Sequences[i]; t.track == nil || t.track.atEnd() {
+			t.collect(sequence, outputs[:len(sequence.Reads)])
+			outputs = outputs[len(sequence.Reads):]
+		}
+		if t.ticket.closed {
+			t.release()
+		}
 	}
-	return live != nil || bulk != nil && (t.spec.Priority == cache.Bulk || p.bulkIsOwed)
+	clear(p.tasks)
+	clear(p.batch.Sequences)
+	p.tasks, p.batch, p.tokens, p.reads = p.tasks[:0], device.Batch{Sequences: p.batch.Sequences[:0]}, 0, 0
 }

@@ -49,7 +49,7 @@ func (r *rig) turn() bool {
 	r.t.Helper()
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	worked := r.step()
+	worked := r.runPass()
 	if !worked {
 		r.lookAhead()
 	}

@@ -1,67 +1,15 @@
-// Package batch decides what the device computes next. Whenever the device is free it fills a
-// token budget from the prompts that are ready; there is no timer. The rules are in policy.go, and
-// those for adapters in slots.go.
 package batch
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
-	"github.com/s1q/s1q/engine/device"
 	"github.com/s1q/s1q/engine/internal/cache"
 )
-
-// The reasons why a scheduler stops.
-var (
-	ErrClosed       = errors.New("the engine is closed")
-	ErrDeviceFailed = errors.New("the device failed")
-)
-
-// Runner is a device with a model on it. An error is fatal.
-type Runner interface {
-	device.HostTier
-	Place(adapter device.Adapter, slots []device.Slot) error
-	Run(batch *device.Batch) ([][]float32, error)
-	RunTower(batch *device.ImageBatch) error
-}
-
-// Config sizes a scheduler.
-type Config struct {
-	Capacity   device.Capacity
-	Pools      device.Pools
-	Budget     cache.Budget
-	Spare      cache.Spare
-	Host       cache.Host
-	Layers     int // of the language model
-	TowerSteps int
-	// Isolate keeps jobs from sharing a prefix with each other.
-	Isolate bool
-	// Observe, if set, is called after each pass, while the device waits.
-	Observe func(Pass)
-}
-
-// Pass describes one call to the device.
-type Pass struct {
-	Tokens, Sequences int // of a language pass; one of some layers counts their share of its tokens
-	Images            int // of a pass of the vision tower
-	Duration          time.Duration
-}
-
-// Stats is a scheduler's load and running totals.
-type Stats struct {
-	Jobs                [cache.Priorities]int
-	Tokens              [cache.Priorities]int64 // computed
-	Passes, TowerPasses int64
-	Images              int64 // encoded
-	Placements          int64 // of adapters in slots
-	Busy                time.Duration
-	Cache               cache.Stats
-}
 
 // Scheduler runs the prompts of many jobs on one device. It is safe for concurrent use.
 type Scheduler struct {
@@ -115,70 +63,13 @@ func newScheduler(runner Runner, config Config) *Scheduler {
 	return s
 }
 
-// Stop waits for the running pass, and leaves the remaining jobs unanswered.
-func (s *Scheduler) Stop() {
-	s.mu.Lock()
-	s.stop(ErrClosed)
-	s.mu.Unlock()
-	<-s.stopped
-}
-
-// Err is nil until the scheduler stops.
-func (s *Scheduler) Err() error {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.err
-}
-
-// PassAge is how long the device has been on its current pass, and 0 when it is idle.
-func (s *Scheduler) PassAge() time.Duration {
-	if began := s.passBegan.Load(); began != nil {
-		return time.Since(*began)
-	}
-	return 0
-}
-
-// Stats returns the current figures.
-func (s *Scheduler) Stats() Stats {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	stats := s.stats
-	stats.Cache = s.cache.Stats()
-	for priority := range s.classes {
-		stats.Jobs[priority] = len(s.classes[priority].tickets)
-	}
-	return stats
-}
-
-// Retire tells the cache which adapters are still served, by their digests.
-func (s *Scheduler) Retire(served func(digest [32]byte) bool) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.cache.Retire(served)
-	s.work.Signal()
-}
-
-// Inspect lets a test look at the cache while nothing else does.
-func (s *Scheduler) Inspect(look func(*cache.Cache)) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	look(s.cache)
-}
-
-func (s *Scheduler) stop(reason error) {
-	if s.err == nil {
-		s.err = reason
-	}
-	s.work.Signal()
-}
-
 // loop holds the lock except while the device runs, which is when callers add their prompts.
 func (s *Scheduler) loop() {
 	defer close(s.stopped)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for s.err == nil {
-		if !s.step() {
+		if !s.runPass() {
 			s.lookAhead()
 			s.work.Wait()
 		}
@@ -186,8 +77,8 @@ func (s *Scheduler) loop() {
 	s.awaitErrands()
 }
 
-// step runs one pass, and reports whether there was any to run.
-func (s *Scheduler) step() bool {
+// runPass runs one pass, and reports whether there was any to run.
+func (s *Scheduler) runPass() bool {
 	now := s.now()
 	s.sweep(now)
 	s.startErrands() // which may give up on a snapshot, and so free its memory
@@ -196,9 +87,7 @@ func (s *Scheduler) step() bool {
 		return true
 	}
 	// No prompt is part-way, so it is not their memory that a starved job lacks.
-	starved := s.packer.starved != [cache.Priorities]*Ticket{}
-	clear(s.packer.starved[:])
-	return starved && slices.ContainsFunc(s.policy.turns(), serve)
+	return s.packer.starved.forget() && slices.ContainsFunc(s.policy.turns(), serve)
 }
 
 // sweep frees what ended jobs hold, and the pixels that have been encoded.
@@ -252,33 +141,21 @@ func (s *Scheduler) offers(priority cache.Priority, now time.Time) (_ []offer, t
 	return s.policy.offers(priority, ready, tokens), tokens
 }
 
+// runLanguage runs the batch that has been packed.
 func (s *Scheduler) runLanguage(priority cache.Priority) {
-	batch, members := &s.packer.batch, s.packer.members
-	var outputs [][]float32
-	pass := Pass{Tokens: s.packer.tokens, Sequences: len(members)}
+	pass := Pass{Tokens: s.packer.tokens, Sequences: len(s.packer.tasks)}
 	s.policy.passes[priority]++
 	s.charge(priority, pass.Tokens)
-	ok := s.call(pass, s.packer.adapters, func() (err error) {
-		outputs, err = s.runner.Run(batch)
+	var outputs [][]float32
+	run := func() (err error) {
+		outputs, err = s.runner.Run(&s.packer.batch)
 		return err
-	})
-	if !ok {
-		return
 	}
-	s.stats.Passes++
-	s.stats.Tokens[priority] += int64(pass.Tokens)
-	for i, member := range members {
-		member.running = false
-		member.lease.Commit()
-		if sequence := &batch.Sequences[i]; member.track == nil || member.track.atEnd() {
-			member.collect(sequence, outputs[:len(sequence.Reads)])
-			outputs = outputs[len(sequence.Reads):]
-		}
-		if member.ticket.closed {
-			member.release()
-		}
+	if s.call(pass, s.packer.adapters, run) {
+		s.stats.Passes++
+		s.stats.Tokens[priority] += int64(pass.Tokens)
+		s.packer.settle(outputs)
 	}
-	s.packer.clear()
 }
 
 // runTower reports whether the tower had work.

@@ -1,8 +1,6 @@
 package batch
 
-import (
-	"github.com/s1q/s1q/engine/device"
-)
+import "github.com/s1q/s1q/engine/device"
 
 // How passes are filled where attention goes both ways. A prompt cannot be cut then, and shares no
 // prefix. The policy's order holds, and the first prompt in it that can run decides the pass:
@@ -19,38 +17,28 @@ func wholeCost(tokens int) int {
 	return tokens + tokens*(tokens/4096)/12
 }
 
-// addWhole packs those of a job's prompts that fit.
-func (p *packer) addWhole(o offer) {
-	for _, member := range o.tasks {
-		if p.track != nil || len(p.members) == p.capacity.Sequences {
-			return
-		}
-		if member.running || member.lease.NeedsTower() {
-			continue
-		}
-		tokens, first := member.tokens(), len(p.members) == 0
-		room := o.limit - p.tokens
-		if first {
-			room = p.passTokens
-		}
-		switch {
-		case member.track == nil && member.lease.Fit(room, p.capacity.Rows(device.ReadRows)-p.reads) == tokens:
-			p.seat(member, member.lease.Whole())
-		case first && p.findTrack(member):
-			p.seat(member, member.lease.Whole())
-			p.track, p.batch.Steps = member.track, member.track.advance(wholeCost(tokens), p.passTokens)
-			p.tokens = p.track.share(tokens)
-		}
+// addWhole packs all of a prompt, or nothing. The first may pass its offer's limit, or it would never run.
+func (p *packer) addWhole(t *task, limit int) {
+	if p.empty() {
+		limit = p.passTokens
+	}
+	switch tokens := t.tokens(); {
+	case t.track == nil && p.fit(t, limit) == tokens:
+		p.put(t, t.lease.Whole())
+	case p.empty() && p.findTrack(t):
+		p.put(t, t.lease.Whole())
+		p.batch.Steps = t.track.advance(wholeCost(tokens), p.passTokens)
+		p.tokens = t.track.share(tokens)
 	}
 }
 
 // findTrack tries the passing track first, to leave the main one to a prompt that needs it.
-func (p *packer) findTrack(member *task) bool {
-	tracks := &p.tracks[member.ticket.spec.Priority]
-	for _, t := range []*track{&tracks.passing, &tracks.main} {
-		if member.track == nil && t.vacant() && member.tokens() <= t.capacity.Rows(device.TokenRows) {
-			member.track = t
+func (p *packer) findTrack(t *task) bool {
+	tracks := &p.tracks[t.ticket.spec.Priority]
+	for _, candidate := range []*track{&tracks.passing, &tracks.main} {
+		if t.track == nil && candidate.vacant() && t.tokens() <= candidate.capacity.Rows(device.TokenRows) {
+			t.track = candidate
 		}
 	}
-	return member.track != nil
+	return t.track != nil
 }
