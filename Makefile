@@ -149,8 +149,14 @@ $(TOOLS)/python/.installed $(TOOLS)/venv/.installed:
 
 REFERENCE := $(TOOLS)/venv/bin/python tests/reference
 
-reference: $(TOOLS)/venv/.installed
+$(TOOLS)/families/.installed: tests/reference/requirements-families.txt | $(TOOLS)/venv/.installed
+	$(TOOLS)/venv/bin/python -m pip install --quiet --upgrade --no-deps --target $(@D) -r $<
+	touch $@
+
+reference: $(TOOLS)/venv/.installed $(TOOLS)/families/.installed
 	$(REFERENCE)/tiny.py
+	PYTHONPATH=$(TOOLS)/families $(REFERENCE)/family_tiny.py
+	$(REFERENCE)/torch_files.py
 	$(REFERENCE)/pixel_expectations.py $(if $(S1Q_TEST_DATA),"$(S1Q_TEST_DATA)")
 	$(if $(S1Q_TEST_DATA),$(REFERENCE)/token_expectations.py "$(S1Q_TEST_DATA)",@echo "Without S1Q_TEST_DATA, tests/testdata/tokens stays as it is.")
 
