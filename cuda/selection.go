@@ -20,6 +20,7 @@ const timedRuns = 5
 // surveyed is a product that a pass uses, with the weights of its first use.
 type surveyed struct {
 	product C.S1qProduct
+	kind    device.Rows
 	rows    []int
 }
 
@@ -45,7 +46,7 @@ func (d *Device) survey(merged []device.Adapter, language, tower func(device.Ops
 func (d *Device) surveyProducts(merged []device.Adapter, language, tower func(device.Ops)) map[productShape]surveyed {
 	found := map[productShape]surveyed{}
 	d.survey(merged, language, tower, func(kind device.Rows, _ *matrix, product C.S1qProduct) {
-		found[shapeOf(kind, product)] = surveyed{product, timedRows(kind, d.capacity)}
+		found[shapeOf(kind, product)] = surveyed{product, kind, timedRows(kind, d.capacity)}
 	})
 	return found
 }
@@ -62,6 +63,9 @@ func (d *Device) selectAlgorithms(products map[productShape]surveyed) {
 	}
 	timed := 0
 	for shape, use := range products {
+		if d.rehearsing() {
+			use.rows = use.rows[len(use.rows)-1:] // the largest takes the most memory
+		}
 		trial := d.newTrial(use)
 		if !trial.allAgree(d.algorithms[shape]) {
 			d.algorithms[shape] = trial.selectAll(shape)
@@ -75,6 +79,7 @@ func (d *Device) selectAlgorithms(products map[productShape]surveyed) {
 			log.Warn().Err(err).Msg("product algorithms could not be saved, so the next start will time them again")
 		}
 	}
+	d.checkTowerSizes(products)
 }
 
 // trial runs one product on made-up rows that repeat, so that every row of every result can be

@@ -1,0 +1,72 @@
+//go:build cgo && linux
+
+package cuda
+
+// #include "abi.h"
+import "C"
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/s1q/s1q/engine/device"
+)
+
+// The tower's products are timed at a few sizes and run at many. An algorithm may sum otherwise at
+// another size, so each is checked at every size where it is used.
+
+// towerRows lists, in rising order, every count of rows that a pass of the tower is padded to.
+func towerRows(kind device.Rows, capacity device.Capacity) (rows []int) {
+	for patches := 0; patches < capacity.Patches; {
+		patches = paddedPatches(patches+1, capacity)
+		rows = append(rows, device.Capacity{Patches: patches}.Rows(kind))
+	}
+	return rows
+}
+
+func (d *Device) checkTowerSizes(products map[productShape]surveyed) (replaced int) {
+	started, checked := time.Now(), 0
+	for shape, use := range products {
+		if d.err == nil && (use.kind == device.PatchRows || use.kind == device.MergedRows) {
+			sizes := towerRows(use.kind, d.capacity)
+			checked, replaced = checked+len(sizes), replaced+d.checkSizes(shape, use, sizes)
+		}
+	}
+	d.options.Log.Debug().Int("checked", checked).Int("replaced", replaced).Dur("took", time.Since(started)).
+		Msg("the tower's algorithms agree bit for bit at every size")
+	return replaced
+}
+
+// checkSizes puts an algorithm that agrees in the place of each that does not. It borrows the
+// pass's own buffers, since a second pair for the largest picture would take hundreds of MiB.
+func (d *Device) checkSizes(shape productShape, use surveyed, sizes []int) (replaced int) {
+	in, out, most := use.product.in, use.product.out, slices.Max(sizes)
+	t := &trial{Device: d, surveyed: use, differs: d.allocate(sizeOf[int32]())}
+	t.expected = d.allocateRows(C.S1Q_TRIAL_PERIOD, int(out.width), int(out.stride))
+	t.fillInput(most)
+	fallback, _ := t.standard()
+	var checked []algorithm
+	for _, rows := range sizes {
+		choice, _ := d.algorithms.choose(shape, rows)
+		if choice.Rows, fallback.Rows = rows, rows; !t.agrees(choice) {
+			others := append(t.candidates(rows), fallback)
+			agreeing := slices.IndexFunc(others, t.agrees)
+			if agreeing < 0 {
+				d.synchronize()
+				d.fail(fmt.Errorf("no algorithm for the product %s gives the same bits at %d rows as at other sizes", shape, rows))
+				return replaced
+			}
+			choice, replaced = others[agreeing], replaced+1
+		}
+		checked = append(checked, choice)
+	}
+	if replaced > 0 {
+		d.algorithms[shape] = checked
+	}
+	d.fill(in.data, most*int(in.stride)*bf16Bytes, 0)
+	d.fill(out.data, most*int(out.stride)*bf16Bytes, 0)
+	d.free(t.differs)
+	d.free(t.expected.data)
+	return replaced
+}
