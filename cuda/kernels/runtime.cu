@@ -1,6 +1,24 @@
 // The parts of the CUDA runtime that the Go side drives. All work goes to one stream, but for tier.cu's.
 #include "host.cuh"
 
+// Tells which of the library's compilations the driver has taken for this card.
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+__device__ bool compiled_for_hopper = true;
+#else
+__device__ bool compiled_for_hopper = false;
+#endif
+
+// Hopper's kernels are empty in any other compilation, such as one from PTX.
+static bool has_hopper_kernels(const cudaDeviceProp& card) {
+  bool hopper = false;
+  if (cudaError_t status = cudaMemcpyFromSymbol(&hopper, compiled_for_hopper, sizeof hopper)) {
+    cudaGetLastError();
+    throw std::runtime_error("the kernels cannot be loaded for compute capability " + std::to_string(card.major) + "." +
+                             std::to_string(card.minor) + ": " + cudaGetErrorString(status));
+  }
+  return hopper;
+}
+
 S1Q_EXPORT int s1q_abi() { return S1Q_ABI; }
 
 S1Q_EXPORT Context* s1q_new_context() { return new Context; }
@@ -17,9 +35,9 @@ S1Q_EXPORT const char* s1q_open(Context* context, S1qOpen* args) {
     if (card.major < 8)
       throw std::runtime_error(std::string(card.name) + " is too old: compute capability 8.0 or later is needed");
     context->processors = card.multiProcessorCount;
-    args->hopper = context->hopper = card.major == 9 && !args->portable;
-    snprintf(args->name, sizeof args->name, "%s", card.name);
+    args->hopper = context->hopper = has_hopper_kernels(card) && !args->portable;
     args->unified = card.integrated;
+    snprintf(args->name, sizeof args->name, "%s", card.name);
     args->major = card.major;
     args->minor = card.minor;
     args->cache_bytes = card.l2CacheSize;
