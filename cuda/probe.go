@@ -10,7 +10,8 @@ import (
 	"github.com/s1q/s1q/engine/device"
 )
 
-// Probe reports on the card that Open would take, once a kernel has given the right result on it.
+// Probe reports on the card that Open would take, and runs a kernel on it. The card is zero if it
+// could not be opened.
 func Probe(options Options) (Card, error) {
 	d, err := Open(options)
 	if err != nil {

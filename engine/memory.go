@@ -2,6 +2,7 @@ package engine
 
 import (
 	"cmp"
+	"fmt"
 
 	"github.com/s1q/s1q/engine/device"
 	"github.com/s1q/s1q/engine/internal/batch"
@@ -57,6 +58,18 @@ func (m *memory) admit(p *picture.File) error {
 	default:
 		return messages.Errorf(messages.CodeTooLarge, "%s: the image takes %d tokens, and the limit is %d", p.Name, p.Tokens(), most)
 	}
+}
+
+// RoomForPictures says, for operators, which pictures the device has the memory for. It is empty
+// without a tower.
+func (e *Engine) RoomForPictures() string {
+	switch {
+	case e.memory.capacity.Patches == 0:
+		return ""
+	case e.memory.picturePixels == 0:
+		return "all within the limits"
+	}
+	return fmt.Sprintf("up to %d tokens", e.memory.capacity.Rows(device.MergedRows))
 }
 
 // bytes is the size of pages and states, with the feature rows that a snapshot may hold.

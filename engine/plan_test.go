@@ -37,6 +37,9 @@ func TestTheLeanestPlanAnswersAlikeAndRefusesLargePictures(t *testing.T) {
 	if taken := lean.Stats().Memory.UsedBytes; taken > options.DeviceBytes {
 		t.Errorf("%d bytes were taken, of %d", taken, options.DeviceBytes)
 	}
+	if lean.RoomForPictures() == whole.RoomForPictures() {
+		t.Errorf("both have room for %s", lean.RoomForPictures())
+	}
 	job := textJob("a page")
 	job.Image = noise(1, 256, 256)
 	if got, want := decide(t, lean, job).Answers[0].Probabilities, decide(t, whole, job).Answers[0].Probabilities; got[0] != want[0] {

@@ -54,6 +54,9 @@ func (n *node) start(ctx context.Context, a *app, choice brokerChoice) error {
 		return err
 	}
 	options := a.workerOptions(a.workerName(), n.engine.Confidence())
+	if room := n.engine.RoomForPictures(); room != "" {
+		options.Traits["room_for_pictures"] = room
+	}
 	options.Observe = a.traced(n.metrics.ObserveJob)
 	w := worker.New(n.queue, n.engine, options)
 	n.worker.Store(w)

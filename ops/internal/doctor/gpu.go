@@ -14,6 +14,12 @@ var driverVersion = regexp.MustCompile(`\b\d{3}\.\d+(\.\d+)?\b`)
 // GPU checks the driver, the kernel library and the card.
 func GPU(options cuda.Options, needed bool) (_ []Finding, usable bool) {
 	card, err := cuda.Probe(options)
+	if err != nil && card.Name != "" { // a worker would take this card, even with --device auto
+		return []Finding{driver(needed), {
+			Check: "kernels", Status: Failed, Detail: err.Error(),
+			Fix: "look for the card's faults in dmesg; --device cpu does without it",
+		}}, false
+	}
 	if err != nil {
 		return []Finding{driver(needed), {
 			Check: "gpu", Status: failedIf(needed), Detail: err.Error(),
