@@ -93,8 +93,12 @@ test-ops: binary
 test-gpu: gpu-programs
 	tests/gpu/run.sh $(STAGES)
 
+# The checks need Hopper's kernels, and PTX for any other card. A second library is that PTX alone,
+# so that Hopper too can run what is compiled for Ampere.
+gpu-programs: export CUDA_ARCHITECTURES ?= 90a
+gpu-programs: export CUDA_PTX ?= 80
 gpu-programs: kernels build
-	mkdir -p build/gpu
+	$(MAKE) -C cuda NVCC="$(NVCC)" CUDA_ARCHITECTURES= CUDA_PTX=80 OUT=../build/gpu/ptx OBJ=../build/kernels-ptx
 	cp bin/s1q $(KERNELS) build/gpu
 	go test -c -ldflags '-s -w' -o build/gpu/ ./cuda ./engine
 

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Checks and times s1q on an NVIDIA GPU, with random weights at the 4B's size.
 #
-#   tests/gpu/run.sh [STAGE...]     kernels sanitizer races demo tolerance identity peers speed priorities adapters families host_cache profile (all)
+#   tests/gpu/run.sh [STAGE...]     kernels sanitizer races demo tolerance identity ptx peers speed priorities adapters families host_cache cards profile (all)
 #
 # S1Q_TEST_DATA     a folder with the real tokenizer in models/tokenizer
 # S1Q_TEST_FLA      the fla-core 0.5 wheel, for the tuned peer; downloaded if not given
@@ -20,7 +20,7 @@ results=${S1Q_TEST_RESULTS:-$programs/results}
 reference=tests/reference
 model=(--device cuda --model "$work/base" --adapter "$work/adapters")
 stages=("$@")
-[ $# -gt 0 ] || stages=(kernels sanitizer races demo tolerance identity peers speed priorities adapters families host_cache profile)
+[ $# -gt 0 ] || stages=(kernels sanitizer races demo tolerance identity ptx peers speed priorities adapters families host_cache cards profile)
 
 export S1Q_TEST_DEVICE=cuda S1Q_TEST_LIBRARY=$programs/libs1q_cuda.so PYTHONUNBUFFERED=1
 export S1Q_CUDA_SELECTIONS=$work/selections S1Q_TEST_SELECTIONS=$work/selections
@@ -95,11 +95,14 @@ stage_demo() {
   done
 }
 
+expect_answers() {
+  [ ! -e "$work/expected.jsonl" ] || return 0
+  python3 $reference/expect.py "$work/jobs.jsonl" "$work/draft.jsonl" --model "$work/base" --adapter "$work/adapters"
+  mv "$work/draft.jsonl" "$work/expected.jsonl"
+}
+
 stage_tolerance() {
-  if [ ! -e "$work/expected.jsonl" ]; then
-    python3 $reference/expect.py "$work/jobs.jsonl" "$work/draft.jsonl" --model "$work/base" --adapter "$work/adapters"
-    mv "$work/draft.jsonl" "$work/expected.jsonl"
-  fi
+  expect_answers
   check_answers merged "$work/jobs.jsonl" "$work/expected.jsonl" merged "${model[@]}"
   check_answers separate "$work/jobs.jsonl" "$work/expected.jsonl" separate "${model[@]}"
   check_answers portable "$work/jobs.jsonl" "$work/expected.jsonl" merged "${model[@]}" --cuda-portable
@@ -183,6 +186,7 @@ stage_adapters() {
 
 source tests/gpu/families.sh
 source tests/gpu/host_cache.sh
+source tests/gpu/cards.sh
 
 stage_profile() { "$programs/cuda.test" -test.run '^$' -test.bench Device -test.benchtime 9x -test.timeout 5m; }
 
@@ -216,26 +220,37 @@ for name in "${stages[@]}"; do
 done
 nvidia-smi --list-gpus || { echo "these checks need an NVIDIA GPU" >&2 && exit 1; }
 mkdir -p "$work" "$results"
-rm -f "$results/failed" "$results/host_cache.md" "$results/priorities.md" "$results/adapters.md" "$results/families.md"
+rm -f "$results/failed" "$results/cards.md" "$results/host_cache.md" "$results/priorities.md" "$results/adapters.md" "$results/families.md"
 if wanted peers || wanted speed; then rm -f "$results/peers.json"; fi
 
 together kernels sanitizer races demo &
 small_checks=$!
-if wanted tolerance || wanted identity || wanted peers || wanted speed || wanted priorities || wanted adapters || wanted families || wanted host_cache; then stage weights; fi
-if wanted peers; then start_peers; fi
-together tolerance identity
-wait "$small_checks"
+if wanted tolerance || wanted identity || wanted peers || wanted speed || wanted priorities || wanted adapters || wanted families || wanted host_cache || wanted ptx || wanted cards; then stage weights; fi
+# Each of these holds a model or several, so they share only a card that has room for all.
+if [ "$(nvidia-smi --id=0 --query-gpu=memory.free --format=csv,noheader,nounits)" -ge $((120 << 10)) ]; then
+  if wanted peers; then start_peers; fi
+  together tolerance identity
+  wait "$small_checks"
+else
+  together tolerance
+  wait "$small_checks"
+  together identity
+  if wanted peers; then start_peers; fi
+fi
 together peers
+together ptx
 together speed
 together priorities
 together adapters
 together families
 together host_cache
+together cards
 together profile
 if wanted priorities; then cat "$results/priorities.md" || true; fi
 if wanted adapters; then cat "$results/adapters.md" || true; fi
 if wanted families; then cat "$results/families.md" || true; fi
 if wanted host_cache; then cat "$results/host_cache.md" || true; fi
+if wanted cards; then cat "$results/cards.md" || true; fi
 if wanted speed && wanted profile; then
   python3 tests/gpu/report.py "$results" | tee "$results/report.md" || echo report >>"$results/failed"
 fi
