@@ -5,10 +5,11 @@
 
 model: cua-s1-4b-0.2
 device: cuda # unlike auto, this fails when the GPU is unusable
-cache_bytes: auto # a share of the memory that the weights leave free
+cache_bytes: auto # a share of the memory that the model leaves free
+# device_bytes: 16GiB # the most that s1q takes of a card that it shares
 
 cuda:
-  # adapter_mode: separate # one copy of the weights in place of one for each adapter
+  # adapter_mode: separate # one copy of the weights in place of one for each adapter; the default on a small card
 
 # To take requests from other machines, listen on 0.0.0.0:8080 and put keys in S1Q_GATEWAY_KEYS.
 http: 127.0.0.1:8080
