@@ -9,6 +9,9 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"runtime"
+	"slices"
+	"sync"
 
 	"golang.org/x/sys/unix"
 
@@ -30,13 +33,27 @@ func (d *Device) pinBlock(bytes int) ([]byte, error) {
 		return nil, fmt.Errorf("take %d MiB of host memory: %w", bytes>>20, err)
 	}
 	_ = unix.Madvise(block, unix.MADV_HUGEPAGE) // only a hint
-	for i := 0; i < bytes; i += os.Getpagesize() {
-		block[i] = 0
-	}
+	touch(block)
 	if err := invoke(d.library, &entry.pin, &C.S1qMemory{address: pinned(block).address(), bytes: C.int64_t(bytes)}); err != nil {
 		return nil, errors.Join(err, unix.Munmap(block))
 	}
 	return block, nil
+}
+
+// touch writes to each of the system's pages. One core clears about 4 GB a second, and a busy cache
+// fills twice as much.
+func touch(block []byte) {
+	const mostCores = 4
+	cores := min(max(runtime.GOMAXPROCS(0)/2, 1), mostCores)
+	var group sync.WaitGroup
+	for part := range slices.Chunk(block, roundUp(len(block), cores)/cores) {
+		group.Go(func() {
+			for i := 0; i < len(part); i += os.Getpagesize() {
+				part[i] = 0
+			}
+		})
+	}
+	group.Wait()
 }
 
 func (d *Device) releaseHost() {

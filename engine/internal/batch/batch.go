@@ -6,8 +6,8 @@
 // their tasks as fit.
 //
 // The loop is in scheduler.go. The rules are apart from it: policy.go has the order of jobs,
-// starvation.go who waits for memory, slots.go the adapters, and whole.go the prompts that cannot
-// be cut.
+// starvation.go who waits for memory, slots.go the adapters, whole.go the prompts that cannot be
+// cut, and errands.go the cache's copies.
 package batch
 
 import (

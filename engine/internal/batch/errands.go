@@ -6,8 +6,20 @@ import (
 	"github.com/s1q/s1q/engine/internal/cache"
 )
 
-// lookAhead tells the cache which prompts come next, so that it can fetch their snapshots from
-// host memory beforehand, and starts its errands.
+// The cache's errands are its copies to and from host memory, and taking more of that memory. Each
+// runs on a goroutine of its own, beside passes.
+//
+//  1. As a pass begins, the cache learns which prompts the next is likely to have, and fetches their
+//     snapshots. It does so for bulk only when bulk is likely to have that pass.
+//  2. Bulk starts no pass while a live prompt waits and one of live's copies is under way, unless
+//     bulk is owed one. A copy ends much sooner than the pass would.
+
+// waitsForLiveCopy applies rule 2.
+func (s *Scheduler) waitsForLiveCopy(priority cache.Priority) bool {
+	return priority == cache.Bulk && !s.policy.bulkIsOwed() && s.cache.Copying(cache.Live)
+}
+
+// lookAhead applies rule 1.
 func (s *Scheduler) lookAhead() {
 	if s.config.Host.Pages == 0 {
 		return

@@ -86,7 +86,7 @@ func (s *Scheduler) runPass() bool {
 	if slices.ContainsFunc(s.policy.turns(), serve) {
 		return true
 	}
-	// No prompt is part-way, so it is not their memory that a starved job lacks.
+	// Nothing could run, so a starved job gains nothing by holding others back.
 	return s.packer.starved.forget() && slices.ContainsFunc(s.policy.turns(), serve)
 }
 
@@ -110,8 +110,8 @@ func (s *Scheduler) sweep(now time.Time) {
 
 // serve runs a pass for one priority, if it has any work that can run.
 func (s *Scheduler) serve(priority cache.Priority, now time.Time) bool {
-	if priority == cache.Bulk && !s.policy.bulkIsOwed() && s.cache.Copying(cache.Live) {
-		return false // a copy ends much sooner than a pass would
+	if s.waitsForLiveCopy(priority) {
+		return false
 	}
 	class := &s.classes[priority]
 	offers, tokens := s.offers(priority, now)

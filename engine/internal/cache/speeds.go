@@ -29,7 +29,7 @@ func keepFastest(fastest *time.Duration, took time.Duration, count int) {
 
 // tokensPerHostPage counts the tokens that take as long to compute as a host page takes to copy.
 func (s *speeds) tokensPerHostPage() float64 {
-	const onHopper = 3.5 // with the 4B, over PCIe 5
+	const onHopper = 5 // with the 4B, over PCIe 5
 	if s.copies < trustedCopies || s.token == 0 {
 		return onHopper
 	}

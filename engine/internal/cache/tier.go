@@ -72,13 +72,13 @@ func (l *Lease) best() *snapshot {
 // mayFetchAhead keeps the states that are fetched ahead to a third of those outside the budget: the
 // running pass needs as many to resume from, and as many again to save.
 func (c *Cache) mayFetchAhead(shelf *shelf) bool {
-	ahead := 0
+	fetched := 0
 	for e := shelf.queues[unkept].Front(); e != nil; e = e.Next() {
 		if e.Value.(*snapshot).due > 0 {
-			ahead++
+			fetched++
 		}
 	}
-	return 3*ahead < c.states.size()-c.kept().States
+	return 3*fetched < c.states.size()-c.kept().States
 }
 
 func (c *Cache) shouldGrow() bool {

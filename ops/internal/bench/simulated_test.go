@@ -88,11 +88,15 @@ func (s *simulated) RunTower(batch *device.ImageBatch, _ func(device.Ops)) error
 	return nil
 }
 
-func (*simulated) GrowHost(int) error { return nil }
+// GrowHost takes as long as pinning 64 MiB did beside an H200, on one core.
+func (s *simulated) GrowHost(int) error {
+	s.take(16 * time.Millisecond)
+	return nil
+}
 
-// Copy takes as long as over PCIe 5, which carries a host page of 2 MiB in 42 µs.
+// Copy takes as long as it did there: 60 µs for a host page of 2 MiB.
 func (s *simulated) Copy(c device.Copy) error {
-	s.take(time.Duration(len(c.HostState)+len(c.HostPages)) * 42 * time.Microsecond)
+	s.take(time.Duration(len(c.HostState)+len(c.HostPages)) * 60 * time.Microsecond)
 	return nil
 }
 
@@ -116,6 +120,11 @@ func (o overlay) Open(name string) (fs.File, error) {
 // simulate gives the 4B's shapes and the real tokenizer.
 func simulate(tb testing.TB, dev *simulated, cacheBytes int64) *Bench {
 	tb.Helper()
+	return simulateTiers(tb, dev, cacheBytes, 0)
+}
+
+func simulateTiers(tb testing.TB, dev *simulated, cacheBytes, hostCacheBytes int64) *Bench {
+	tb.Helper()
 	data := os.Getenv("S1Q_TEST_DATA")
 	if data == "" {
 		tb.Skip("needs the real tokenizer: set S1Q_TEST_DATA")
@@ -123,7 +132,7 @@ func simulate(tb testing.TB, dev *simulated, cacheBytes int64) *Bench {
 	base, adapters := checkpointtest.Files(checkpointtest.Size4B(), 1)
 	return open(tb, dev, engine.Options{
 		Checkpoint: overlay{base, os.DirFS(filepath.Join(data, "models", "tokenizer"))},
-		Adapters:   adapters, CacheBytes: cacheBytes,
+		Adapters:   adapters, CacheBytes: cacheBytes, HostCacheBytes: hostCacheBytes,
 	})
 }
 
@@ -189,13 +198,13 @@ func TestWorkingMemoryOfThe4B(t *testing.T) {
 
 // BenchmarkPolicy shows what a change to the cache or the batcher does, without a GPU.
 func BenchmarkPolicy(b *testing.B) {
-	bench := simulate(b, &simulated{timed: true}, 32<<30)
+	bench := simulateTiers(b, &simulated{timed: true}, 32<<30, 12<<30)
 	for _, run := range []string{
 		"game:clients=64", "game:clients=64,alone",
-		"form:clients=64", "form:clients=64,cache=0,jobs=128",
-		"game", "game:cache=4GiB", "game:cache=512MiB", "game:cache=0",
-		"form", "form:cache=4GiB", "form:cache=512MiB", "form:cache=0",
-		"browser", "browser:cache=4GiB", "browser:cache=512MiB", "browser:cache=0",
+		"form:clients=64", "form:clients=64,cache=2GiB", "form:clients=64,cache=0,jobs=128",
+		"game", "game:cache=4GiB,host=0", "game:cache=512MiB,host=0", "game:cache=512MiB", "game:cache=0",
+		"form", "form:cache=4GiB,host=0", "form:cache=512MiB,host=0", "form:cache=512MiB", "form:cache=0",
+		"browser", "browser:cache=4GiB,host=0", "browser:cache=512MiB,host=0", "browser:cache=512MiB", "browser:cache=0",
 		"fixed:tokens=712,clients=64,cache=0", "mixed:duration=4s", "mixed:duration=4s,clients=128",
 		"screen:clients=1", "screen:clients=1,questions=1", "screen:clients=16,jobs=48",
 		"agent:duration=4s,after=1s+backfill", "agent:duration=4s,after=1s+screen:priority=bulk,clients=4,width=3840,height=2160",
