@@ -17,6 +17,8 @@ type MemoryPlan struct {
 	// FreeBytes is what the device had free, or Options.DeviceBytes if that is less.
 	FreeBytes                             int64
 	WeightBytes, WorkingBytes, CacheBytes int64
+	// HostCacheBytes is the most that the cache may take besides, of host memory. PlanMemory sets it.
+	HostCacheBytes int64
 	// Concessions says what gave way, in words.
 	Concessions []string
 
@@ -46,6 +48,10 @@ func PlanMemory(dev device.Device, options Options) (plan MemoryPlan, err error)
 	if e.options, err = options.complete(dev.Info()); err != nil {
 		return plan, err
 	}
+	host, err := newHostCache(dev, e.options, thisMachine())
+	if err != nil {
+		return plan, err
+	}
 	source, err := e.openSource()
 	if err != nil {
 		return plan, err
@@ -53,6 +59,9 @@ func PlanMemory(dev device.Device, options Options) (plan MemoryPlan, err error)
 	parts, err := e.openParts(source)
 	if err == nil {
 		plan, err = e.planMemory(parts)
+	}
+	if plan.CacheBytes > 0 {
+		plan.HostCacheBytes = host.bytes
 	}
 	return plan, errors.Join(err, source.Close())
 }

@@ -103,7 +103,7 @@ func (a *app) runFixtures(ctx context.Context, fixtures []doctor.Fixture) (findi
 	failed := func(err error) []doctor.Finding {
 		return append(findings, doctor.Finding{Check: "fixture", Status: doctor.Failed, Detail: err.Error()})
 	}
-	e, err := a.openEngine(ctx, func(options *engine.Options) { options.CacheBytes = 0 })
+	e, err := a.openEngine(ctx, func(options *engine.Options) { options.CacheBytes, options.HostCacheBytes = 0, 0 })
 	if err != nil {
 		return failed(err)
 	}

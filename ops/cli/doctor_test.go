@@ -44,6 +44,7 @@ func TestDoctorOnAMachineAndAModel(t *testing.T) {
 	examined(t, 1, map[string]string{"weights": "failed config.json"}, nats, "doctor", "--model", t.TempDir())
 	examined(t, 1, map[string]string{"memory": "failed --cache-bytes"}, nats, "doctor", "--cache-bytes", "1000TiB")
 	examined(t, 1, map[string]string{"memory": "failed a larger --device-bytes"}, nats, "doctor", "--device-bytes", "1MiB")
+	examined(t, 1, map[string]string{"memory": "failed host_cache_bytes"}, nats, "doctor", "--host-cache-bytes", "1000TiB")
 	examined(t, 1, map[string]string{"broker": "failed s1q broker"}, "doctor", "--nats", harness.FreeAddress(t))
 }
 

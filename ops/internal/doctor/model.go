@@ -41,6 +41,9 @@ func Memory(dev device.Device, options engine.Options) Finding {
 	if plan.FreeBytes > 0 { // some hosts do not tell
 		found.Detail += fmt.Sprintf(", of %.2f GiB free", float64(plan.FreeBytes)/(1<<30))
 	}
+	if plan.HostCacheBytes > 0 {
+		found.Detail += fmt.Sprintf(", and up to %.2f GiB of host memory for the cache", float64(plan.HostCacheBytes)/(1<<30))
+	}
 	if len(plan.Concessions) > 0 {
 		found.Status = Warning
 		found.Detail += ". To fit: " + strings.Join(plan.Concessions, "; ")
