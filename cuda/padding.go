@@ -37,6 +37,22 @@ func textSizes(capacity device.Capacity) []textSize {
 	return append(sizes, textSize{capacity.Tokens, capacity.Sequences})
 }
 
+func graphRows(capacity device.Capacity) (rows []int) {
+	for _, size := range textSizes(capacity) {
+		rows = append(rows, size.tokens)
+	}
+	return rows
+}
+
+// longRows lists the sizes past those, in rising order, for prompts that attend both ways.
+func longRows(capacity device.Capacity) (rows []int) {
+	for tokens, most := capacity.Tokens, capacity.Rows(device.TokenRows); tokens < most; {
+		tokens = min(roundUp(tokens+1, max(tokenStep(tokens), device.BlockTokens)), most)
+		rows = append(rows, tokens)
+	}
+	return rows
+}
+
 func tokenStep(tokens int) int {
 	if tokens < 320 {
 		return 16
@@ -66,9 +82,7 @@ func timedRows(kind device.Rows, capacity device.Capacity) []int {
 	var rows []int
 	switch kind {
 	case device.TokenRows:
-		for _, size := range textSizes(capacity) {
-			rows = append(rows, size.tokens)
-		}
+		rows = graphRows(capacity)
 		// A prompt that attends both ways can be longer than a batch.
 		for _, tokens := range []int{3072, 4096, 8192} {
 			if capacity.Tokens < tokens && tokens <= most {

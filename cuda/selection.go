@@ -79,7 +79,7 @@ func (d *Device) selectAlgorithms(products map[productShape]surveyed) {
 			log.Warn().Err(err).Msg("product algorithms could not be saved, so the next start will time them again")
 		}
 	}
-	d.checkTowerSizes(products)
+	d.checkUntimedSizes(products)
 }
 
 // trial runs one product on made-up rows that repeat, so that every row of every result can be

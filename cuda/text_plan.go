@@ -26,7 +26,8 @@ type textPlan struct {
 
 	onCard            C.S1qPlan
 	ownReadOutsOnCard address
-	sizes             []textSize
+	sizes             []textSize // those with a graph
+	longRows          []int
 	outputs           pinned // the last kernel writes them straight to the host
 }
 
@@ -49,7 +50,7 @@ func (d *Device) reserveTextPlan() {
 		p.pageTable, p.onCard.page_table = take[device.Page](m, capacity.Sequences*blockCount(capacity.PromptTokens))
 	})
 	p.onCard.rotations = d.allocate(tokens * rotationBytes)
-	p.sizes = textSizes(capacity)
+	p.sizes, p.longRows = textSizes(capacity), longRows(capacity)
 	p.outputs = d.allocatePinned(reads * max(d.layout.Outputs, 1) * floatBytes)
 }
 
@@ -63,7 +64,7 @@ func (p *textPlan) sized(size textSize) C.S1qPlan {
 	return plan
 }
 
-// sizeOf pads a batch to the least size that has a graph, or else to whole blocks.
+// sizeOf pads a batch that is within the capacity.
 func (p *textPlan) sizeOf(batch *device.Batch) textSize {
 	total := 0
 	for _, sequence := range batch.Sequences {
@@ -74,7 +75,8 @@ func (p *textPlan) sizeOf(batch *device.Batch) textSize {
 			return size
 		}
 	}
-	return textSize{roundUp(total, device.BlockTokens), len(batch.Sequences)}
+	long, _ := slices.BinarySearch(p.longRows, total)
+	return textSize{p.longRows[long], len(batch.Sequences)}
 }
 
 // sendText uploads a batch's description and returns its padded size.

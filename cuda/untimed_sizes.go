@@ -13,8 +13,9 @@ import (
 	"github.com/s1q/s1q/engine/device"
 )
 
-// The tower's products are timed at a few sizes and run at many. An algorithm may sum otherwise at
-// another size, so each is checked at every size where it is used.
+// The tower's products are timed at a few sizes and run at many, as are those of long prompts that
+// attend both ways. An algorithm may sum otherwise at another size, so each is checked at every size
+// where it is used.
 
 // towerRows lists, in rising order, every count of rows that a pass of the tower is padded to.
 func towerRows(kind device.Rows, capacity device.Capacity) (rows []int) {
@@ -25,16 +26,22 @@ func towerRows(kind device.Rows, capacity device.Capacity) (rows []int) {
 	return rows
 }
 
-func (d *Device) checkTowerSizes(products map[productShape]surveyed) (replaced int) {
+func (d *Device) checkUntimedSizes(products map[productShape]surveyed) (replaced int) {
 	started, checked := time.Now(), 0
 	for shape, use := range products {
-		if d.err == nil && (use.kind == device.PatchRows || use.kind == device.MergedRows) {
-			sizes := towerRows(use.kind, d.capacity)
+		var sizes []int
+		switch {
+		case use.kind == device.PatchRows || use.kind == device.MergedRows:
+			sizes = towerRows(use.kind, d.capacity)
+		case use.kind == device.TokenRows && d.capacity.BothWays:
+			sizes = append(graphRows(d.capacity), longRows(d.capacity)...)
+		}
+		if d.err == nil && sizes != nil {
 			checked, replaced = checked+len(sizes), replaced+d.checkSizes(shape, use, sizes)
 		}
 	}
 	d.options.Log.Debug().Int("checked", checked).Int("replaced", replaced).Dur("took", time.Since(started)).
-		Msg("the tower's algorithms agree bit for bit at every size")
+		Msg("algorithms agree bit for bit at the sizes that were not timed")
 	return replaced
 }
 

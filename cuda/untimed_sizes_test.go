@@ -44,7 +44,7 @@ func TestAnAlgorithmThatFailsAboveTheTimedSizesIsReplaced(t *testing.T) {
 			broken += (capacity.Patches - 8192) / 512
 		}
 	}
-	if replaced := l.checkTowerSizes(products); replaced != broken || broken == 0 {
+	if replaced := l.checkUntimedSizes(products); replaced != broken || broken == 0 {
 		t.Errorf("%d choices were replaced, of %d that were broken", replaced, broken)
 	}
 	if !slices.Equal(threeScreens(), want) {
