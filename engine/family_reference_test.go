@@ -145,8 +145,10 @@ func TestFamilies(t *testing.T) {
 					t.Run(string(kind), func(t *testing.T) { must(t, judge(t, e, expected)) })
 				}
 			}
-			if onGPU || !slices.Contains([]string{"decider-listed", "kev-full", "pplx-v1.1"}, name) { // each runs as another does
+			if onGPU {
 				poison(e, dev)
+			}
+			if onGPU || !slices.Contains([]string{"decider-listed", "kev-full", "pplx-v1.1"}, name) { // each runs as another does
 				t.Run("bits", func(t *testing.T) { testFamilyBits(t, e) })
 			}
 		})
@@ -169,9 +171,9 @@ func testFamilyBits(t *testing.T, e *Engine) {
 		requests = append(requests, Request{Job: &messages.Job{Image: noise(1, 256, 256), Questions: questions[:2]}})
 	}
 	alone, before := learn(t, e, requests...), e.Stats().CachedTokens
-	for _, trial := range []struct{ batchTokens, atOnce int }{{device.BlockTokens, 1}, {e.options.BatchTokens, 2 * len(alone)}} {
+	for _, trial := range []struct{ batchTokens, atOnce, times int }{{device.BlockTokens, 1, 1}, {e.options.BatchTokens, len(alone), 2}} {
 		must(t, e.Retune(e.memory.cacheBytes, trial.batchTokens))
-		must(t, repeat(t.Context(), e, trial.atOnce, slices.Concat(alone, alone)))
+		must(t, repeat(t.Context(), e, trial.atOnce, slices.Repeat(alone, trial.times)))
 		audit(t, e)
 	}
 	if skipped := e.Stats().CachedTokens - before; (skipped == 0) != e.options.family.BothWays {

@@ -54,7 +54,7 @@ class Base:
         return shapes
 
     def tower(self) -> dict[str, torch.Tensor]:
-        tensors = {}
+        tensors: dict[str, torch.Tensor] = {}
         for shard in self.folder.glob("model*.safetensors"):
             with safe_open(shard, "pt") as file:
                 tensors |= {name: file.get_tensor(name) for name in file.keys() if name.startswith(VISUAL)}  # noqa: SIM118

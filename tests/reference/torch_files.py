@@ -22,8 +22,8 @@ def main() -> None:
     loop.append(loop)
     plain = {
         "text": "é😀", "yes": True, "no": False, "none": None, "float": -2.5,
-        "byte": 200, "short": 70_000 // 2, "negative": -5, "long": -(2**40), "huge": 2**80,
-        "nested": {"list": [1, (2,), (3, 4), (5, 6, 7), (8, 9, 10, 11), ()], 7: "a key that is no string", "loop": loop},
+        "byte": 200, "short": 35_000, "negative": -5, "long": -(2**40), "huge": 2**80,
+        "nested": {"all": [1, (2,), (3, 4), (5, 6, 7), (8, 9, 10, 11), ()], 7: "a key that is no string", "loop": loop},
         "many": {str(index): [index] for index in range(200)},  # outgrows the memo's one-byte indices
         "grid": grid, "turned": grid.T, "corner": grid[1:, 2:], "scalar": grid[1, 1],
         "half": grid[0].half(), "brain": grid[0].bfloat16(),

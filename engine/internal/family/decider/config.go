@@ -35,13 +35,14 @@ func Read(folder fs.FS) (*family.Family, error) {
 	if err := checkpoint.ReadSettings(folder, ConfigFile, &c, plainLayout); err != nil {
 		return nil, err
 	}
-	temperature, err := c.temperature()
+	usual, _ := c.Temperature.Float64() // one out of range is infinite
+	temperature, err := c.temperature(usual)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", ConfigFile, err)
 	}
 	f := &family.Family{
 		Name: "decider", Form: checkpoint.Form{OwnPrompt: true, TextOnly: !c.Images}, Outputs: family.MostOptions, StateFirst: true,
-		Confidence: messages.ConfidenceMargin, Temperature: temperature, Identity: fmt.Append(nil, c), Bind: c.bind,
+		Confidence: messages.ConfidenceMargin, Temperature: temperature, Identity: fmt.Append(nil, usual, c.ByType, c.ByOptions, c.Isolated), Bind: c.bind,
 	}
 	if c.Images {
 		f.Form.TowerFolder, f.Form.Area.Most = "vision", mostPixels
@@ -49,8 +50,7 @@ func Read(folder fs.FS) (*family.Family, error) {
 	return f, nil
 }
 
-func (c config) temperature() (family.Temperature, error) {
-	usual, _ := c.Temperature.Float64() // one out of range is infinite
+func (c config) temperature(usual float64) (family.Temperature, error) {
 	err := family.CheckTemperature("temperature", usual)
 	for kind, temperature := range c.ByType {
 		if kind != messages.TypeChoice && kind != messages.TypeNoul && kind != messages.TypeScore {

@@ -22,7 +22,6 @@ const (
 )
 
 type config struct {
-	Version     int      `json:"format_version"`
 	FormatID    string   `json:"format_id"`
 	Prompt      string   `json:"prompt"`
 	Codes       []string `json:"codes"`
@@ -39,12 +38,12 @@ var (
 	}
 	// provenance matches the keys that only say where a checkpoint came from.
 	provenance = regexp.MustCompile(`^((base|source|model|init|train|training|transformers|torch|run)_)*` +
-		`(base|source|model|training|provenance|name|id|repo|revision|commit|version|steps?|epochs?|seed|licen[cs]e|created(_at)?|date|authors?|notes?|description)$|sha256$`)
+		`(base|source|model|training|provenance|name|id|repo|revision|commit|version|steps?|epochs?|seed|licen[cs]e|created(_at)?|date|authors?|notes?|remarks?|comments?|description)$|sha256$`)
 )
 
 // Read reads the settings and the read-out.
 func Read(folder fs.FS) (*family.Family, error) {
-	c, keys := config{Version: 1, Temperature: 1, Attention: causal}, map[string]any{}
+	c, keys := config{Temperature: 1, Attention: causal}, map[string]any{}
 	err := checkpoint.ReadSettings(folder, ConfigFile, &keys, nil)
 	if err == nil && keys["codes"] == nil && keys["format_version"] != 2.0 || errors.Is(err, fs.ErrNotExist) {
 		return nil, fmt.Errorf("%s or %s marks a decision model that s1q does not know, such as JEMM: d3 and pplx-decider have both, with codes in the first", ConfigFile, MatrixFile)
