@@ -6,10 +6,11 @@ package cuda
 import "C"
 
 import (
+	"errors"
 	"fmt"
 	"unsafe"
 
-	"github.com/s1q/s1q/engine/device"
+	"golang.org/x/sys/unix"
 )
 
 const (
@@ -25,6 +26,7 @@ type address = C.uint64_t
 type allocation struct {
 	bytes  int
 	pinned bool
+	mapped []byte // if it is from pinFilled
 }
 
 // allocate returns zeroed device memory.
@@ -58,12 +60,40 @@ func (d *Device) allocatePinned(bytes int) pinned {
 	return unsafe.Slice(*(**byte)(unsafe.Pointer(&memory.address)), bytes)
 }
 
+// pinFilled pins host memory after fill has written it, and so has had the system supply it. That is
+// the slow part, which the driver would do on one core, under a lock that passes need. It leaves
+// d.err alone, so it may run beside a pass.
+func (d *Device) pinFilled(bytes int, fill func([]byte) error) ([]byte, error) {
+	block, err := unix.Mmap(-1, 0, bytes, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
+	if err != nil {
+		return nil, fmt.Errorf("take %d MiB of host memory: %w", bytes>>20, err)
+	}
+	_ = unix.Madvise(block, unix.MADV_HUGEPAGE) // only a hint
+	if err = fill(block); err == nil {
+		err = invoke(d.library, &entry.pin, &C.S1qMemory{address: pinned(block).address(), bytes: C.int64_t(bytes)})
+	}
+	if err != nil {
+		return nil, errors.Join(err, unix.Munmap(block))
+	}
+	return block, nil
+}
+
+func (d *Device) unpin(block []byte) {
+	// Neither can fail but on a card that has.
+	_ = invoke(d.library, &entry.unpin, &C.S1qMemory{address: pinned(block).address()})
+	_ = unix.Munmap(block)
+}
+
 func (d *Device) free(at address) {
 	held, known := d.allocations[at]
 	if !known {
 		return
 	}
 	delete(d.allocations, at)
+	if held.mapped != nil {
+		d.unpin(held.mapped)
+		return
+	}
 	if held.pinned {
 		call(d, &entry.free_pinned, &C.S1qMemory{address: at})
 		return
@@ -171,14 +201,6 @@ func rowsAt(data address, width, stride int) C.S1qRows {
 
 func (d *Device) allocateRows(count, width, stride int) C.S1qRows {
 	return rowsAt(d.allocate(count*stride*bf16Bytes), width, stride)
-}
-
-// allocateWeights keeps a table that is read by row off the card, if the options say so.
-func (d *Device) allocateWeights(use device.MatrixUse, count, width int) C.S1qRows {
-	if use == device.ForLookup && d.options.HostEmbeddings {
-		return rowsAt(d.allocatePinned(count*width*bf16Bytes).address(), width, width)
-	}
-	return d.allocateRows(count, width, width)
 }
 
 // window is some columns of rows, from a given row on.

@@ -47,7 +47,7 @@ func TestUnifiedMemoryIsTheHosts(t *testing.T) {
 		t.Errorf("%d bytes of %d are free on %+v", free, total, full.Info())
 	}
 
-	table := device.MatrixSpec{Use: device.ForLookup, Parts: []device.MatrixPart{{Weight: device.Tensor{Shape: []int{1 << 16, 1 << 10}}}}}
+	table := device.MatrixSpec{Use: device.ForLookup, Parts: []device.MatrixPart{{Weight: device.Tensor{DType: device.F32, Shape: []int{1 << 16, 1 << 10}}}}}
 	saved := func(d rehearsal) (bytes int64) {
 		for sign, onHost := range map[int64]bool{1: false, -1: true} {
 			twin := d.Rehearse(device.Arrangement{HostEmbeddings: onHost})

@@ -41,7 +41,9 @@ func (s *standIn) invoke(name string, arguments any) error {
 		return s.allocate(memory)
 	case "allocate_pinned":
 		return s.allocatePinned(arguments.(*C.S1qMemory))
-	case "free", "free_pinned":
+	case "pin":
+		return s.pin(arguments.(*C.S1qMemory))
+	case "free", "free_pinned", "unpin":
 		return s.free(arguments.(*C.S1qMemory).address)
 	case "memory_info":
 		*arguments.(*C.S1qMemoryInfo) = C.S1qMemoryInfo{free_bytes: C.int64_t(s.total - s.used), total_bytes: C.int64_t(s.total)}
@@ -81,6 +83,10 @@ func (s *standIn) allocatePinned(memory *C.S1qMemory) error {
 	}
 	memory.address = pinned(host).address()
 	s.pinned[memory.address] = host
+	return s.pin(memory)
+}
+
+func (s *standIn) pin(memory *C.S1qMemory) error {
 	if s.unified {
 		return s.allocate(memory)
 	}

@@ -6,14 +6,10 @@ package cuda
 import "C"
 
 import (
-	"errors"
-	"fmt"
 	"os"
 	"runtime"
 	"slices"
 	"sync"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/s1q/s1q/engine/device"
 )
@@ -25,19 +21,11 @@ func (d *Device) GrowHost(pages int) error {
 	return d.host.Grow(pages, d.Footprint(d.layout), d.pinBlock)
 }
 
-// pinBlock has the system supply the memory first. That is the slow part, and inside the driver it
-// would hold a lock that passes need.
 func (d *Device) pinBlock(bytes int) ([]byte, error) {
-	block, err := unix.Mmap(-1, 0, bytes, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
-	if err != nil {
-		return nil, fmt.Errorf("take %d MiB of host memory: %w", bytes>>20, err)
-	}
-	_ = unix.Madvise(block, unix.MADV_HUGEPAGE) // only a hint
-	touch(block)
-	if err := invoke(d.library, &entry.pin, &C.S1qMemory{address: pinned(block).address(), bytes: C.int64_t(bytes)}); err != nil {
-		return nil, errors.Join(err, unix.Munmap(block))
-	}
-	return block, nil
+	return d.pinFilled(bytes, func(block []byte) error {
+		touch(block)
+		return nil
+	})
 }
 
 // touch writes to each of the system's pages. One core clears about 4 GB a second, and a busy cache
@@ -58,9 +46,7 @@ func touch(block []byte) {
 
 func (d *Device) releaseHost() {
 	for _, block := range d.host.Release() {
-		// Neither can fail but on a card that has.
-		_ = invoke(d.library, &entry.unpin, &C.S1qMemory{address: pinned(block).address()})
-		_ = unix.Munmap(block)
+		d.unpin(block)
 	}
 }
 

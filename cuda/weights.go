@@ -50,6 +50,9 @@ func (d *Device) uploadFloats(tensor device.Tensor) address {
 // NewMatrix uploads weights in bf16, and merges adapters into them unless those are separate.
 func (d *Device) NewMatrix(spec device.MatrixSpec) (device.Matrix, error) {
 	first := spec.Parts[0].Weight
+	if spec.Use == device.ForLookup && d.options.HostEmbeddings {
+		return d.newHostTable(first), d.err
+	}
 	m := &matrix{inputs: first.Len() / first.Shape[0]}
 	for _, part := range spec.Parts {
 		m.outputs += part.Weight.Shape[0]
@@ -85,7 +88,7 @@ func (d *Device) loadCopies(m *matrix, spec device.MatrixSpec) {
 		return !slices.ContainsFunc(spec.Parts, func(part device.MatrixPart) bool { return mergedUpdate(adapter, part).Rank() > 0 })
 	})
 	if len(adapted) == 0 || len(adapted) < len(m.adapters) {
-		m.base = d.allocateWeights(spec.Use, m.outputs, m.inputs)
+		m.base = d.allocateRows(m.outputs, m.inputs, m.inputs)
 	}
 	m.merged = map[device.Adapter]C.S1qRows{}
 	for _, adapter := range adapted {
