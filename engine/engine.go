@@ -66,7 +66,9 @@ type Tuning struct {
 	CacheBytes, HostCacheBytes int64
 	BatchTokens                int
 
-	withheldStates int // of those for work in flight, so that a short test can run out of them
+	// For tests.
+	withheldStates int // of those for work in flight, so that a short one can run out of them
+	freeCopies     bool
 }
 
 // Open loads a model onto dev, which it owns from then on, even if it fails.
@@ -93,6 +95,7 @@ func (e *Engine) serve(tuning Tuning) {
 	config := e.memory.schedule(tuning.CacheBytes, tuning.BatchTokens)
 	config.Pools.States -= tuning.withheldStates
 	config.Host = hostTier(tuning.HostCacheBytes, e.memory.footprint)
+	config.Host.FreeCopies = tuning.freeCopies
 	layout := e.model.Layout()
 	config.Layers, config.TowerSteps, config.Observe = layout.AttentionLayers+layout.DeltaLayers, e.model.TowerSteps(), e.options.Observe
 	e.serving.Store(&serving{batch.Start(runner{e.hostCache, e.device, e.model}, config), tuning})

@@ -201,6 +201,7 @@ func testMixes(t *testing.T, e *Engine, size scale, random *rand.Rand) {
 			HostCacheBytes: min(hostBudgets[trial%len(hostBudgets)], size.cacheBytes),
 			BatchTokens:    device.BlockTokens * (1 + random.IntN(size.batchTokens/device.BlockTokens>>random.IntN(3))),
 			withheldStates: min(trial%3, 1) * (workingStates - 2 - random.IntN(3)),
+			freeCopies:     trial%4 != 0,
 		}
 		must(t, e.Tune(tuning))
 		mix := make([]known, len(requests))
@@ -233,7 +234,7 @@ func testHost(t *testing.T, e *Engine, size scale, random *rand.Rand) {
 		requests = append(requests, Request{Job: textJob("0", choice("next", digits(random, 64*size.episodes), 2))})
 	}
 	heads := learn(t, e, requests...)
-	must(t, e.Tune(Tuning{CacheBytes: 1, HostCacheBytes: size.cacheBytes, BatchTokens: size.batchTokens, withheldStates: workingStates - size.episodes}))
+	must(t, e.Tune(Tuning{CacheBytes: 1, HostCacheBytes: size.cacheBytes, BatchTokens: size.batchTokens, withheldStates: workingStates - size.episodes, freeCopies: true}))
 	for round := range 3 {
 		must(t, repeat(t.Context(), e, len(heads)>>round, heads))
 	}

@@ -18,6 +18,8 @@ type Host struct {
 	Pages      int // at most
 	Lead       int // the free room that the two tiers keep between them, while this one can grow
 	StatePages int // that a state takes
+	// FreeCopies counts copies as taking no time, so that a test fetches whatever the device's speed.
+	FreeCopies bool
 }
 
 // Errand is work for the device that runs beside passes. It holds the memory that it uses, so the

@@ -27,7 +27,8 @@ const (
 
 // worthFetching reports whether to fetch a snapshot that saves computing these blocks.
 func (c *Cache) worthFetching(blocks int) bool {
-	return float64(blocks*blockTokens) > float64(c.host.StatePages+blocks)*c.speeds.tokensPerHostPage()
+	cost := float64(c.host.StatePages+blocks) * c.speeds.tokensPerHostPage()
+	return blocks > 0 && (c.host.FreeCopies || float64(blocks*blockTokens) > cost)
 }
 
 // couldStore reports whether host memory has a use for a snapshot this deep.
