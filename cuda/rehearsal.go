@@ -14,8 +14,8 @@ import (
 	"github.com/s1q/s1q/engine/device"
 )
 
-// What a process takes of a card besides its own allocations. The stage cards of tests/gpu/run.sh
-// checks these against the card.
+// What a process takes of a card besides its own allocations. On an H200 the context took 560 MiB,
+// and the 4B's code and graphs up to 380 MiB. The stage cards of tests/gpu/run.sh checks the sum.
 const (
 	// contextBytes is taken by Open: the driver's context, and cuBLASLt's handle and workspace.
 	contextBytes = 576 << 20

@@ -12,13 +12,13 @@ package engine
 //     user has set counts as part of the model.
 //  5. An automatic cache takes what is left, up to the size of the weights, or half if that is more.
 //
-// The 4B with both adapters needs 20.4 GiB, of which 13.3 are weights. With 15.3 GiB free:
+// The 4B with both adapters needs 20.1 GiB, of which 13.4 are weights. With 15.3 GiB free:
 //
 //	                          needs   leaves   the cache should have
-//	at first                   20.4     -5.1     3.3
-//	embeddings on the host     19.2     -3.9     3.0
-//	separate adapters          14.6      0.7     1.8
-//	pictures up to 4K          13.5      1.8     1.8   so it stops here, and the cache takes 1.8
+//	at first                   20.1     -4.8     3.3
+//	embeddings on the host     18.9     -3.6     3.1
+//	separate adapters          14.4      0.9     1.9
+//	pictures up to 4K          13.3      2.0     1.9   so it stops here, and the cache takes 2.0
 
 import (
 	"cmp"
