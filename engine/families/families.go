@@ -57,14 +57,14 @@ func Markers() (files []string) {
 // Recognise takes a checkpoint and its adapters, which may be nil. If both have a family's files,
 // the adapters' are the model's.
 func Recognise(base, adapters fs.FS) (*Family, error) {
-	ofBase, err := inFolder(base)
+	ofBase, err := Of(base)
 	if err != nil {
 		return nil, err
 	}
 	if ofBase != nil && ofBase.Base != "" {
 		return nil, fmt.Errorf("it is a %s adapter, to be loaded over %s, but it was given as the weights", ofBase.Name, ofBase.Base)
 	}
-	ofAdapters, err := OfAdapters(adapters)
+	ofAdapters, err := Of(adapters)
 	if err != nil {
 		return nil, err
 	}
@@ -74,19 +74,19 @@ func Recognise(base, adapters fs.FS) (*Family, error) {
 	return cmp.Or(ofAdapters, ofBase, cuas1.New()), nil
 }
 
-// OfAdapters returns nil for adapters that have no marker, and so follow their base.
-func OfAdapters(adapters fs.FS) (*Family, error) {
-	if adapters == nil {
+// Of looks at one folder, of weights or of adapters. It returns nil if that has no marker.
+func Of(fsys fs.FS) (*Family, error) {
+	if fsys == nil {
 		return nil, nil
 	}
 	for _, folder := range []string{checkpoint.TextAdapter, checkpoint.MultimodalAdapter} {
 		for _, marker := range Markers() {
-			if _, err := fs.Stat(adapters, path.Join(folder, marker)); err == nil {
+			if _, err := fs.Stat(fsys, path.Join(folder, marker)); err == nil {
 				return nil, fmt.Errorf("%s/%s marks a family of its own: give that folder itself as the adapter", folder, marker)
 			}
 		}
 	}
-	return inFolder(adapters)
+	return inFolder(fsys)
 }
 
 func inFolder(folder fs.FS) (found *Family, _ error) {
@@ -114,7 +114,7 @@ func BaseOf(folder fs.FS) (string, error) {
 	if !checkpoint.OnlyAdapters(folder) {
 		return "", nil
 	}
-	f, err := OfAdapters(folder)
+	f, err := Of(folder)
 	if err != nil {
 		return "", err
 	}

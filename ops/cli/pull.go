@@ -80,6 +80,10 @@ func (a *app) pullNamed(ctx context.Context, name string, noWeights bool) (confi
 // pullBase fetches the model that a folder of adapters names, and returns that model's folder. A base
 // that is not on the hub is no fault, since the adapters can be given with --adapter.
 func (a *app) pullBase(ctx context.Context, folder string, noWeights bool) (string, error) {
+	if _, err := families.Of(os.DirFS(folder)); err != nil {
+		a.log.Warn().Err(err).Msg("s1q cannot serve this model")
+		return "", nil
+	}
 	base, err := families.BaseOf(os.DirFS(folder))
 	if err == nil && base != "" {
 		var folders hub.Folders
