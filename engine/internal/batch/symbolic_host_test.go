@@ -74,11 +74,11 @@ func (r *rig) endErrand(choose func(count int) int) bool {
 	return true
 }
 
-func (r *rig) endErrands() (any bool) {
+func (r *rig) endErrands() (some bool) {
 	for r.endErrand(func(int) int { return 0 }) {
-		any = true
+		some = true
 	}
-	return any
+	return some
 }
 
 func randomHost(random *rand.Rand) cache.Host {
