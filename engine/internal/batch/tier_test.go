@@ -167,6 +167,37 @@ func TestALiveJobWaitsForNoCopyAndNoPassOfBulk(t *testing.T) {
 	r.audit()
 }
 
+func TestAFetchIsNotKeptOutByStatesThatPausedJobsHold(t *testing.T) {
+	config := hostOnly(1000)
+	config.Pools.States = 3
+	r := newGrownRig(t, config)
+	r.crowd(Spec{}, 1)
+	var paused []*Ticket
+	for i := range config.Pools.States {
+		paused = append(paused, r.submitRounds(t.Context(), Spec{}, []*Round{{Hold: 200, Inputs: []cache.Input{text(0, 20+i, 300)}}}))
+		r.turn()
+	}
+	equal(t, "skipped", r.decide(Spec{}, headed(1)), 640)
+	for _, job := range paused {
+		r.finish(job)
+	}
+	r.audit()
+}
+
+func TestHostMemoryDoesNotGrowForSupersededForks(t *testing.T) {
+	config := hostOnly(5000)
+	config.Host.Lead = 100
+	r := newGrownRig(t, config)
+	for i := range 60 {
+		r.decide(Spec{}, step("e", 150, 1, 150, 2, 128*i, 10+i, 100))
+	}
+	// The last two forks, and the lead.
+	if stores, pages := r.cache.Stats().Stores, len(r.device.host); stores < 50 || pages > 120+2*statePages+config.Host.Lead {
+		t.Errorf("%d host pages were taken for %d stores", pages, stores)
+	}
+	r.audit()
+}
+
 func TestANonFiniteOutputDropsItsSnapshotsFromBothTiers(t *testing.T) {
 	r := newGrownRig(t, hostOnly(1000))
 	r.crowd(Spec{}, 1, 2)
