@@ -176,6 +176,7 @@ func TestAFetchIsNotKeptOutByStatesThatPausedJobsHold(t *testing.T) {
 	for i := range config.Pools.States {
 		paused = append(paused, r.submitRounds(t.Context(), Spec{}, []*Round{{Hold: 200, Inputs: []cache.Input{text(0, 20+i, 300)}}}))
 		r.turn()
+		r.endErrands()
 	}
 	equal(t, "skipped", r.decide(Spec{}, headed(1)), 640)
 	for _, job := range paused {
