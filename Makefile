@@ -159,6 +159,8 @@ $(TOOLS)/families/.installed: tests/reference/requirements-families.txt | $(TOOL
 
 reference: $(TOOLS)/venv/.installed $(TOOLS)/families/.installed
 	$(REFERENCE)/tiny.py
+	rm -rf build/wide-tower && S1Q_TEST_SAVE=$(CURDIR)/build/wide-tower go test -count 1 -run WideTower ./engine/cpu
+	$(REFERENCE)/wide_tower.py build/wide-tower
 	PYTHONPATH=$(TOOLS)/families $(REFERENCE)/family_tiny.py
 	$(REFERENCE)/torch_files.py
 	$(REFERENCE)/pixel_expectations.py $(if $(S1Q_TEST_DATA),"$(S1Q_TEST_DATA)")

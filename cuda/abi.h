@@ -238,7 +238,7 @@ typedef struct {
 #define S1Q_DELTA_VALUE_BYTES 33792
 #define S1Q_QUERY_BYTES 32768
 #define S1Q_PAGE_BYTES 65536
-#define S1Q_VISION_BYTES 24576
+#define S1Q_VISION_BYTES 24576  // for every 64 values of a head, rounded up
 
 typedef struct {
   S1qPlan plan;
@@ -304,8 +304,8 @@ typedef struct {
   S1Q_POINTER(const S1qPatchBlock) blocks;
   S1Q_POINTER(const int32_t) feature_rows;
   S1Q_POINTER(const uint8_t) pixels;
-  S1Q_POINTER(float) rotations;  // [row][32][cos, sin]
-  int32_t rows, max_blocks;
+  S1Q_POINTER(float) rotations;  // [row][head_size / 2][cos, sin]
+  int32_t rows, max_blocks, head_size;
 } S1qImagePlan;
 
 typedef struct {
@@ -351,10 +351,8 @@ typedef struct {
   X(store_features, S1qVision)           \
   X(add_norm, S1qAddNorm)                \
   X(add_layer_norm, S1qAddNorm)          \
-  X(convolution, S1qDeltaRule)           \
   X(delta_solve, S1qDeltaRule)           \
   X(delta_scan, S1qDeltaRule)            \
-  X(gated_norm, S1qDeltaRule)            \
   X(rotations, S1qRotations)             \
   X(attention_prepare, S1qAttention)     \
   X(attention, S1qAttention)             \

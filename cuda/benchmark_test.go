@@ -42,23 +42,15 @@ func BenchmarkDevice(b *testing.B) {
 			fmt.Printf("%s on %s: loaded in %v\n", setup.name, l.Info().Name, time.Since(started).Round(time.Millisecond))
 			random := rand.New(rand.NewPCG(1, 1))
 			for _, length := range setup.lengths {
-				chunks := chunked(random, length, l.capacity.Tokens)
 				l.placer.place(b, l, l.textAdapter)
-				l.measure(b, fmt.Sprint("tokens=", length), length, func(wrap wrapper) {
-					for _, chunk := range chunks {
-						chunk.Adapter = l.textAdapter
-						_, err := l.Run(&device.Batch{Sequences: []device.Sequence{chunk}}, wrap(l.model.Language))
-						must(b, err)
-					}
-				})
+				l.measure(b, fmt.Sprint("tokens=", length), length, l.promptWork(random, length))
 			}
 			if setup.options.Separate {
 				l.measureManyAdapters(b, random)
 			}
-			batch := device.ImageBatch{Images: []device.Image{picture(random, 1024, 1024, 0)}, Steps: device.Steps{To: l.model.TowerSteps()}}
-			batch.Images[0].Adapter = l.imageAdapter
+			image := picture(random, 1024, 1024, 0)
 			l.placer.place(b, l, l.imageAdapter)
-			l.measure(b, "tower=1024x1024", batch.Images[0].Patches(), func(wrap wrapper) { must(b, l.RunTower(&batch, wrap(l.model.Tower(batch.Steps)))) })
+			l.measure(b, "tower=1024x1024", image.Patches(), l.towerWork(image))
 		})
 	}
 }
@@ -102,6 +94,11 @@ func chunked(random *rand.Rand, length, most int) (chunks []device.Sequence) {
 type wrapper = func(func(device.Ops)) func(device.Ops)
 
 func (l loaded) measure(b *testing.B, name string, rows int, work func(wrapper)) {
+	timeMedian(b, name, work)
+	l.profile(rows, work).print()
+}
+
+func timeMedian(b *testing.B, name string, work func(wrapper)) {
 	unwrapped := func(pass func(device.Ops)) func(device.Ops) { return pass }
 	b.Run(name, func(b *testing.B) {
 		work(unwrapped)
@@ -114,7 +111,6 @@ func (l loaded) measure(b *testing.B, name string, rows int, work func(wrapper))
 		slices.Sort(times)
 		b.ReportMetric(times[len(times)/2], "median-ms")
 	})
-	l.profile(rows, work).print()
 }
 
 type kernelTotal struct {
@@ -189,11 +185,11 @@ func (l loaded) profile(rows int, work func(wrapper)) kernelTotals {
 func (l loaded) cost(kernel string, rows float64) (operations, bytes float64) {
 	layout := l.layout
 	values, queries := float64(layout.ValueHeads*device.DeltaHeadSize), float64(layout.QueryHeads*device.AttentionHeadSize)
-	channels, vision := float64(layout.ConvolutionChannels()), float64(layout.VisionHeads*device.VisionHeadSize)
+	channels, vision := float64(layout.ConvolutionChannels()), float64(layout.VisionHeads*layout.VisionHeadSize)
 	keysAndValues := float64(2 * layout.KVHeads * device.AttentionHeadSize)
 	elementsPerRow := map[string]float64{
 		"embed": 2 * float64(layout.Hidden), "add_norm": 4 * float64(layout.Hidden),
-		"convolution": 2 * channels, "delta_solve": channels, "delta_scan": channels + 2*values, "gated_norm": 3 * values,
+		"delta_solve": 2*channels + values, "delta_scan": channels + 3*values,
 		"attention_prepare": 2 * (queries + keysAndValues), "attention": 3*queries + keysAndValues,
 		"add_layer_norm": 4 * vision, "vision_attention_prepare": 6 * vision, "vision_attention": 4 * vision,
 	}

@@ -41,7 +41,13 @@ func (d *Device) reserveImagePlan() {
 		p.patches, p.onCard.patches = take[C.S1qPatch](m, patches)
 	})
 	p.pictures = d.newMirror(func(m *mirror) { p.pixels, p.onCard.pixels = take[byte](m, patches*patchPixelBytes) })
-	p.onCard.rotations = d.allocate(patches * rotationBytes)
+	p.onCard.rotations = d.allocate(patches * d.layout.VisionHeadSize * floatBytes)
+	p.onCard.head_size = C.int32_t(d.layout.VisionHeadSize)
+}
+
+// visionBlockBytes is attention's scratch for one block of patches.
+func visionBlockBytes(layout device.Layout) int {
+	return layout.VisionHeads * blockCount(layout.VisionHeadSize) * C.S1Q_VISION_BYTES
 }
 
 // sized is the plan as the kernels of one padded size see it.

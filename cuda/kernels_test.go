@@ -101,7 +101,8 @@ func TestKernelDeltaRule(t *testing.T) {
 }
 
 func TestKernelAttention(t *testing.T) {
-	for _, queryHeads := range []int{2, 8} {
+	// Sixteen heads make the cold batch large enough for Hopper to take them in pairs, and not the resumed one.
+	for _, queryHeads := range []int{2, 16} {
 		t.Run(fmt.Sprint(queryHeads, " query heads"), func(t *testing.T) {
 			againstCPU(t, roundedInside, bothKernelSets, func(r *rig) {
 				const head = device.AttentionHeadSize
@@ -163,8 +164,13 @@ func TestKernelAddLayerNorm(t *testing.T) {
 }
 
 func TestKernelVisionAttention(t *testing.T) {
-	againstCPU(t, roundedInside, bothKernelSets, func(r *rig) {
-		out, projected := r.buffer(device.PatchRows, 128), r.buffer(device.PatchRows, 3*128)
-		runTower(r, func(ops device.Ops) { ops.VisionAttention(out, projected) }, []device.Buffer{out}, []device.Buffer{projected})
-	})
+	for _, size := range device.VisionHeadSizes {
+		t.Run(fmt.Sprint("heads of ", size), func(t *testing.T) {
+			againstCPU(t, roundedInside, bothKernelSets, func(r *rig) {
+				r.layout.VisionHeads, r.layout.VisionHeadSize = 3, size
+				out, projected := r.buffer(device.PatchRows, 3*size), r.buffer(device.PatchRows, 3*3*size)
+				runTower(r, func(ops device.Ops) { ops.VisionAttention(out, projected) }, []device.Buffer{out}, []device.Buffer{projected})
+			})
+		})
+	}
 }

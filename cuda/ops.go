@@ -77,10 +77,8 @@ func (p *pass) DeltaRule(out, projected device.Buffer, layer device.DeltaLayer) 
 		states: p.stateAddress(0, layer.Index), state_bytes: C.int64_t(p.Footprint(p.layout).State),
 		key_heads: C.int32_t(p.layout.KeyHeads), value_heads: C.int32_t(p.layout.ValueHeads), epsilon: C.float(p.layout.Epsilon),
 	}
-	launch(p.Device, &entry.convolution, args)
 	launch(p.Device, &entry.delta_solve, args)
 	launch(p.Device, &entry.delta_scan, args)
-	launch(p.Device, &entry.gated_norm, args)
 }
 
 func (p *pass) Attention(out, projected device.Buffer, layer device.AttentionLayer) {

@@ -99,7 +99,7 @@ func (d *Device) Reserve(layout device.Layout, capacity device.Capacity, size de
 	d.reserveSlots()
 	d.reserveTextPlan()
 	if capacity.Patches > 0 {
-		d.scratch.visionTiles = d.allocate(maxPatchBlocks(padded.Patches, capacity.Images) * layout.VisionHeads * C.S1Q_VISION_BYTES)
+		d.scratch.visionTiles = d.allocate(maxPatchBlocks(padded.Patches, capacity.Images) * visionBlockBytes(layout))
 		d.reserveImagePlan()
 	}
 	return d.err

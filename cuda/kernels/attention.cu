@@ -78,63 +78,67 @@ __global__ __launch_bounds__(32 * kPrepareWarps, 2) void prepare(S1qAttention ar
   });
 }
 
+DEVICE const bf16* gates_of(const S1qAttention& args, const S1qBlock& block, int row, int head) {
+  return row_of(args.projected, block.row + min(row, block.count - 1)) + (2 * head + 1) * kHead;
+}
+
 // (3)
 DEVICE void gate_and_store(const S1qAttention& args, const S1qBlock& block, int head, Tile* result) {
   int first = 16 * group_warp();
-  uint4 gates[16];
+  uint4 gates[16], values[16];
 #pragma unroll
   for (int i = 0; i < 16; i++) {
-    gates[i] = load_raw(row_of(args.projected, block.row + min(first + i, block.count - 1)) + (2 * head + 1) * kHead +
-                        8 * lane());
+    gates[i] = load_raw(gates_of(args, block, first + i, head) + 8 * lane());
+    values[i] = load_raw(tiled_at(result, first + i, 8 * lane()));
   }
+  bf16* to = row_of(args.out, block.row + first) + head * kHead + 8 * lane();
 #pragma unroll
   for (int i = 0; i < 16; i++) {
-    FloatX8 value = load(tiled_at(result, first + i, 8 * lane())), gate = unpack(gates[i]);
+    FloatX8 value = unpack(values[i]), gate = unpack(gates[i]);
 #pragma unroll
     for (int j = 0; j < 8; j++) value[j] *= sigmoid(gate[j]);
-    if (first + i < block.count) store(row_of(args.out, block.row + first + i) + head * kHead + 8 * lane(), value);
+    store_if(first + i < block.count, to + i * args.out.stride, pack(value));
   }
 }
 
-// On Hopper two query heads share each load of their keys. The portable shape fits the 99 KiB
-// of shared memory that the smaller cards have.
-template <bool Hopper>
-using Shared = Flash<Hopper, kWidth, Hopper ? 2 : 1, Hopper ? 5 : 2>;
+// The groups are query heads that share each load of their keys. The portable shape fits the 99 KiB of
+// shared memory that the smaller cards have.
+template <bool Hopper, int Groups>
+using Shared = Flash<Hopper, kHead, Groups, Hopper ? 7 - Groups : 2>;
 
-template <bool Hopper>
-__global__ __launch_bounds__(Shared<Hopper>::kThreads, 1) void attend(S1qAttention args) {
+template <bool Hopper, int Groups>
+__global__ __launch_bounds__(Shared<Hopper, Groups>::kThreads, 1) void attend(S1qAttention args) {
   if constexpr (kHopperTarget || !Hopper) {
-    constexpr int kGroups = Shared<Hopper>::kGroups;
     if (blockIdx.y >= args.plan.counts->blocks) return await_inputs();
-    int number = args.plan.deepest_first[blockIdx.y], head = blockIdx.x * kGroups, group = group_index();
+    int number = args.plan.deepest_first[blockIdx.y], head = blockIdx.x * Groups, group = group_index();
     S1qBlock block = args.plan.blocks[number];
     if (args.reads_only && !block.read) return await_inputs();
     int key_tiles = args.both_ways ? ceil_div(block.prompt_tokens, kTile) : block.index + 1;
-    auto& flash = shared_memory<Shared<Hopper>>();
+    auto& flash = shared_memory<Shared<Hopper, Groups>>();
     flash.init();
     await_inputs();
 
-    if (group == kGroups) {
-      if constexpr (Hopper) Registers<kGroups>::give();
-      if (group_warp() > 0) return;
+    if (group == Groups) {
       int kv_head = head / (args.query_heads / args.kv_heads);
       flash.feed(
           key_tiles, [&](int group) { return queries_of(args, number, head + group); },
           [&](int tile) { return keys_of(args, args.plan.page_table[block.pages + tile], kv_head); });
     } else {
-      if constexpr (Hopper) Registers<kGroups>::take();
-      flash.attend(group, key_tiles, 1.0f / 16,
+      for (int line = group_thread() % 2; line < kWidth; line += 2)
+        prefetch_line(gates_of(args, block, group_thread() / 2, head + group) + line * kTile);
+      // The products hide the softmax of so large a head, and slack would gain nothing.
+      flash.attend(group, key_tiles, 1.0f / 16, 0,
                    [&](int row) { return args.both_ways ? block.prompt_tokens - (key_tiles - 1) * kTile : row + 1; });
       gate_and_store(args, block, head + group, flash.queries[group]);
     }
   }
 }
 
-template <bool Hopper>
+template <bool Hopper, int Groups>
 void launch_attend(const Context& context, const S1qAttention& args) {
-  using S = Shared<Hopper>;
-  launch(context, attend<Hopper>, {dim3(args.query_heads / S::kGroups, args.plan.max_blocks), S::kThreads, sizeof(S)},
-         args);
+  using S = Shared<Hopper, Groups>;
+  launch(context, attend<Hopper, Groups>,
+         {dim3(args.query_heads / Groups, args.plan.max_blocks), S::kThreads, sizeof(S)}, args);
 }
 
 }  // namespace
@@ -146,6 +150,9 @@ S1Q_ENTRY(attention_prepare, S1qAttention) {
 }
 
 S1Q_ENTRY(attention, S1qAttention) {
+  if (!context.hopper) return launch_attend<false, 1>(context, args);
+  // A short batch has a processor for every head. The bits are the same either way.
   bool heads_pair_up = args.query_heads / args.kv_heads % 2 == 0;
-  context.hopper&& heads_pair_up ? launch_attend<true>(context, args) : launch_attend<false>(context, args);
+  bool crowded = ceil_div(args.plan.rows, kTile) * args.query_heads > context.processors;
+  heads_pair_up&& crowded ? launch_attend<true, 2>(context, args) : launch_attend<true, 1>(context, args);
 }

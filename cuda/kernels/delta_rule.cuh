@@ -13,10 +13,11 @@
 //   (2) U = (I + L)⁻¹ · diag(beta) · (V - diag(exp G) · K·S)
 //   (3) O = diag(exp G) · Q·S + (Q·Kᵀ ⊙ D) · U
 //   (4) S ← exp(G[63]) · S + Kᵀ · diag(exp(G[63] - G)) · U
+//   (5) out = weight ⊙ o / rms(o) ⊙ silu(z), for each token
 //
-// convolution and delta_solve do all that is free of S, for every block at once; delta_scan
-// carries S through a sequence; gated_norm finishes O. Q and K are stored as the convolution left
-// them, and their L2 norms ride in the fp32 scales, which saves them a second rounding.
+// delta_solve does all that is free of S, for every block at once, and delta_scan carries S through a
+// sequence. Q and K are stored as the convolution leaves them, and their L2 norms ride in the fp32
+// scales, which saves them a second rounding.
 #pragma once
 
 #include "blocks.cuh"
@@ -27,21 +28,21 @@ constexpr int kDeltaWidth = kDeltaHead / kTile;
 constexpr int kHistory = 3;  // rows that the convolution looks back
 
 struct KeyBlock {
-  Tile keys[kDeltaWidth], queries[kDeltaWidth];
+  Tile queries[kDeltaWidth], keys[kDeltaWidth];
 };
 
-struct Mixing {
-  Tile solve;   // (I + L)⁻¹ · diag(beta)
-  Tile scores;  // Q·Kᵀ ⊙ D
-  // The diagonals of (2), (3) and (4), each times the L2 norm that goes with it.
-  float key_scale[kTile], query_scale[kTile], update_scale[kTile];
-  float decay;     // exp(G[63])
-  S1qBlock block;  // so that the scan never waits for device memory
+// The diagonals of (2), (3) and (4), each times the L2 norm that goes with it.
+struct alignas(16) Scales {
+  float key[kTile], query[kTile], update[kTile];
+  float decay;   // exp(G[63])
+  int32_t save;  // the block's, so that the state never waits for device memory
 };
 
 struct ValueBlock {
   Tile values[kDeltaWidth];
-  Mixing mixing;
+  Tile scores;  // Q·Kᵀ ⊙ D
+  Tile solve;   // (I + L)⁻¹ · diag(beta)
+  Scales scales;
 };
 
 static_assert(sizeof(KeyBlock) == S1Q_DELTA_KEY_BYTES && sizeof(ValueBlock) == S1Q_DELTA_VALUE_BYTES);

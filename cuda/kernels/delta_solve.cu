@@ -1,51 +1,73 @@
-// All of delta_rule.cuh's equations that is free of the state: the gates, the L2 norms, and
+// All of delta_rule.cuh's equations that is free of the state: the convolution, the gates, the L2
+// norms, and
 //
 //   solve  = (I + L)⁻¹ · diag(beta)     for (2), with L from (1)
 //   scores = Q·Kᵀ ⊙ D                   for (3)
 //
-// A group of four warps takes one value head of one block. Q and K, 64 tokens × 128, are in shared
-// memory. K·Kᵀ and Q·Kᵀ are a 64×64 accumulator each. L then takes the inputs' place, in fp32, and
-// is inverted there.
-#include "delta_rule.cuh"
-#include "ring.cuh"
+// A thread block takes one block of 64 tokens, one key head, and two of the value heads that read it:
+//
+// - It convolves Q and K, 64 × 128 each, into shared memory. Then each of its two groups of four warps
+//   takes a value head. K·Kᵀ and Q·Kᵀ are a 64×64 accumulator each, and L goes to shared memory in fp32
+//   to be inverted.
+// - It convolves V. In a short batch there are processors to spare, and a second thread block does that.
+#include "convolution.cuh"
+#include "delta_inverse.cuh"
 
 namespace {
 
-constexpr int kHalf = kTile / 2;
-constexpr int kPitch = kTile + 4;  // keeps rows aligned for 16-byte loads, and in different banks
+constexpr int kGroups = Convolution::kThreads / kGroupThreads;
+constexpr int kResident = 2;  // thread blocks on a processor
 
 struct Gates {
   float log2_decay[kTile];  // summed from the block's start
   float beta[kTile];
 };
 
-template <bool Hopper>
 struct Shared {
-  // The results take the inputs' place, so that more thread blocks fit on a processor.
-  union {
-    KeyBlock inputs;
-    struct {
-      Tile scores;
-      float square[kTile][kPitch];
-    } results;
-  };
-  Gates gates;
-  float key_norm[kTile], query_norm[kTile];  // reciprocals
-  Ring<Hopper, 1> ring;
+  KeyBlock inputs;
+  Tile staging[kGroups];
+  Triangle triangles[kGroups];
+  Taps key_taps, value_taps;
+  Gates gates[kGroups];
+  float query_norm[kTile], key_norm[kTile];  // reciprocals
 };
 
-// G and beta, from g = -exp(a_log) · softplus(a + dt_bias) and beta = sigmoid(b).
-// One warp, two tokens a lane. Tokens past the block's end neither decay nor write the state.
-DEVICE void compute_gates(const S1qDeltaRule& args, const S1qBlock& block, int head, Gates& gates) {
-  float rate = -kLog2E * expf(args.a_log[head]), bias = args.dt_bias[head], steps[2];
+__host__ __device__ int tasks_per_key_head(const S1qDeltaRule& args) {
+  return ceil_div(args.value_heads / args.key_heads, kGroups);
+}
+
+// The inputs of a head's gates. One warp has them, two tokens a lane.
+struct GateInputs {
+  bf16 a[2], b[2];
+};
+
+DEVICE GateInputs load_gate_inputs(const S1qDeltaRule& args, const S1qBlock& block, int head) {
+  GateInputs inputs;
+#pragma unroll
+  for (int i = 0; i < 2; i++) {
+    const bf16* at = row_of(args.projected, block.row + min(2 * lane() + i, block.count - 1)) + channels(args) +
+                     args.value_heads * kDeltaHead + head;
+    inputs.a[i] = at[0], inputs.b[i] = at[args.value_heads];
+  }
+  return inputs;
+}
+
+// log(1 + exp x). The series keeps the digits that 1 + e would lose, which a slow decay needs.
+DEVICE float softplus(float x) {
+  float e = __expf(-fabsf(x));
+  return fmaxf(x, 0) + (e < 1.0f / 32 ? e * (1 - e * (0.5f - e * (1.0f / 3 - e / 4))) : __logf(1 + e));
+}
+
+// G and beta, from g = rate · softplus(a + bias) and beta = sigmoid(b). Tokens past the block's end
+// neither decay nor write the state.
+DEVICE void compute_gates(const GateInputs& inputs, int count, float rate, float bias, Gates& gates) {
+  float steps[2];
 #pragma unroll
   for (int i = 0; i < 2; i++) {
     int token = 2 * lane() + i;
-    const bf16* a = row_of(args.projected, block.row + min(token, block.count - 1)) + channels(args) +
-                    args.value_heads * kDeltaHead + head;
-    float x = __bfloat162float(a[0]) + bias, beta = sigmoid(__bfloat162float(a[args.value_heads]));
-    steps[i] = token < block.count ? rate * (x > 20 ? x : log1pf(expf(x))) : 0;
-    gates.beta[token] = token < block.count ? beta : 0;
+    float step = rate * softplus(__bfloat162float(inputs.a[i]) + bias), beta = sigmoid(__bfloat162float(inputs.b[i]));
+    steps[i] = token < count ? step : 0;
+    gates.beta[token] = token < count ? beta : 0;
   }
   float sum = steps[0] + steps[1];
 #pragma unroll
@@ -58,24 +80,54 @@ DEVICE void compute_gates(const S1qDeltaRule& args, const S1qBlock& block, int h
   gates.log2_decay[2 * lane() + 1] = sum;
 }
 
-// A thread to each row of keys and of queries.
-template <bool Hopper>
-DEVICE void compute_norms(Shared<Hopper>& shared) {
-  bool is_key = threadIdx.x < kTile;
-  int token = threadIdx.x % kTile;
-  float squares = 0;
-#pragma unroll 4
-  for (int column = 0; column < kDeltaHead; column += 8) {
-    squares += sum_of_squares(load(tiled_at(is_key ? shared.inputs.keys : shared.inputs.queries, token, column)));
-  }
-  (is_key ? shared.key_norm : shared.query_norm)[token] = rsqrtf((squares + 1e-6f) * (is_key ? 1 : kDeltaHead));
+DEVICE void finish_values(const Convolution& convolution, Tile* tiles) {
+#pragma unroll
+  for (int i = 0; i < Convolution::kRun; i++)
+    store(tiled_at(tiles, Convolution::first_token() + i, lane() % 16 * 8), convolution.output(i));
 }
 
-// Replaces the inputs with L of (1) and Q·Kᵀ ⊙ D.
+// Lanes 0 to 15 have Q and the others K. Both go to shared memory, and to scratch if they are to be kept.
+DEVICE void finish_queries_and_keys(const Convolution& convolution, Shared& shared, KeyBlock& scratch, bool keep) {
+  bool is_key = lane() >= 16;
+  float squares[Convolution::kRun];
+#pragma unroll
+  for (int i = 0; i < Convolution::kRun; i++) {
+    FloatX8 y = convolution.output(i);
+    int token = Convolution::first_token() + i;
+    store(tiled_at(shared.inputs.queries, token, 8 * lane()), y);
+    store_if(keep, tiled_at(scratch.queries, token, 8 * lane()), pack(y));
+    squares[i] = sum_of_squares(y);
+  }
+  // Each exchange halves the tokens that a lane sums for, until lanes 2i and 2i + 1 have token i.
+#pragma unroll
+  for (int kept = Convolution::kRun / 2; kept > 0; kept /= 2) {
+    bool upper = lane() & 2 * kept;
+#pragma unroll
+    for (int i = 0; i < kept; i++) {
+      float own = upper ? squares[kept + i] : squares[i], given = upper ? squares[i] : squares[kept + i];
+      squares[i] = own + __shfl_xor_sync(kAllLanes, given, 2 * kept);
+    }
+  }
+  float norm = rsqrtf((lane_sum<2>(squares[0]) + 1e-6f) * (is_key ? 1 : kDeltaHead));
+  if (lane() % 2 == 0)
+    (is_key ? shared.key_norm : shared.query_norm)[Convolution::first_token() + lane() % 16 / 2] = norm;
+}
+
+// A warp's fragment goes through its own rows of the staging tile, to be stored 16 bytes at a time.
 template <bool Hopper>
-DEVICE void correlate(Shared<Hopper>& shared) {
+DEVICE void store_rows(Tile& to, int first_row, const Fragment& fragment, Tile& staging) {
+  __syncwarp();
+  Tensor<Hopper>::store(staging, fragment);
+  __syncwarp();
+#pragma unroll
+  for (int i = 8 * lane(); i < 16 * kTile; i += 8 * 32)
+    store(to.values + first_row * kTile + i, load_raw(staging.values + 16 * group_warp() * kTile + i));
+}
+
+// Writes L of (1) to the triangle, and returns Q·Kᵀ ⊙ D.
+template <bool Hopper>
+DEVICE Fragment correlate(const Shared& shared, const Gates& gates, Triangle& triangle) {
   using Mma = Tensor<Hopper>;
-  compute_norms(shared);
   Accumulator keys, queries;
   Mma::begin();
 #pragma unroll
@@ -84,12 +136,6 @@ DEVICE void correlate(Shared<Hopper>& shared) {
     Mma::times_transposed(queries, shared.inputs.queries[part], shared.inputs.keys[part], part > 0);
   }
   Mma::commit();
-  Mma::template wait<0>();
-  Mma::settle(keys);
-  Mma::settle(queries);
-  __syncthreads();
-
-  const Gates& gates = shared.gates;
   float row_decay[2], key_factor[2], query_factor[2];
 #pragma unroll
   for (int half = 0; half < 2; half++) {
@@ -98,129 +144,98 @@ DEVICE void correlate(Shared<Hopper>& shared) {
     key_factor[half] = gates.beta[i] * shared.key_norm[i];
     query_factor[half] = shared.query_norm[i];
   }
-#pragma unroll
-  for (int p = 0; p < kPairs; p++) {
-    int i = pair_row(p), j = pair_column(p), half = p % 2;
-    float2 decay = *reinterpret_cast<const float2*>(gates.log2_decay + j),
-           norm = *reinterpret_cast<float2*>(shared.key_norm + j);
-    float x = j <= i ? fast_exp2(row_decay[half] - decay.x) * norm.x : 0;
-    float y = j < i ? fast_exp2(row_decay[half] - decay.y) * norm.y : 0;
-    queries.pairs[p] = {queries.pairs[p].x * x * query_factor[half], queries.pairs[p].y * y * query_factor[half]};
-    // The solve never reads the diagonal.
-    *reinterpret_cast<float2*>(&shared.results.square[i][j]) = {keys.pairs[p].x * x * key_factor[half],
-                                                                keys.pairs[p].y * y * key_factor[half]};
-  }
-  store_fragment(shared.results.scores, to_fragment(queries));
-}
+  Mma::template wait<0>();
+  Mma::settle(keys);
+  Mma::settle(queries);
 
-// One warp replaces a 32×32 strictly lower L with (I + L)⁻¹, a row to each lane.
-DEVICE void invert_quarter(float* corner) {
-  float row[kHalf];
+  Fragment scores = {};
 #pragma unroll
-  for (int j = 0; j < kHalf; j++) row[j] = j == lane();
+  for (int c = 0; c < kSquares; c++) {
+    if (c > group_warp()) break;
 #pragma unroll
-  for (int i = kHalf - 1; i > 0; i--) {
-#pragma unroll
-    for (int j = 0; j < i; j += 4) {
-      float4 l = *reinterpret_cast<float4*>(corner + i * kPitch + j);
-      row[j] = fmaf(-row[i], l.x, row[j]);
-      if (j + 1 < i) row[j + 1] = fmaf(-row[i], l.y, row[j + 1]);
-      if (j + 2 < i) row[j + 2] = fmaf(-row[i], l.z, row[j + 2]);
-      if (j + 3 < i) row[j + 3] = fmaf(-row[i], l.w, row[j + 3]);
+    for (int p = c * kSquarePairs; p < (c + 1) * kSquarePairs; p++) {
+      int i = pair_row(p), j = pair_column(p), half = p % 2;
+      float2 decay = *reinterpret_cast<const float2*>(gates.log2_decay + j),
+             norm = *reinterpret_cast<const float2*>(shared.key_norm + j);
+      float x = j <= i ? fast_exp2(row_decay[half] - decay.x) * norm.x : 0;
+      float y = j < i ? fast_exp2(row_decay[half] - decay.y) * norm.y : 0;
+      scores.pairs[p] = pack(queries.pairs[p].x * x * query_factor[half], queries.pairs[p].y * y * query_factor[half]);
+      // The inversion never reads the diagonal.
+      *reinterpret_cast<float2*>(&triangle[i][j]) = {keys.pairs[p].x * x * key_factor[half],
+                                                     keys.pairs[p].y * y * key_factor[half]};
     }
   }
-  __syncwarp();
-#pragma unroll
-  for (int j = 0; j < kHalf; j += 4)
-    *reinterpret_cast<float4*>(corner + lane() * kPitch + j) = {row[j], row[j + 1], row[j + 2], row[j + 3]};
+  return scores;
 }
 
-// out = ±a·b over 32×32 quarters. A thread has two rows of four columns.
-DEVICE void multiply_quarters(float* out, const float* a, const float* b, float sign) {
-  int row = threadIdx.x / 8, column = threadIdx.x % 8 * 4;
-  float4 sums[2] = {};
-#pragma unroll 1
-  for (int k = 0; k < kHalf; k += 8) {
-    FloatX8 left[2] = {load(a + row * kPitch + k), load(a + (row + 16) * kPitch + k)};
-#pragma unroll
-    for (int i = 0; i < 8; i++) {
-      float4 right = *reinterpret_cast<const float4*>(b + (k + i) * kPitch + column);
-#pragma unroll
-      for (int r = 0; r < 2; r++) {
-        float factor = left[r][i];
-        sums[r] = {fmaf(factor, right.x, sums[r].x), fmaf(factor, right.y, sums[r].y), fmaf(factor, right.z, sums[r].z),
-                   fmaf(factor, right.w, sums[r].w)};
-      }
-    }
-  }
-#pragma unroll
-  for (int r = 0; r < 2; r++)
-    *reinterpret_cast<float4*>(out + (row + 16 * r) * kPitch + column) = {sign * sums[r].x, sign * sums[r].y,
-                                                                          sign * sums[r].z, sign * sums[r].w};
+DEVICE void store_scales(Scales& scales, const Shared& shared, const Gates& gates, const S1qBlock& block) {
+  int token = group_thread();
+  if (token >= kTile) return;
+  float own = gates.log2_decay[token], last = gates.log2_decay[kTile - 1];
+  scales.key[token] = fast_exp2(own) * shared.key_norm[token];
+  scales.query[token] = fast_exp2(own) * shared.query_norm[token];
+  scales.update[token] = fast_exp2(last - own) * shared.key_norm[token];
+  if (token == 0) scales.decay = fast_exp2(last), scales.save = block.save;
 }
 
-// Inverts I + L in place, by quarters, all in fp32: 16-bit steps here can flip a decision.
-//
-//   [A 0]⁻¹   [ A⁻¹         0  ]
-//   [B C]   = [-C⁻¹·B·A⁻¹   C⁻¹]
-//
-// The upper right quarter is used as scratch.
-DEVICE void invert(float (&square)[kTile][kPitch]) {
-  float *top = &square[0][0], *spare = &square[0][kHalf], *below = &square[kHalf][0], *bottom = &square[kHalf][kHalf];
-  // Neighbouring heads use different warps, and so different schedulers.
-  if (group_warp() / 2 == blockIdx.x % 2) invert_quarter(group_warp() % 2 ? bottom : top);
-  __syncthreads();
-  multiply_quarters(spare, below, top, 1);
-  __syncthreads();
-  multiply_quarters(below, bottom, spare, -1);
-  __syncthreads();
+// One group's value head.
+template <bool Hopper>
+DEVICE void solve_head(ValueBlock& to, Shared& shared, int group, const S1qBlock& block) {
+  const Gates& gates = shared.gates[group];
+  Triangle& triangle = shared.triangles[group];
+  Fragment scores = correlate<Hopper>(shared, gates, triangle);
+  store_rows<Hopper>(to.scores, 16 * group_warp(), scores, shared.staging[group]);
+  invert_diagonal(triangle, group_warp());
+  store_scales(to.scales, shared, gates, block);
+  sync_group();
+
+  // Lower rows are more work, so the groups deal them to the processor's schedulers in opposite orders.
+  int r = group == 0 ? group_warp() : kSquares - 1 - group_warp();
+  Accumulator inverse = inverse_row(triangle, r);
+  scale_columns(inverse, gates.beta);
+  store_rows<Hopper>(to.solve, kSquare * r, to_fragment(inverse), shared.staging[group]);
 }
 
 template <bool Hopper>
-DEVICE void store_mixing(Mixing& mixing, const Shared<Hopper>& shared, const S1qBlock& block) {
-  const Gates& gates = shared.gates;
-  int column = threadIdx.x % 8 * 8;
-  FloatX8 beta = load(gates.beta + column);
-#pragma unroll 1
-  for (int row = threadIdx.x / 8; row < kTile; row += kGroupThreads / 8) {
-    FloatX8 values = load(&shared.results.square[row][column]);
-#pragma unroll
-    for (int j = 0; j < 8; j++) values[j] = column + j <= row ? values[j] * beta[j] : 0;
-    store(mixing.solve.at(row, column), values);
-    store(mixing.scores.at(row, column), load_raw(shared.results.scores.at(row, column)));
-  }
-  if (int token = threadIdx.x; token < kTile) {
-    float own = gates.log2_decay[token], last = gates.log2_decay[kTile - 1];
-    mixing.key_scale[token] = fast_exp2(own) * shared.key_norm[token];
-    mixing.query_scale[token] = fast_exp2(own) * shared.query_norm[token];
-    mixing.update_scale[token] = fast_exp2(last - own) * shared.key_norm[token];
-    if (token == 0) {
-      mixing.decay = fast_exp2(last);
-      mixing.block = block;
-    }
-  }
-}
-
-template <bool Hopper>
-__global__ __launch_bounds__(kGroupThreads, Hopper ? 5 : 4) void solve(S1qDeltaRule args) {
+__global__ __launch_bounds__(Convolution::kThreads, kResident) void solve(S1qDeltaRule args) {
   if constexpr (kHopperTarget || !Hopper) {
-    int head = blockIdx.x, key_head = head / (args.value_heads / args.key_heads);
-    auto& shared = shared_memory<Shared<Hopper>>();
-    if (threadIdx.x == 0) shared.ring.init(kGroupThreads);
-    __syncthreads();
-    unsigned n = 0;
+    int sharing = args.value_heads / args.key_heads, tasks = tasks_per_key_head(args);
+    int key_head = blockIdx.x / tasks, task = blockIdx.x % tasks, group = group_index();
+    int first_head = key_head * sharing + kGroups * task, heads = min(kGroups, sharing - kGroups * task);
+    int head = first_head + min(group, heads - 1);
+    bool does_keys = blockIdx.z == 0, does_values = blockIdx.z == gridDim.z - 1;
+    auto key_channel = [&](int lane) { return (lane / 16 * args.key_heads + key_head) * kDeltaHead + lane % 16 * 8; };
+    auto value_channel = [&](int lane) {
+      return (2 * args.key_heads + first_head) * kDeltaHead + lane % (16 * heads) * 8;
+    };
+    auto& shared = shared_memory<Shared>();
+    float rate = args.a_log[head], bias = args.dt_bias[head];
+    load_taps(shared.key_taps, args, key_channel);
+    load_taps(shared.value_taps, args, value_channel);
+    rate = -kLog2E * expf(rate);
+
     for_own_blocks(args.plan, [&](int number, const S1qBlock& block) {
-      if (group_warp() == 0)
-        shared.ring.fill(n, Copy{&shared.inputs, &key_block(args, number, key_head), sizeof(KeyBlock)});
-      if (group_warp() == 1) compute_gates(args, block, head, shared.gates);
-      shared.ring.await_full(n);
-      correlate(shared);
       __syncthreads();
-      invert(shared.results.square);
-      store_mixing(value_block(args, number, head).mixing, shared, block);
-      Tensor<Hopper>::publish_stores();
-      shared.ring.release(n++);
-      __syncthreads();
+      if (does_keys) {
+        bool does_gates = group_warp() == group;
+        GateInputs gate_inputs = does_gates ? load_gate_inputs(args, block, head) : GateInputs{};
+        Convolution convolution(args, block, key_channel(lane()), shared.key_taps);
+        if (does_gates) compute_gates(gate_inputs, block.count, rate, bias, shared.gates[group]);
+        if (task == 0) convolution.save_history(args, block);
+        finish_queries_and_keys(convolution, shared, key_block(args, number, key_head), task == 0);
+        Tensor<Hopper>::publish_stores();
+        __syncthreads();
+        // The solve reads no device memory, so what comes after it is fetched meanwhile.
+        if (does_values) Convolution::prefetch(args, block.row, value_channel(lane()));
+        Convolution::prefetch(args, block.row + gridDim.y * kTile, key_channel(lane()));  // right for a long sequence
+        if (group < heads) solve_head<Hopper>(value_block(args, number, head), shared, group, block);
+      }
+      if (does_values && lane() / 16 < heads) {
+        Convolution convolution(args, block, value_channel(lane()), shared.value_taps);
+        convolution.save_history(args, block);
+        finish_values(convolution, value_block(args, number, first_head + lane() / 16).values);
+      }
+      __syncwarp();
     });
   }
 }
@@ -228,7 +243,10 @@ __global__ __launch_bounds__(kGroupThreads, Hopper ? 5 : 4) void solve(S1qDeltaR
 }  // namespace
 
 S1Q_ENTRY(delta_solve, S1qDeltaRule) {
-  static_assert(sizeof(Shared<true>) == sizeof(Shared<false>));
-  launch(context, context.hopper ? solve<true> : solve<false>,
-         {over_blocks(args.value_heads, args.plan), kGroupThreads, sizeof(Shared<true>)}, args);
+  // The thread blocks all fit on the card at once, and go round the batch.
+  dim3 grid = over_blocks(args.key_heads * tasks_per_key_head(args), args.plan);
+  int room = std::max(kResident * context.processors / int(grid.x), 1);
+  grid.y = std::min<int>(grid.y, room);
+  grid.z = 2 * ceil_div(args.plan.rows, kTile) <= room ? 2 : 1;
+  launch(context, context.hopper ? solve<true> : solve<false>, {grid, Convolution::kThreads, sizeof(Shared)}, args);
 }

@@ -1,12 +1,16 @@
 // Flash attention for groups of 64 queries that share their keys, for language and for vision.
 //
-// O = softmax(scale · Q·Kᵀ) · V is built up one tile of 64 keys at a time. Each row keeps its largest
-// score so far, m, and the sum of its weights, l:
+// O = softmax(scale · Q·Kᵀ) · V is built up one tile of 64 keys at a time. Each row keeps a score m
+// that its weights are measured from, and their sum l:
 //
 //   (1) S = Q·Kᵀ
-//   (2) m' = max(m, rowmax S)     P = exp(scale · (S - m'))     c = exp(scale · (m - m'))
-//   (3) l ← c·l + rowsum P        O ← c·O + P·V
+//   (2) m' = rowmax S, if that is above m by more than some slack, or else m
+//       P = exp(scale · (S - m'))     c = exp(scale · (m - m'))
+//   (3) l ← c·l + rowsum P            O ← c·O + P·V
 //   (4) O ← O / l, after the last tile
+//
+// Any m gives the same O, so long as P does not overflow. Slack leaves c at 1 for nearly every tile, and
+// O need not be touched. Its price is one more rounding: a row's largest weight is no longer exactly 1.
 //
 // A group of four warps has its queries in shared memory, and S, 64×64, and O, 64 × the head's size,
 // in accumulators. P goes from S's accumulator to a left fragment without leaving the registers. One
@@ -20,45 +24,60 @@
 
 // The running softmax of the two rows that a thread has a share in.
 struct Softmax {
-  float scale;  // of the scores, times log2(e)
-  float row_max[2] = {-INFINITY, -INFINITY};
+  float scale;                               // of the scores, times log2(e)
+  float slack;                               // a weight may reach two to this power
+  float origin[2] = {-INFINITY, -INFINITY};  // m, times the scale
   float row_sum[2] = {0, 0};
   float correction[2];  // c
 
-  // (2), in place, and l of (3).
-  DEVICE void absorb(Accumulator& scores) {
+  // (2), in place, and l of (3). Returns whether any row of the warp has a correction.
+  DEVICE bool absorb(Accumulator& scores) {
+    float highest[2];
 #pragma unroll
     for (int half = 0; half < 2; half++) {
-      float highest = row_max[half];
+      float2 two = scores.pairs[half];
 #pragma unroll
-      for (int p = half; p < kPairs; p += 2) highest = fmaxf(highest, fmaxf(scores.pairs[p].x, scores.pairs[p].y));
-      highest = fmaxf(highest, __shfl_xor_sync(kAllLanes, highest, 1));
-      highest = fmaxf(highest, __shfl_xor_sync(kAllLanes, highest, 2));
-      correction[half] = fast_exp2((row_max[half] - highest) * scale);
-      row_max[half] = highest;
-      float shift = -highest * scale, sum = row_sum[half] * correction[half];
-#pragma unroll
-      for (int p = half; p < kPairs; p += 2) {
-        float2& pair = scores.pairs[p];
-        pair = {fast_exp2(fmaf(pair.x, scale, shift)), fast_exp2(fmaf(pair.y, scale, shift))};
-        sum += pair.x + pair.y;
-      }
-      row_sum[half] = sum;
+      for (int p = half + 2; p < kPairs; p += 2)
+        two = {fmaxf(two.x, scores.pairs[p].x), fmaxf(two.y, scores.pairs[p].y)};
+      highest[half] = fmaxf(two.x, two.y) * scale;
     }
+    bool moved = __any_sync(kAllLanes, highest[0] > origin[0] + slack || highest[1] > origin[1] + slack);
+    if (moved) {
+#pragma unroll
+      for (int half = 0; half < 2; half++) {
+        float top = fmaxf(highest[half], __shfl_xor_sync(kAllLanes, highest[half], 1));
+        top = fmaxf(top, __shfl_xor_sync(kAllLanes, top, 2));
+        // A row that stays must keep its bits, whatever the warp's other rows do.
+        bool moves = top > origin[half] + slack;
+        correction[half] = moves ? fast_exp2(origin[half] - top) : 1;
+        origin[half] = moves ? top : origin[half];
+        row_sum[half] *= correction[half];
+      }
+    }
+#pragma unroll
+    for (int p = 0; p < kPairs; p++) {
+      float2& pair = scores.pairs[p];
+      pair = {fast_exp2(fmaf(pair.x, scale, -origin[p % 2])), fast_exp2(fmaf(pair.y, scale, -origin[p % 2]))};
+      row_sum[p % 2] += pair.x + pair.y;
+    }
+    return moved;
   }
 };
 
-// Lives in shared memory. Width is the head's size in tiles.
-template <bool Hopper, int Width, int Groups, int Slots>
+// Lives in shared memory. Head is a multiple of 16, and need not fill its last tile.
+template <bool Hopper, int Head, int Groups, int Slots>
 struct Flash {
   using Mma = Tensor<Hopper>;
+  using Output = AccumulatorOf<Head>;
   static constexpr int kGroups = Groups;
-  // Registers move between whole groups, so on Hopper the loading warp brings three idle ones.
-  static constexpr int kThreads = Groups * kGroupThreads + (Hopper ? kGroupThreads : 32);
-  static constexpr int kHeadBytes = Width * sizeof(Tile);
+  static constexpr int kWidth = ceil_div(Head, kTile);
+  // Registers move between whole groups, so where they do, the loading warp brings three idle ones.
+  static constexpr bool kMovesRegisters = Hopper && Groups > 1;
+  static constexpr int kThreads = Groups * kGroupThreads + (kMovesRegisters ? kGroupThreads : 32);
+  static constexpr int kHeadBytes = kWidth * sizeof(Tile);
 
-  Tile queries[Groups][Width];
-  Tile slots[Slots][Width];
+  Tile queries[Groups][kWidth];
+  Tile slots[Slots][kWidth];
   Ring<Hopper, Groups> query_ring;
   Ring<Hopper, Slots> ring;
 
@@ -70,9 +89,11 @@ struct Flash {
     __syncthreads();
   }
 
-  // Run by one warp. keys_of(tile) points at that tile's keys, which its values follow.
+  // Run by the threads after the groups. keys_of(tile) points at that tile's keys, which its values follow.
   template <class QueriesOf, class KeysOf>
   DEVICE void feed(int key_tiles, QueriesOf queries_of, KeysOf keys_of) {
+    if constexpr (kMovesRegisters) Registers<Groups>::give();
+    if (group_warp() > 0) return;
     for (int group = 0; group < Groups; group++)
       query_ring.fill(group, Copy{queries[group], queries_of(group), kHeadBytes});
     unsigned n = 0;
@@ -81,7 +102,7 @@ struct Flash {
       const Tile* keys = keys_of(tile);
       push(n++, keys);
       if (values) push(n++, values);
-      values = keys + Width;
+      values = keys + kWidth;
     }
     push(n, values);
     ring.finish_filling();
@@ -90,10 +111,11 @@ struct Flash {
   // Run by each group. visible(row) counts the keys of the last tile that a row may see.
   // The result replaces the group's queries, and each warp may read its own rows of it.
   template <class Visible>
-  DEVICE void attend(int group, int key_tiles, float scale, Visible visible) {
-    Softmax softmax{scale * kLog2E};
-    Accumulator scores, out[Width];
-    clear(out);
+  DEVICE void attend(int group, int key_tiles, float scale, float slack, Visible visible) {
+    if constexpr (kMovesRegisters) Registers<Groups>::take();
+    Softmax softmax{scale * kLog2E, slack};
+    Accumulator scores;
+    Output out = {};
     query_ring.await_full(group);
     ring.await_full(0);
     score(scores, group, 0);
@@ -114,24 +136,21 @@ struct Flash {
       ring.await_full(n + 1);
       add_values(out, weights, n + 1);
       await_scores<1>(scores, n);
-      softmax.absorb(scores);
-      ring.await_full(n + 2);  // here, its loop stops the compiler from moving the next wait above the softmax
+      bool corrected = softmax.absorb(scores);
+      Mma::settle(scores);  // these two stop the compiler from putting the softmax off until after the next wait
+      ring.await_full(n + 2);
       await_values(out, n + 1);
-#pragma unroll
-      for (int part = 0; part < Width; part++) scale_rows(out[part], softmax.correction);
+      if (corrected) scale_rows(out, softmax.correction);
       weights = to_fragment(scores);
     }
     add_values(out, weights, 2 * key_tiles - 1);
     await_values(out, 2 * key_tiles - 1);
 
     // (4). Four lanes share a row.
-    float normalise[2] = {1 / lane_sum<4>(softmax.row_sum[0]), 1 / lane_sum<4>(softmax.row_sum[1])};
+    scale_rows(out, {1 / lane_sum<4>(softmax.row_sum[0]), 1 / lane_sum<4>(softmax.row_sum[1])});
     sync_group();
 #pragma unroll
-    for (int part = 0; part < Width; part++) {
-      scale_rows(out[part], normalise);
-      store_fragment(queries[group][part], to_fragment(out[part]));
-    }
+    for (int part = 0; part < kWidth; part++) Mma::store(queries[group][part], to_fragment(out, part));
     __syncwarp();
   }
 
@@ -142,8 +161,10 @@ struct Flash {
   DEVICE void score(Accumulator& scores, int group, unsigned n) {
     Mma::begin();
 #pragma unroll
-    for (int part = 0; part < Width; part++)
-      Mma::times_transposed(scores, queries[group][part], slots[n % Slots][part], part > 0);
+    for (int part = 0; part < kWidth; part++) {
+      int depth = part < Head / kTile ? kTile : Head % kTile;
+      Mma::times_transposed(scores, queries[group][part], slots[n % Slots][part], part > 0, depth);
+    }
     Mma::commit();
     if constexpr (!Hopper) ring.release(n);
   }
@@ -156,19 +177,16 @@ struct Flash {
   }
 
   // P·V of (3)
-  DEVICE void add_values(Accumulator (&out)[Width], const Fragment& weights, unsigned n) {
-#pragma unroll
-    for (int part = 0; part < Width; part++) Mma::settle(out[part]);
+  DEVICE void add_values(Output& out, const Fragment& weights, unsigned n) {
+    Mma::settle(out);
     Mma::begin();
-#pragma unroll
-    for (int part = 0; part < Width; part++) Mma::add_times(out[part], weights, slots[n % Slots][part]);
+    Mma::add_times(out, weights, slots[n % Slots]);
     Mma::commit();
   }
 
-  DEVICE void await_values(Accumulator (&out)[Width], unsigned n) {
+  DEVICE void await_values(Output& out, unsigned n) {
     Mma::template wait<0>();
-#pragma unroll
-    for (int part = 0; part < Width; part++) Mma::settle(out[part]);
+    Mma::settle(out);
     ring.release(n);
   }
 };

@@ -47,9 +47,9 @@ struct Ring {
   Barrier full[Slots], empty[Slots];
 
   // One thread calls this, before a barrier of the whole block.
-  DEVICE void init(int releases) {
+  DEVICE void init(int releases, int fillers = Hopper ? 1 : 32) {
     for (int slot = 0; slot < Slots; slot++) {
-      full[slot].init(Hopper ? 1 : 32);
+      full[slot].init(fillers);
       empty[slot].init(releases);
     }
     Tensor<Hopper>::publish_stores();
@@ -74,6 +74,9 @@ struct Ring {
     }
     __syncwarp();
   }
+
+  // A slot can also be filled by ordinary stores. Then every filling thread calls this.
+  DEVICE void mark_full(unsigned n) { full[n % Slots].arrive(); }
 
   // The filling warp must outlive its lanes' copies.
   DEVICE void finish_filling() {

@@ -50,6 +50,17 @@ DEVICE FloatX8 load(const float* from) {
 DEVICE void store(bf16* to, uint4 raw) { *reinterpret_cast<uint4*>(to) = raw; }
 DEVICE void store(bf16* to, const FloatX8& values) { store(to, pack(values)); }
 
+// Unlike an if, this never becomes a branch, so the work for several stores can overlap.
+DEVICE void store_if(bool wanted, bf16* to, uint4 raw) {
+  asm volatile("{.reg .pred wanted; setp.ne.b32 wanted, %0, 0; @wanted st.global.v4.b32 [%1], {%2,%3,%4,%5};}" ::"r"(
+                   int(wanted)),
+               "l"(to), "r"(raw.x), "r"(raw.y), "r"(raw.z), "r"(raw.w)
+               : "memory");
+}
+
+// Starts to fetch the 128 bytes around an address into L2.
+DEVICE void prefetch_line(const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
+
 DEVICE float sum_of_squares(const FloatX8& e) {
   float sum = 0;
 #pragma unroll
@@ -70,6 +81,11 @@ DEVICE float fast_exp2(float x) {
   return x;
 }
 
+DEVICE float fast_rsqrt(float x) {
+  asm("rsqrt.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
 DEVICE float sigmoid(float x) {
   float denominator = 1 + fast_exp2(-kLog2E * x);
   asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(denominator));
@@ -77,6 +93,13 @@ DEVICE float sigmoid(float x) {
 }
 
 DEVICE float silu(float x) { return x * sigmoid(x); }
+
+// x·σ(x) = h + h·tanh(h) for h = x/2, in half the instructions. It is off by at most |x| / 4096.
+DEVICE float quick_silu(float x) {
+  float half = 0.5f * x, tanh;
+  asm("tanh.approx.f32 %0, %1;" : "=f"(tanh) : "f"(half));
+  return fmaf(half, tanh, half);
+}
 
 // Takes rounded pairs, so that the fused and the unfused product give the same bits.
 DEVICE uint32_t swiglu(uint32_t gate, uint32_t up) {

@@ -1,125 +1,158 @@
-// Bidirectional attention within each image. For each head of 64:
+// Bidirectional attention within each image. For each head, of 64 or 72 values:
 //
-//   (1) q, k ← rotate(q), rotate(k)     by the patch's row and column
-//   (2) out = softmax(q·Kᵀ / 8) · V     over all the image's patches
+//   (1) q, k ← rotate(q), rotate(k)          by the patch's row and column
+//   (2) out = softmax(q·Kᵀ / √head) · V      over all the image's patches
 //
-// The first kernel does (1), and stores Q, K and V of each block of 64 patches as a tile each. The
-// second gives a group of four warps one head of one block, for (2) as in flash.cuh.
+// The first kernel does (1), and stores Q, K and V of each block of 64 patches as tiles. The second
+// gives a group of four warps one head of one block, for (2) as in flash.cuh. A tensor core takes 16
+// values at a time, so a head of 72 is padded to 80 with zeros, and reaches into a second tile.
 #include "flash.cuh"
 
 namespace {
 
-constexpr int kRotaryPairs = 32;
+__host__ __device__ constexpr int padded(int head) { return ceil_div(head, 16) * 16; }
 
+template <int Head>
 struct HeadTiles {
-  Tile queries, keys, values;
+  static constexpr int kWidth = ceil_div(Head, kTile);
+  Tile parts[3][kWidth];  // queries, keys, values
+  static_assert(sizeof parts == kWidth * S1Q_VISION_BYTES);
 };
-static_assert(sizeof(HeadTiles) == S1Q_VISION_BYTES);
 
-DEVICE HeadTiles& tiles_of(const S1qVision& args, int block, int head) {
-  return static_cast<HeadTiles*>(args.scratch)[head * args.plan.max_blocks + block];
+template <int Head>
+DEVICE HeadTiles<Head>& tiles_of(const S1qVision& args, int block, int head) {
+  return static_cast<HeadTiles<Head>*>(args.scratch)[head * args.plan.max_blocks + block];
 }
 
-// Half of the pairs turn with the patch's row and half with its column.
+constexpr int kRotationRows = 8;
+
+// Value j turns against value j + head/2. Half of those pairs turn with the patch's row, and half with its column.
 __global__ void rotations(S1qVision args) {
   await_inputs();
-  int row = blockIdx.x * blockDim.x / 32 + threadIdx.x / 32, pair = lane();
+  int pairs = args.plan.head_size / 2, per_axis = pairs / 2;
+  int row = blockIdx.x * kRotationRows + threadIdx.x / pairs, pair = threadIdx.x % pairs;
   S1qPatch patch = args.plan.patches[row];
-  float frequency = 1 / powf(10000, pair % 16 / 16.0f);
+  float frequency = 1 / powf(10000, float(pair % per_axis) / per_axis);
   float2 turn;
-  sincosf((pair < 16 ? patch.row : patch.column) * frequency, &turn.y, &turn.x);
-  reinterpret_cast<float2*>(args.plan.rotations)[row * kRotaryPairs + pair] = turn;
+  sincosf((pair < per_axis ? patch.row : patch.column) * frequency, &turn.y, &turn.x);
+  reinterpret_cast<float2*>(args.plan.rotations)[row * pairs + pair] = turn;
 }
 
-// Writes one head of one block as tiles. A thread has eight columns and the eight they rotate against.
-__global__ __launch_bounds__(4 * kTile) void prepare(S1qVision args) {
-  int number = blockIdx.y, head = blockIdx.x, row = threadIdx.x / 4, column = threadIdx.x % 4 * 8;
+DEVICE void rotate(uint32_t& a, uint32_t& b, const float* turns) {
+  uint32_t first = a;
+  a = pack(low(first) * turns[0] - low(b) * turns[1], high(first) * turns[2] - high(b) * turns[3]);
+  b = pack(low(b) * turns[0] + low(first) * turns[1], high(b) * turns[2] + high(first) * turns[3]);
+}
+
+// Writes one head of one block as tiles. A thread has four columns of two rows, and the four they turn
+// against. Q·Kᵀ does not care how its depth is ordered, so Q and K keep those eight side by side.
+template <int Head>
+__global__ __launch_bounds__(padded(Head) / 8 * kTile / 2) void prepare(S1qVision args) {
+  constexpr int kPerRow = padded(Head) / 8;
+  int number = blockIdx.y, head = blockIdx.x, first = threadIdx.x / kPerRow * 2, column = threadIdx.x % kPerRow * 8;
   if (number >= args.plan.counts->blocks) return await_inputs();
   S1qPatchBlock block = args.plan.blocks[number];
   await_inputs();
 
-  FloatX8 halves[3][2] = {}, turn[2] = {};
-  if (row < block.count) {
+  uint4 eights[2][3] = {};
+  FloatX8 turns[2] = {};
 #pragma unroll
-    for (int half = 0; half < 2; half++) {
-      turn[half] = load(args.plan.rotations + ((block.row + row) * kRotaryPairs + column) * 2 + 8 * half);
+  for (int i = 0; i < 2; i++) {
+    if (first + i >= block.count || column >= Head) continue;
+    const bf16* from = row_of(args.in, block.row + first + i) + head * Head;
+    turns[i] = load(args.plan.rotations + (block.row + first + i) * Head + column);
 #pragma unroll
-      for (int part = 0; part < 3; part++) {
-        halves[part][half] = load(row_of(args.in, block.row + row) + part * args.out.width + head * kTile +
-                                  half * kRotaryPairs + column);
-      }
+    for (int part = 0; part < 2; part++) {
+      auto* four = reinterpret_cast<const uint2*>(from + part * args.out.width + column / 2);
+      eights[i][part] = {four[0].x, four[0].y, four[Head / 8].x, four[Head / 8].y};
     }
+    eights[i][2] = load_raw(from + 2 * args.out.width + column);
   }
-  Tile* tiles = &tiles_of(args, number, head).queries;
 #pragma unroll
-  for (int part = 0; part < 3; part++) {
-    FloatX8 &a = halves[part][0], &b = halves[part][1];
+  for (int i = 0; i < 2; i++) {
 #pragma unroll
-    for (int i = 0; i < 8 && part < 2; i++) {
-      float cosine = turn[i / 4][i % 4 * 2], sine = turn[i / 4][i % 4 * 2 + 1], first = a[i];
-      a[i] = first * cosine - b[i] * sine;
-      b[i] = b[i] * cosine + first * sine;
+    for (int part = 0; part < 3; part++) {
+      uint4& eight = eights[i][part];
+      if (part < 2) rotate(eight.x, eight.z, turns[i].values), rotate(eight.y, eight.w, turns[i].values + 4);
+      store(tiled_at(tiles_of<Head>(args, number, head).parts[part], first + i, column), eight);
     }
-    store(tiles[part].at(row, column), a);
-    store(tiles[part].at(row, column + kRotaryPairs), b);
   }
 }
 
-DEVICE void store_result(const S1qVision& args, S1qPatchBlock block, int head, const Tile& result) {
+template <int Head>
+DEVICE void store_result(const S1qVision& args, S1qPatchBlock block, int head, Tile* result) {
+  constexpr int kPerRow = Head / 8;
 #pragma unroll
-  for (int i = 0; i < 4; i++) {
-    int row = 16 * group_warp() + 4 * i + lane() / 8, column = lane() % 8 * 8;
+  for (int piece = lane(); piece < 16 * kPerRow; piece += 32) {
+    int row = 16 * group_warp() + piece / kPerRow, column = piece % kPerRow * 8;
     if (row < block.count)
-      store(row_of(args.out, block.row + row) + head * kTile + column, load_raw(result.at(row, column)));
+      store(row_of(args.out, block.row + row) + head * Head + column, load_raw(tiled_at(result, row, column)));
   }
 }
 
 // With heads this small the softmax takes as long as the products, so Hopper runs four groups,
-// and one's softmax hides under another's products.
-template <bool Hopper>
-using Shared = Flash<Hopper, 1, Hopper ? S1Q_PATCH_BLOCK_RUN : 2, 8>;
+// and one's softmax hides under another's products. Four groups lack the registers for a wider head.
+template <bool Hopper, int Head>
+using Shared =
+    Flash<Hopper, padded(Head), Hopper && Head == kTile ? S1Q_PATCH_BLOCK_RUN : 2, Hopper || Head == kTile ? 8 : 4>;
 
-template <bool Hopper>
-__global__ __launch_bounds__(Shared<Hopper>::kThreads, 1) void attend(S1qVision args) {
+constexpr float kSlack = 8;  // of flash.cuh, which saves an eighth of the time
+
+template <bool Hopper, int Head>
+__global__ __launch_bounds__(Shared<Hopper, Head>::kThreads, 1) void attend(S1qVision args) {
   if constexpr (kHopperTarget || !Hopper) {
-    constexpr int kGroups = Shared<Hopper>::kGroups;
+    constexpr int kGroups = Shared<Hopper, Head>::kGroups;
     int number = blockIdx.x * kGroups, head = blockIdx.y, group = group_index();
     if (number >= args.plan.counts->blocks) return await_inputs();
     int patches = args.plan.blocks[number].image_patches, key_tiles = ceil_div(patches, kTile);
-    auto& flash = shared_memory<Shared<Hopper>>();
+    auto& flash = shared_memory<Shared<Hopper, Head>>();
     flash.init();
     await_inputs();
 
     if (group == kGroups) {
-      if constexpr (Hopper) Registers<kGroups>::give();
-      if (group_warp() > 0) return;
       int image_block = args.plan.blocks[number].image_block;
       flash.feed(
-          key_tiles, [&](int group) { return &tiles_of(args, number + group, head).queries; },
-          [&](int tile) { return &tiles_of(args, image_block + tile, head).keys; });
+          key_tiles, [&](int group) { return tiles_of<Head>(args, number + group, head).parts[0]; },
+          [&](int tile) { return tiles_of<Head>(args, image_block + tile, head).parts[1]; });
     } else {
-      if constexpr (Hopper) Registers<kGroups>::take();
-      flash.attend(group, key_tiles, 1.0f / 8, [&](int) { return patches - (key_tiles - 1) * kTile; });
-      store_result(args, args.plan.blocks[number + group], head, flash.queries[group][0]);
+      flash.attend(group, key_tiles, 1 / sqrtf(Head), kSlack, [&](int) { return patches - (key_tiles - 1) * kTile; });
+      store_result<Head>(args, args.plan.blocks[number + group], head, flash.queries[group]);
     }
   }
 }
 
-template <bool Hopper>
+template <bool Hopper, int Head>
 void launch_attend(const Context& context, const S1qVision& args) {
-  using S = Shared<Hopper>;
-  launch(context, attend<Hopper>,
-         {dim3(args.plan.max_blocks / S::kGroups, args.out.width / kTile), S::kThreads, sizeof(S)}, args);
+  using S = Shared<Hopper, Head>;
+  launch(context, attend<Hopper, Head>,
+         {dim3(args.plan.max_blocks / S::kGroups, args.out.width / Head), S::kThreads, sizeof(S)}, args);
+}
+
+// Calls body with the head's size as a constant.
+template <class Body>
+void for_head_size(const S1qVision& args, Body body) {
+  switch (args.plan.head_size) {
+    case 64: return body(std::integral_constant<int, 64>());
+    case 72: return body(std::integral_constant<int, 72>());
+    default: throw std::runtime_error("no vision attention has heads of that size");
+  }
 }
 
 }  // namespace
 
-S1Q_ENTRY(vision_rotations, S1qVision) { launch(context, rotations, {dim3(args.plan.rows / 4), 4 * 32}, args); }
+S1Q_ENTRY(vision_rotations, S1qVision) {
+  launch(context, rotations, {dim3(args.plan.rows / kRotationRows), kRotationRows * args.plan.head_size / 2}, args);
+}
 
 S1Q_ENTRY(vision_attention_prepare, S1qVision) {
-  launch(context, prepare, {dim3(args.out.width / kTile, args.plan.max_blocks), 4 * kTile}, args);
+  for_head_size(args, [&](auto head) {
+    launch(context, prepare<head>, {dim3(args.out.width / head, args.plan.max_blocks), padded(head) / 8 * kTile / 2},
+           args);
+  });
 }
 
 S1Q_ENTRY(vision_attention, S1qVision) {
-  context.hopper ? launch_attend<true>(context, args) : launch_attend<false>(context, args);
+  for_head_size(args, [&](auto head) {
+    context.hopper ? launch_attend<true, head>(context, args) : launch_attend<false, head>(context, args);
+  });
 }

@@ -16,6 +16,8 @@ const (
 	configFile = "config.json"
 	// widthMultiple is the tile that the matrix kernels need every width to fill.
 	widthMultiple = 64
+	// visionMLPMultiple is smaller, since no gated kernel reads that width.
+	visionMLPMultiple = 16
 	// largestCount keeps a corrupt size from overflowing a tensor's length.
 	largestCount = 1 << 20
 )
@@ -257,14 +259,15 @@ func parseVision(text []byte) (*VisionConfig, error) {
 	if err := cmp.Or(
 		checkCount("depth", vision.Depth, 1),
 		checkCount("hidden_size", vision.Width, widthMultiple),
-		checkCount("intermediate_size", vision.MLP, widthMultiple),
+		checkCount("intermediate_size", vision.MLP, visionMLPMultiple),
+		checkCount("num_heads", vision.Heads, 1),
 		checkCount("num_position_embeddings", vision.Positions, 1),
 	); err != nil {
 		return nil, err
 	}
-	if vision.Heads != vision.Width/device.VisionHeadSize {
-		return nil, fmt.Errorf("num_heads is %d for a hidden_size of %d, but the kernels are built for heads of %d",
-			vision.Heads, vision.Width, device.VisionHeadSize)
+	if vision.Width%vision.Heads != 0 || !slices.Contains(device.VisionHeadSizes, vision.Width/vision.Heads) {
+		return nil, fmt.Errorf("num_heads is %d for a hidden_size of %d, but the kernels are built for heads of %d or %d",
+			vision.Heads, vision.Width, device.VisionHeadSizes[0], device.VisionHeadSizes[1])
 	}
 	if side := vision.PositionSide(); side*side != vision.Positions {
 		return nil, fmt.Errorf("num_position_embeddings is %d, which is not a square", vision.Positions)

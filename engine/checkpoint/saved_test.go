@@ -145,7 +145,7 @@ func TestACheckpointsOwnBoundsOnPictures(t *testing.T) {
 
 func TestAnUnfitTowerLeavesTheText(t *testing.T) {
 	for want, spoil := range map[string]func(files){
-		"intermediate_size is 4304":   func(f files) { f.set("config.json", "vision_config.intermediate_size", 4304) },
+		"intermediate_size is 4300":   func(f files) { f.set("config.json", "vision_config.intermediate_size", 4300) },
 		"num_heads is 4":              func(f files) { f.set("config.json", "vision_config.num_heads", 4) },
 		"which is not a square":       func(f files) { f.set("config.json", "vision_config.num_position_embeddings", 2300) },
 		"image_mean is [0.4,0.4,0.4]": func(f files) { f.write("preprocessor_config.json", []byte(`{"image_mean":[0.4,0.4,0.4]}`)) },

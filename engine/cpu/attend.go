@@ -4,7 +4,6 @@ import (
 	"math"
 
 	"github.com/s1q/s1q/engine/cpu/internal/kernel"
-	"github.com/s1q/s1q/engine/device"
 )
 
 // This file has what the language model's attention and the tower's have in common.
@@ -32,7 +31,8 @@ func (b keyBlock) set(place int, key, value []float32) {
 	copy(b.values().Row(place, len(key)), value)
 }
 
-// attention is one head's work for up to a block of queries, which are already scaled.
+// attention is one head's work for up to a block of queries, which are already scaled. out may be
+// the same rows.
 type attention struct {
 	out, queries kernel.Rows
 	rows         int
@@ -73,10 +73,8 @@ func (p *pass) attend(t *thread, a attention) {
 	}
 }
 
-// rotaryPairs is the same in both models: dimension j turns with dimension j+rotaryPairs.
-const rotaryPairs = device.RotarySize / 2
-
-type rotation [rotaryPairs]struct{ sin, cos float32 }
+// rotation turns a head's dimension j with dimension j+len(rotation).
+type rotation []struct{ sin, cos float32 }
 
 // rotaryFrequencies rounds where Transformers does, which shows at large positions.
 func rotaryFrequencies(base float64, count int) []float32 {
@@ -87,14 +85,14 @@ func rotaryFrequencies(base float64, count int) []float32 {
 	return frequencies
 }
 
-func (r *rotation) set(pair int, angle float32) {
+func (r rotation) set(pair int, angle float32) {
 	sin, cos := math.Sincos(float64(angle))
 	r[pair].sin, r[pair].cos = float32(sin), float32(cos)
 }
 
-func (r *rotation) apply(head []float32) {
+func (r rotation) apply(head []float32) {
 	for j, turn := range r {
-		a, b := head[j], head[j+rotaryPairs]
-		head[j], head[j+rotaryPairs] = a*turn.cos-b*turn.sin, b*turn.cos+a*turn.sin
+		a, b := head[j], head[j+len(r)]
+		head[j], head[j+len(r)] = a*turn.cos-b*turn.sin, b*turn.cos+a*turn.sin
 	}
 }

@@ -10,7 +10,7 @@ const attentionHead = device.AttentionHeadSize
 func (p *pass) Attention(out, projected device.Buffer, layer device.AttentionLayer) {
 	heads, in := p.layout.QueryHeads, projected.(*buffer)
 	queries := kernel.Rows{Values: p.scratch.queries, Stride: heads * attentionHead}
-	frequencies := rotaryFrequencies(p.layout.RopeBase, rotaryPairs)
+	frequencies := rotaryFrequencies(p.layout.RopeBase, device.RotarySize/2)
 	p.eachSpan(func(s span) { p.writePage(s, queries, in, layer, frequencies) })
 
 	p.each(len(p.spans)*heads, func(t *thread, i int) {
@@ -59,7 +59,7 @@ func (p *pass) writePage(s span, queries kernel.Rows, in *buffer, layer device.A
 			clear(p.keysOf(s.owner, number, layer.Index, head))
 		}
 	}
-	var turn rotation
+	turn := make(rotation, len(frequencies))
 	var key [attentionHead]float32
 	for i, position := range sequence.Positions[s.offset:][:s.count] {
 		for j, frequency := range frequencies {

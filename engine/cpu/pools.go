@@ -57,7 +57,7 @@ func (d *Device) Reserve(layout device.Layout, capacity device.Capacity, counts 
 	}
 
 	tokens := capacity.Rows(device.TokenRows)
-	visionWidth := layout.VisionHeads * device.VisionHeadSize
+	visionWidth := layout.VisionHeads * paddedVisionHead(layout)
 	d.scratch = scratch{
 		shrunk:     d.memory.floats(max(tokens*d.mostParts, capacity.Patches) * capacity.Slots * device.SlotRank),
 		queries:    d.memory.floats(max(tokens*layout.QueryHeads*device.AttentionHeadSize, capacity.Patches*visionWidth)),

@@ -6,7 +6,6 @@ import (
 )
 
 const (
-	visionHead       = device.VisionHeadSize
 	visionRopeBase   = 10000
 	layerNormEpsilon = 1e-6
 )
@@ -92,10 +91,15 @@ func (p *pass) AddLayerNorm(out, residual, update device.Buffer, weight, bias de
 	})
 }
 
+// paddedVisionHead is a head's size in the attention's scratch, where zeros fill it to whole vectors.
+func paddedVisionHead(layout device.Layout) int {
+	return roundUp(layout.VisionHeadSize, kernel.Lanes)
+}
+
 func (p *pass) VisionAttention(out, projected device.Buffer) {
-	heads := p.layout.VisionHeads
-	queries := kernel.Rows{Values: p.scratch.queries, Stride: heads * visionHead}
-	frequencies := rotaryFrequencies(visionRopeBase, rotaryPairs/2)
+	heads, size, padded := p.layout.VisionHeads, p.layout.VisionHeadSize, paddedVisionHead(p.layout)
+	queries := kernel.Rows{Values: p.scratch.queries, Stride: heads * padded}
+	frequencies := rotaryFrequencies(visionRopeBase, size/4)
 	p.each(len(p.spans), func(_ *thread, i int) { p.rotatePatches(i, queries, projected.(*buffer), frequencies) })
 
 	// Tasks go head by head, so that one head's keys stay in the cache.
@@ -103,45 +107,46 @@ func (p *pass) VisionAttention(out, projected device.Buffer) {
 		head, index := i/len(p.spans), i%len(p.spans)
 		s := p.spans[index]
 		patches, firstSpan := p.images[s.owner].Patches(), index-s.offset/block
+		own := queries.From(s.row, head*padded) // the result replaces them, padding and all
 		p.attend(t, attention{
-			out: out.(*buffer).From(s.row, head*visionHead), queries: queries.From(s.row, head*visionHead), rows: s.count,
+			out: own, queries: own, rows: s.count,
 			blocks:  ceilDiv(patches, block),
 			block:   func(i int) keyBlock { return p.visionKeys(head, firstSpan+i) },
 			visible: func(int) int { return patches },
 		})
+		for row := range s.count {
+			copy(out.(*buffer).row(s.row + row)[head*size:], own.Row(row, size))
+		}
 	})
 }
 
 func (p *pass) visionKeys(head, span int) keyBlock {
-	const size = 2 * block * visionHead
+	size := 2 * block * paddedVisionHead(p.layout)
 	return p.scratch.visionKeys[(head*len(p.spans)+span)*size:][:size]
 }
 
 // rotatePatches rotates one span's queries and keys, and stores its keys and values.
 func (p *pass) rotatePatches(index int, queries kernel.Rows, in *buffer, frequencies []float32) {
-	s, heads := p.spans[index], p.layout.VisionHeads
-	if s.count < block {
-		for head := range heads {
-			clear(p.visionKeys(head, index))
-		}
+	s, heads, size, padded := p.spans[index], p.layout.VisionHeads, p.layout.VisionHeadSize, paddedVisionHead(p.layout)
+	for head := range heads {
+		clear(p.visionKeys(head, index))
 	}
-	var turn rotation
-	var key [visionHead]float32
+	turn, key := make(rotation, size/2), make([]float32, size)
 	for i := range s.count {
 		y, x := patchAt(&p.images[s.owner], s.offset+i)
 		for j, frequency := range frequencies {
 			turn.set(j, float32(y)*frequency)
 			turn.set(len(frequencies)+j, float32(x)*frequency)
 		}
-		row := kernel.Rows{Values: in.row(s.row + i), Stride: visionHead}
+		row := kernel.Rows{Values: in.row(s.row + i), Stride: size}
 		for head := range heads {
-			query := queries.From(s.row+i, head*visionHead).Row(0, visionHead)
-			copy(query, row.Row(head, visionHead))
+			query := queries.From(s.row+i, head*padded).Row(0, padded)
+			clear(query[copy(query, row.Row(head, size)):])
 			turn.apply(query)
-			scale(query, inverseRoot(visionHead))
-			copy(key[:], row.Row(heads+head, visionHead))
-			turn.apply(key[:])
-			p.visionKeys(head, index).set(i, key[:], row.Row(2*heads+head, visionHead))
+			scale(query, inverseRoot(float32(size)))
+			copy(key, row.Row(heads+head, size))
+			turn.apply(key)
+			p.visionKeys(head, index).set(i, key, row.Row(2*heads+head, size))
 		}
 	}
 }

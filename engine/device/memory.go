@@ -10,11 +10,13 @@ const (
 	RotarySize        = 64
 	DeltaHeadSize     = 128
 	ConvolutionWidth  = 4
-	VisionHeadSize    = 64
 	PatchSide         = 16
 	PatchValues       = 3 * 2 * PatchSide * PatchSide // channel, time, y, x
 	MergedPatches     = 4                             // patches in one image token
 )
+
+// VisionHeadSizes are those of the towers up to the 4B's, and from the 9B's on.
+var VisionHeadSizes = []int{64, 72}
 
 // Handles, which only the device that made them can read. A nil one means "none" wherever an
 // operation allows that.
@@ -127,7 +129,8 @@ type Layout struct {
 	KeyHeads    int
 	ValueHeads  int
 
-	VisionHeads int // 0 without a vision tower
+	VisionHeads    int // 0 without a vision tower
+	VisionHeadSize int
 }
 
 // ConvolutionChannels is the width of a delta-rule layer's queries, keys and values together.

@@ -53,7 +53,7 @@ func Load(dev device.Device, source *checkpoint.Checkpoint, options Options) (*M
 	plan := &plan{device: dev, tensors: source.Tensors, options: options}
 	m.language = newLanguage(scope{plan: plan, adapters: m.adapters}, config)
 	if options.Capacity.Patches > 0 {
-		m.layout.VisionHeads = config.Vision.Heads
+		m.layout.VisionHeads, m.layout.VisionHeadSize = config.Vision.Heads, config.Vision.Width/config.Vision.Heads
 		m.tower = newTower(scope{plan, checkpoint.VisionPrefix, m.adapters[options.VisionAdapter:][:1]}, config)
 	}
 	if err := plan.makeMatrices(); err != nil {

@@ -8,7 +8,7 @@ import argparse
 import math
 import time
 import zlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
@@ -28,7 +28,7 @@ def mean_and_deviation(name: str, size: tuple[int, ...]) -> tuple[float, float]:
         return 0.0, gain * LORA_B_DEVIATION
     if name.endswith("lora_A.weight"):
         return 0.0, 1 / math.sqrt(size[1])
-    if name.endswith(("embed_tokens.weight", "pos_embed.weight")):
+    if name.endswith(("embed_tokens.weight", "lm_head.weight", "pos_embed.weight")):
         return 0.0, 1.0
     if name.endswith("conv1d.weight"):
         return 0.0, 0.4
@@ -73,6 +73,7 @@ def main() -> None:
     parser.add_argument("out", type=Path)
     parser.add_argument("--tokenizer", type=Path, required=True, help="folder with Qwen3.5's tokenizer and template")
     parser.add_argument("--size", choices=PUBLISHED, default="4b")
+    parser.add_argument("--layers", type=int, help="cuts the language model to this depth")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--device", default="cuda", help="a seed gives other weights on another kind of device")
     arguments = parser.parse_args()
@@ -80,7 +81,9 @@ def main() -> None:
     started = time.perf_counter()
     torch.zeros(1, device=arguments.device)  # starts the device before the writing threads race to do so
     unpack_tokenizer(arguments.tokenizer, arguments.out / "base")
-    write_random(arguments.out, PUBLISHED[arguments.size], arguments.seed, arguments.device, shards=8)
+    shape = PUBLISHED[arguments.size]
+    shape = replace(shape, layers=arguments.layers or shape.layers)
+    write_random(arguments.out, shape, arguments.seed, arguments.device, shards=8)
     print(f"wrote {arguments.out} in {time.perf_counter() - started:.1f} s", flush=True)
 
 

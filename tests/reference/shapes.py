@@ -1,5 +1,10 @@
-"""The sizes of a dense Qwen3.5, and the config.json and tensor inventory that follow from them."""
+"""The sizes of a dense Qwen3.5, and the config.json and tensor inventory that follow from them.
 
+`shapes.py SIZE` prints that config.json, which is all that the floor needs.
+"""
+
+import json
+import sys
 from dataclasses import dataclass
 
 from jobs import Json
@@ -8,7 +13,7 @@ from vocabulary import ADDED_TOKENS
 Inventory = dict[str, tuple[int, ...]]
 
 DELTA, ATTENTION = "linear_attention", "full_attention"
-ATTENTION_HEAD, DELTA_HEAD, VISION_HEAD = 256, 128, 64
+ATTENTION_HEAD, DELTA_HEAD = 256, 128
 LANGUAGE, VISUAL = "model.language_model.", "model.visual."
 
 
@@ -25,6 +30,8 @@ class Shape:
     vision_depth: int
     vision_width: int
     vision_mlp: int
+    vision_head: int = 64
+    tied: bool = True
     first_added_token: int = 248044
     vocabulary: int = 248320
 
@@ -40,7 +47,7 @@ class Shape:
             "architectures": ["Qwen3_5ForConditionalGeneration"],
             "transformers_version": "5.17.0",  # without it, Transformers suspects the tokenizer of a Mistral bug
             "model_type": "qwen3_5",
-            "tie_word_embeddings": True,
+            "tie_word_embeddings": self.tied,
             "image_token_id": self.token_id("<|image_pad|>"),
             "video_token_id": self.token_id("<|video_pad|>"),
             "vision_start_token_id": self.token_id("<|vision_start|>"),
@@ -55,7 +62,7 @@ class Shape:
             "dtype": "bfloat16",
             "vocab_size": self.vocabulary,
             "eos_token_id": self.token_id("<|endoftext|>"),
-            "tie_word_embeddings": True,
+            "tie_word_embeddings": self.tied,
             "hidden_size": self.hidden,
             "intermediate_size": self.mlp,
             "hidden_act": "silu",
@@ -91,7 +98,7 @@ class Shape:
             "hidden_size": self.vision_width,
             "intermediate_size": self.vision_mlp,
             "out_hidden_size": self.hidden,
-            "num_heads": self.vision_width // VISION_HEAD,
+            "num_heads": self.vision_width // self.vision_head,
             "hidden_act": "gelu_pytorch_tanh",
             "in_channels": 3,
             "patch_size": 16,
@@ -107,6 +114,8 @@ class Shape:
         for layer, kind in enumerate(self.layer_types):
             tensors |= prefixed(f"{LANGUAGE}layers.{layer}.", self.layer_tensors(kind))
         tensors[f"{LANGUAGE}norm.weight"] = (self.hidden,)
+        if not self.tied:
+            tensors["lm_head.weight"] = (self.vocabulary, self.hidden)
         return tensors | prefixed(VISUAL, self.vision_tensors())
 
     def layer_tensors(self, kind: str) -> Inventory:
@@ -184,4 +193,17 @@ PUBLISHED = {
         query_heads=8, kv_heads=2, key_heads=16, value_heads=16,
         vision_depth=12, vision_width=768, vision_mlp=3072,
     ),
+    "9b": Shape(
+        hidden=4096, mlp=12288, layers=32, attention_interval=4,
+        query_heads=16, kv_heads=4, key_heads=16, value_heads=32,
+        vision_depth=27, vision_width=1152, vision_mlp=4304, vision_head=72, tied=False,
+    ),
+    "27b": Shape(
+        hidden=5120, mlp=17408, layers=64, attention_interval=4,
+        query_heads=24, kv_heads=4, key_heads=16, value_heads=48,
+        vision_depth=27, vision_width=1152, vision_mlp=4304, vision_head=72, tied=False,
+    ),
 }  # fmt: skip
+
+if __name__ == "__main__":
+    print(json.dumps(PUBLISHED[sys.argv[1]].config(), indent=2))

@@ -42,6 +42,15 @@ func Size08B() checkpoint.Config {
 	return config
 }
 
+// Size27B is the configuration of Qwen3.5-27B.
+func Size27B() checkpoint.Config {
+	config := Size4B()
+	config.Hidden, config.MLP, config.Layers, config.Untied = 5120, 17408, checkpoint.RegularLayers(64, 4), true
+	config.QueryHeads, config.ValueHeads = 24, 48
+	config.Vision = &checkpoint.VisionConfig{Depth: 27, Width: 1152, MLP: 4304, Heads: 16, Positions: 2304}
+	return config
+}
+
 // Small is a quick model that still has grouped heads, both kinds of layer and a vision tower.
 func Small() checkpoint.Config {
 	config := Size4B()
