@@ -82,6 +82,21 @@ typedef struct {
   int32_t stride;
 } S1qRows;
 
+// Rows in FP8, without gaps, each with a scale: see kernels/fp8.cuh.
+typedef struct {
+  S1Q_POINTER(uint8_t) codes;
+  S1Q_POINTER(bf16) scales;
+  int32_t width;
+} S1qFp8Rows;
+
+#define S1Q_MAX_FP8_WIDTH 32768
+
+typedef struct {
+  S1qFp8Rows out;
+  S1qRows in;
+  int32_t rows;
+} S1qQuantize;
+
 enum { S1Q_BF16, S1Q_F16, S1Q_F32 };
 
 // Gate and up weights alternate in runs of this many rows, so that one thread gets both.
@@ -141,10 +156,16 @@ typedef struct {
   int32_t epilogue;
 } S1qExpand;
 
-// A cuBLASLt algorithm, or else one of our gated kernels, named by the rows in its tile.
+// A tile of rows by weight rows, and the blocks of a cluster in those two directions.
+typedef struct {
+  int32_t rows, width, down, across;
+} S1qTiling;
+
+// A cuBLASLt algorithm, or one of our gated kernels, named by the rows in its tile, or a tiled product.
 typedef struct {
   uint64_t blas[8];
   int32_t gated_tile_rows;
+  S1qTiling tiling;
 } S1qAlgorithm;
 
 enum { S1Q_IDENTITY, S1Q_GELU_TANH, S1Q_GELU_ERF, S1Q_SWIGLU };
@@ -153,9 +174,11 @@ enum { S1Q_IDENTITY, S1Q_GELU_TANH, S1Q_GELU_ERF, S1Q_SWIGLU };
 
 typedef struct {
   S1qRows out, in, weights;
+  S1qFp8Rows fp8_in, fp8_weights;  // read in place of in and weights, if they have codes
   S1Q_POINTER(const bf16) bias;
   S1Q_POINTER(bf16) ungated;  // scratch for a SwiGLU product through cuBLASLt
   int32_t rows, outputs, epilogue;
+  int32_t beside;  // whether it needs nothing from the tiled product before it, and may run meanwhile
   S1qAlgorithm algorithm;
   S1qUpdates updates;  // for our gated kernels alone, and only if it has segments
 } S1qProduct;
@@ -227,6 +250,7 @@ typedef struct {
 
 typedef struct {
   S1qRows out, residual, update;
+  S1qFp8Rows fp8_out;  // add_norm also writes these, if they have codes
   S1Q_POINTER(const float) weight;
   S1Q_POINTER(const float) bias;
   int32_t rows;
@@ -339,6 +363,7 @@ typedef struct {
   X(mark_time, S1qEvent)                 \
   X(elapsed, S1qEvent)                   \
   X(place_weights, S1qPlaceWeights)      \
+  X(quantize, S1qQuantize)               \
   X(product, S1qProduct)                 \
   X(product_candidates, S1qCandidates)   \
   X(shrink, S1qShrink)                   \

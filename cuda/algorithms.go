@@ -21,8 +21,8 @@ import (
 type productShape string
 
 func shapeOf(kind device.Rows, p C.S1qProduct) productShape {
-	return productShape(fmt.Sprintf("%dx%d rows=%d strides=%d,%d,%d epilogue=%d bias=%t",
-		p.outputs, p.weights.width, kind, p.in.stride, p.weights.stride, p.out.stride, p.epilogue, p.bias != 0))
+	return productShape(fmt.Sprintf("%dx%d fp8=%t rows=%d strides=%d,%d,%d epilogue=%d bias=%t",
+		p.outputs, p.weights.width, inFP8(p), kind, p.in.stride, p.weights.stride, p.out.stride, p.epilogue, p.bias != 0))
 }
 
 // algorithm is the way to run a product of up to Rows rows.
@@ -30,14 +30,24 @@ type algorithm struct {
 	Rows          int       `json:"rows"`
 	Blas          [8]uint64 `json:"blas"`
 	GatedTileRows int       `json:"gated_tile_rows,omitempty"`
+	Tiling        tiling    `json:"tiling,omitzero"`
 }
 
+// tiling is a tile's rows and weight rows, and a cluster's blocks in those two directions.
+type tiling [4]int32
+
 func algorithmFromC(from C.S1qAlgorithm, rows int) algorithm {
-	return algorithm{Rows: rows, Blas: [8]uint64(view[uint64](from.blas[:])), GatedTileRows: int(from.gated_tile_rows)}
+	return algorithm{
+		Rows: rows, Blas: [8]uint64(view[uint64](from.blas[:])), GatedTileRows: int(from.gated_tile_rows),
+		Tiling: view[tiling]([]C.S1qTiling{from.tiling})[0],
+	}
 }
 
 func (a algorithm) toC() C.S1qAlgorithm {
-	return C.S1qAlgorithm{blas: [8]C.uint64_t(view[C.uint64_t](a.Blas[:])), gated_tile_rows: C.int32_t(a.GatedTileRows)}
+	return C.S1qAlgorithm{
+		blas: [8]C.uint64_t(view[C.uint64_t](a.Blas[:])), gated_tile_rows: C.int32_t(a.GatedTileRows),
+		tiling: view[C.S1qTiling]([]tiling{a.Tiling})[0],
+	}
 }
 
 // algorithms holds each shape's choices, by rising rows.
@@ -61,7 +71,7 @@ type selectionFile struct {
 }
 
 func (d *Device) setup() string {
-	return fmt.Sprintf("%s cublaslt %d abi %07x hopper %d", d.Info().Name, d.card.blas_version, abi, d.card.hopper)
+	return fmt.Sprintf("%s %s cublaslt %d abi %07x hopper %d", d.Info().Name, d.Info().Precision, d.card.blas_version, abi, d.card.hopper)
 }
 
 var unsafeInName = regexp.MustCompile(`[^A-Za-z0-9]+`)

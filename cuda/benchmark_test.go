@@ -32,6 +32,7 @@ func BenchmarkDevice(b *testing.B) {
 	}{
 		{"merged", Options{}, []int{139, 218, 292, 712, 2048, 4096, 15446}},
 		{"separate", Options{Separate: true}, []int{218, 2048}},
+		{"fp8", Options{FP8: true}, []int{139, 218, 292, 712, 2048, 4096, 15446}},
 		{"portable", Options{Portable: true}, []int{2048}},
 	}
 	for _, setup := range setups {
@@ -126,6 +127,18 @@ type labelling struct {
 	device.Ops
 	product *matrix
 	rows    device.Rows
+	gates   bool // whether the next launch is the product's part in bf16
+}
+
+// costInFP8 counts an operation in FP8 as half of one, since the card does twice as many.
+func (l *labelling) costInFP8(rows float64) (name string, operations, bytes float64) {
+	m, gates := l.product, l.gates
+	l.gates = !gates && m.fp8Outputs < m.outputs
+	name, inputs, outputs, size := "product", float64(m.inputs), float64(m.fp8Outputs), 1.0
+	if gates {
+		name, outputs, size = "gates of", float64(m.outputs-m.fp8Outputs), bf16Bytes
+	}
+	return name, size * rows * inputs * outputs, size*inputs*(outputs+rows) + bf16Bytes*rows*outputs
 }
 
 func (l *labelling) Linear(out, in device.Buffer, weights device.Matrix, activation device.Activation) {
@@ -155,6 +168,9 @@ func (l loaded) profile(rows int, work func(wrapper)) kernelTotals {
 			inputs, outputs := float64(ops.product.inputs), float64(ops.product.outputs)
 			bytes = bf16Bytes * map[string]float64{"product": inputs*outputs + count*(inputs+outputs), "shrink": count * inputs, "expand": 2 * count * outputs}[name]
 			operations = map[string]float64{"product": 2 * count * inputs * outputs}[name]
+			if name == "product" && ops.product.fp8Outputs > 0 {
+				name, operations, bytes = ops.costInFP8(count)
+			}
 			name = fmt.Sprintf("%s %dx%d%s", name, ops.product.outputs, ops.product.inputs, map[device.Rows]string{device.ReadRows: " final"}[ops.rows])
 		}
 		settle = append(settle, func() {

@@ -37,6 +37,7 @@ type Device struct {
 	pools     pools
 	host      device.HostPages
 	scratch   scratch
+	fp8       fp8Scratch
 	slots     slots
 	residents device.Residents
 	text      textPlan

@@ -16,6 +16,8 @@ type pass struct {
 	images C.S1qImagePlan
 	// surveyor, when set, is told of each product in place of running it.
 	surveyor surveyor
+	// quantized is the buffer that the FP8 scratch holds for the next product.
+	quantized *buffer
 }
 
 func (d *Device) languagePass(merged device.Adapter, size textSize) *pass {
@@ -53,7 +55,7 @@ func (p *pass) Embed(out device.Buffer, table device.Matrix) {
 func (p *pass) AddNorm(out, residual, update device.Buffer, weight device.Vector) {
 	launch(p.Device, &entry.add_norm, &C.S1qAddNorm{
 		out: rowsOf(out), residual: rowsOf(residual), update: rowsOf(update), rows: p.rowCount(residual),
-		weight: weight.(address), epsilon: C.float(p.layout.Epsilon),
+		weight: weight.(address), epsilon: C.float(p.layout.Epsilon), fp8_out: p.fp8Rows(out.(*buffer)),
 	})
 }
 

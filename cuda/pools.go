@@ -96,6 +96,7 @@ func (d *Device) Reserve(layout device.Layout, capacity device.Capacity, size de
 	if capacity.BothWays {
 		d.scratch.wholeKeys = d.allocate(blocks * layerPageBytes(layout))
 	}
+	d.reserveFP8()
 	d.reserveSlots()
 	d.reserveTextPlan()
 	if capacity.Patches > 0 {

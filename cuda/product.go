@@ -28,33 +28,51 @@ func (p *pass) project(out, in *buffer, m *matrix, epilogue C.int32_t) {
 	if lateGELU {
 		product.epilogue = C.S1Q_IDENTITY
 	}
+	products := []C.S1qProduct{product}
+	if m.fp8Outputs > 0 {
+		products = p.splitByPrecision(product, in, m)
+	}
 	if p.surveyor != nil {
 		// The tower is surveyed under every merged adapter, and runs under one.
 		if p.merged == nil || slices.Contains(m.adapters, p.merged) {
-			p.surveyor(in.kind, m, product)
+			for _, product := range products {
+				p.surveyor(in.kind, m, product)
+			}
 		}
 		return
 	}
-	algorithm, err := p.algorithms.choose(shapeOf(in.kind, product), int(product.rows))
-	p.fail(err)
-	product.algorithm = algorithm.toC()
-	if !m.updated && !lateGELU {
-		launch(p.Device, &entry.product, &product)
-		return
+	for i, product := range products {
+		algorithm, err := p.algorithms.choose(shapeOf(in.kind, product), int(product.rows))
+		p.fail(err)
+		products[i].algorithm = algorithm.toC()
 	}
+	if m.updated || lateGELU {
+		p.launchUpdated(products, p.updatesTo(m, in.kind), out.rows, epilogue)
+	} else {
+		p.launchProducts(products)
+	}
+}
 
-	updates := p.updatesTo(m, in.kind)
-	launch(p.Device, &entry.shrink, &C.S1qShrink{updates: updates, in: in.rows})
-	if algorithm.GatedTileRows > 0 {
-		product.updates = updates
-		launch(p.Device, &entry.product, &product)
-		return
+func (p *pass) launchProducts(products []C.S1qProduct) {
+	for i := range products {
+		launch(p.Device, &entry.product, &products[i])
 	}
+}
+
+func (p *pass) launchUpdated(products []C.S1qProduct, updates C.S1qUpdates, out C.S1qRows, epilogue C.int32_t) {
+	first, sums := &products[0], out
+	launch(p.Device, &entry.shrink, &C.S1qShrink{updates: updates, in: first.in})
 	if epilogue == C.S1Q_SWIGLU {
-		product.out, product.epilogue = rowsAt(p.scratch.ungated, m.outputs, m.outputs), C.S1Q_IDENTITY
+		if first.algorithm.gated_tile_rows > 0 || first.algorithm.tiling.rows > 0 {
+			first.updates = updates
+			p.launchProducts(products)
+			return
+		}
+		sums = rowsAt(p.scratch.ungated, int(first.outputs), int(first.outputs))
+		first.out, first.epilogue = sums, C.S1Q_IDENTITY
 	}
-	launch(p.Device, &entry.product, &product)
-	launch(p.Device, &entry.expand, &C.S1qExpand{updates: updates, out: out.rows, product: product.out, epilogue: epilogue})
+	p.launchProducts(products)
+	launch(p.Device, &entry.expand, &C.S1qExpand{updates: updates, out: out, product: sums, epilogue: epilogue})
 }
 
 func (p *pass) updatesTo(m *matrix, kind device.Rows) C.S1qUpdates {

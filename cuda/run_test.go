@@ -107,7 +107,7 @@ func requireEqualLogits(t *testing.T, got, want [][]float32) {
 }
 
 func TestReplayEqualsEager(t *testing.T) {
-	for name, options := range bothAdapterModes {
+	for name, options := range andFP8(bothAdapterModes) {
 		t.Run(name, func(t *testing.T) {
 			replayed := loadSmall(t, options)
 			options.NoGraphs = true
@@ -121,7 +121,7 @@ func TestReplayEqualsEager(t *testing.T) {
 }
 
 func TestAnAnswerDependsOnNoOtherAdapter(t *testing.T) {
-	for name, options := range separateAdapters {
+	for name, options := range andFP8(separateAdapters) {
 		t.Run(name, func(t *testing.T) {
 			l, random := loadSmall(t, options), rand.New(rand.NewPCG(9, 10))
 			images := []device.Image{picture(random, 96, 96, 0), picture(random, 64, 160, 9)}

@@ -96,6 +96,9 @@ func (d *Device) newTrial(use surveyed) *trial {
 	most, p := slices.Max(use.rows), &use.product
 	p.in = d.allocateRows(most, int(p.weights.width), int(p.in.stride))
 	p.out = d.allocateRows(most, int(p.out.width), int(p.out.stride))
+	if inFP8(*p) {
+		p.fp8_in = d.allocateFP8(most, int(p.weights.width))
+	}
 	t := &trial{Device: d, surveyed: use, differs: d.allocate(sizeOf[int32]())}
 	t.expected = d.allocateRows(C.S1Q_TRIAL_PERIOD, int(p.out.width), int(p.out.stride))
 	t.fillInput(most)
@@ -103,18 +106,26 @@ func (d *Device) newTrial(use surveyed) *trial {
 }
 
 func (t *trial) close() {
-	for _, held := range []address{t.product.in.data, t.product.out.data, t.expected.data, t.differs, t.filler} {
+	for _, held := range []address{t.product.in.data, t.product.fp8_in.codes, t.product.out.data, t.expected.data, t.differs, t.filler} {
 		t.free(held)
 	}
 }
 
+// spanned is the bytes from the first of so many rows to the end of the last, which may be a window's.
+func spanned(rows C.S1qRows, count int) int {
+	return ((count-1)*int(rows.stride) + int(rows.width)) * bf16Bytes
+}
+
 func (t *trial) fillInput(rows int) {
 	call(t.Device, &entry.fill_trial, &C.S1qTrial{values: t.product.in, rows: C.int32_t(rows)})
+	if inFP8(t.product) {
+		call(t.Device, &entry.quantize, &C.S1qQuantize{out: t.product.fp8_in, in: t.product.in, rows: C.int32_t(rows)})
+	}
 }
 
 func (t *trial) run(a algorithm) {
 	product := t.product
-	product.rows, product.algorithm = C.int32_t(a.Rows), a.toC()
+	product.rows, product.algorithm, product.beside = C.int32_t(a.Rows), a.toC(), 0
 	call(t.Device, &entry.product, &product)
 }
 
@@ -128,7 +139,7 @@ func (t *trial) agrees(a algorithm) bool {
 	var differs []int32
 	err := t.attempt(func() {
 		t.fill(t.differs, sizeOf[int32](), 0)
-		t.fill(t.product.out.data, a.Rows*int(t.product.out.stride)*bf16Bytes, poisonByte)
+		t.fill(t.product.out.data, spanned(t.product.out, a.Rows), poisonByte)
 		t.run(a)
 		call(t.Device, &entry.compare_trial, &C.S1qTrial{values: t.product.out, expected: t.expected, differs: t.differs, rows: C.int32_t(a.Rows)})
 		differs = download[int32](t.Device, t.differs, 1)

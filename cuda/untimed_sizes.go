@@ -71,8 +71,8 @@ func (d *Device) checkSizes(shape productShape, use surveyed, sizes []int) (repl
 	if replaced > 0 {
 		d.algorithms[shape] = checked
 	}
-	d.fill(in.data, most*int(in.stride)*bf16Bytes, 0)
-	d.fill(out.data, most*int(out.stride)*bf16Bytes, 0)
+	d.fill(in.data, spanned(in, most), 0)
+	d.fill(out.data, spanned(out, most), 0)
 	d.free(t.differs)
 	d.free(t.expected.data)
 	return replaced

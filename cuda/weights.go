@@ -26,6 +26,10 @@ type matrix struct {
 	adapters []device.Adapter
 	merged   map[device.Adapter]C.S1qRows
 
+	// So many of the first outputs are in FP8, and the copies above have only the rest. The base's key is nil.
+	fp8Outputs int
+	fp8        map[device.Adapter]C.S1qFp8Rows
+
 	// Separate adapters share the base.
 	updates C.S1qUpdates
 	updated bool // by any adapter so far
@@ -71,6 +75,9 @@ func (d *Device) NewMatrix(spec device.MatrixSpec) (device.Matrix, error) {
 		d.layOutUpdates(m, spec)
 	}
 	d.loadCopies(m, spec)
+	if d.options.FP8 {
+		d.quantizeCopies(m, spec)
+	}
 	return m, d.err
 }
 

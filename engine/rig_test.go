@@ -23,6 +23,7 @@ const tinyFolder = "../tests/testdata/tiny"
 //
 //	S1Q_TEST_DEVICE=cuda     S1Q_TEST_LIBRARY=libs1q_cuda.so   S1Q_TEST_SEPARATE=1
 //	S1Q_TEST_MODEL=folder    S1Q_TEST_ADAPTER=folder           S1Q_TEST_SELECTIONS=folder
+//	S1Q_TEST_PRECISION=fp8
 var onGPU = os.Getenv("S1Q_TEST_DEVICE") == "cuda"
 
 type inspectable interface {
@@ -106,7 +107,7 @@ func openChosen(t *testing.T, dev *tap, options Options) *Engine {
 	case "cuda":
 		gpu, err := cuda.Open(cuda.Options{
 			Library: os.Getenv("S1Q_TEST_LIBRARY"), Separate: os.Getenv("S1Q_TEST_SEPARATE") == "1",
-			SelectionDir: os.Getenv("S1Q_TEST_SELECTIONS"),
+			SelectionDir: os.Getenv("S1Q_TEST_SELECTIONS"), FP8: os.Getenv("S1Q_TEST_PRECISION") == "fp8",
 		})
 		must(t, err)
 		dev.inspectable = any(gpu).(inspectable)

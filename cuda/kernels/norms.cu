@@ -4,7 +4,7 @@
 //   add_layer_norm   out = weight ⊙ c / √(mean(c²) + ε) + bias, where c = x - mean(x)
 //
 // A block takes one row, and a thread holds eight of its values.
-#include "values.cuh"
+#include "fp8.cuh"
 
 namespace {
 
@@ -28,6 +28,7 @@ DEVICE FloatX8 update_residual(const S1qAddNorm& args, int row, int column) {
   return unpack(rounded);
 }
 
+template <bool Fp8>
 __global__ void add_norm(S1qAddNorm args) {
   __shared__ float partial[32];
   int row = blockIdx.x, column = 8 * threadIdx.x, width = args.residual.width;
@@ -38,7 +39,12 @@ __global__ void add_norm(S1qAddNorm args) {
   float scale = rsqrtf(block_sum(sum_of_squares(values), partial) / width + args.epsilon);
 #pragma unroll
   for (int i = 0; i < 8; i++) values[i] *= scale * (1 + weight[i]);
-  if (inside) store(row_of(args.out, row) + column, values);
+  uint4 rounded = pack(values);
+  if (inside) store(row_of(args.out, row) + column, rounded);
+  if constexpr (Fp8) {
+    float inverse_scale = choose_scale(args.fp8_out, row, largest_of(rounded));
+    if (inside) store_codes(args.fp8_out, row, column, rounded, inverse_scale);
+  }
 }
 
 __global__ void add_layer_norm(S1qAddNorm args) {
@@ -66,5 +72,7 @@ Launch row_per_block(const S1qAddNorm& args) { return {dim3(args.rows), ceil_div
 
 }  // namespace
 
-S1Q_ENTRY(add_norm, S1qAddNorm) { launch(context, add_norm, row_per_block(args), args); }
+S1Q_ENTRY(add_norm, S1qAddNorm) {
+  launch(context, args.fp8_out.codes ? add_norm<true> : add_norm<false>, row_per_block(args), args);
+}
 S1Q_ENTRY(add_layer_norm, S1qAddNorm) { launch(context, add_layer_norm, row_per_block(args), args); }

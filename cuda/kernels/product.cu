@@ -2,8 +2,9 @@
 // many rows there are.
 #include <cstring>
 
+#include "fp8.cuh"
 #include "gated_product.cuh"
-#include "values.cuh"
+#include "tiled_product.cuh"
 
 namespace {
 
@@ -13,13 +14,21 @@ constexpr int kThreads = 256;
 struct Problem {
   cublasLtMatmulDescOpaque_t operation;
   cublasLtMatrixLayoutOpaque_t weights, in, out;
+  const void *weights_data, *in_data;
   bf16* destination;
 
   explicit Problem(const S1qProduct& args) {
     bool gated = args.epilogue == S1Q_SWIGLU;
     destination = gated ? args.ungated : args.out.data;
-    check(cublasLtMatrixLayoutInit(&weights, CUDA_R_16BF, args.weights.width, args.outputs, args.weights.stride));
-    check(cublasLtMatrixLayoutInit(&in, CUDA_R_16BF, args.weights.width, args.rows, args.in.stride));
+    if (int depth = args.weights.width; args.fp8_weights.codes) {
+      weights_data = args.fp8_weights.codes, in_data = args.fp8_in.codes;
+      check(cublasLtMatrixLayoutInit(&weights, CUDA_R_8F_E4M3, depth, args.outputs, depth));
+      check(cublasLtMatrixLayoutInit(&in, CUDA_R_8F_E4M3, depth, args.rows, depth));
+    } else {
+      weights_data = args.weights.data, in_data = args.in.data;
+      check(cublasLtMatrixLayoutInit(&weights, CUDA_R_16BF, depth, args.outputs, args.weights.stride));
+      check(cublasLtMatrixLayoutInit(&in, CUDA_R_16BF, depth, args.rows, args.in.stride));
+    }
     check(cublasLtMatrixLayoutInit(&out, CUDA_R_16BF, args.outputs, args.rows, gated ? args.outputs : args.out.stride));
     check(cublasLtMatmulDescInit(&operation, CUBLAS_COMPUTE_32F, CUDA_R_32F));
     set(CUBLASLT_MATMUL_DESC_TRANSA, CUBLAS_OP_T);
@@ -52,6 +61,23 @@ __global__ void finish(S1qProduct args) {
   store(out, values);
 }
 
+// cuBLASLt multiplies the bare codes, since on most cards it cannot take a scale for each row.
+__global__ void finish_fp8(S1qProduct args) {
+  await_inputs();
+  int row = blockIdx.x, column = 8 * (blockIdx.y * kThreads + threadIdx.x);
+  if (column >= args.out.width) return;
+  uint32_t own = scale_pair(args.fp8_in.scales, row);
+  auto scaled = [&](const bf16* sums, int first) -> uint4 {
+    uint4 raw = load_raw(sums + first), scales = load_raw(args.fp8_weights.scales + first);
+    return {rescale(raw.x, scales.x, own), rescale(raw.y, scales.y, own), rescale(raw.z, scales.z, own),
+            rescale(raw.w, scales.w, own)};
+  };
+  bf16* out = row_of(args.out, row);
+  if (args.epilogue != S1Q_SWIGLU) return store(out + column, scaled(out, column));
+  const bf16* both = args.ungated + int64_t(row) * args.outputs;
+  store(out + column, swiglu(scaled(both, 2 * column), scaled(both, 2 * column + S1Q_GATE_RUN)));
+}
+
 bool splits_sums(const cublasLtMatmulAlgo_t& algorithm) {
   int32_t splits = 0;
   check(cublasLtMatmulAlgoConfigGetAttribute(&algorithm, CUBLASLT_ALGO_CONFIG_SPLITK_NUM, &splits, sizeof splits,
@@ -59,25 +85,37 @@ bool splits_sums(const cublasLtMatmulAlgo_t& algorithm) {
   return splits != 0 && splits != 1;
 }
 
+// The trials find out whether the algorithm can then still run.
+void keep_sums_whole(cublasLtMatmulAlgo_t& algorithm) {
+  int32_t splits = 1, reduction = CUBLASLT_REDUCTION_SCHEME_NONE;
+  check(cublasLtMatmulAlgoConfigSetAttribute(&algorithm, CUBLASLT_ALGO_CONFIG_SPLITK_NUM, &splits, sizeof splits));
+  check(cublasLtMatmulAlgoConfigSetAttribute(&algorithm, CUBLASLT_ALGO_CONFIG_REDUCTION_SCHEME, &reduction,
+                                             sizeof reduction));
+}
+
 }  // namespace
 
 S1Q_ENTRY(product, S1qProduct) {
   if (args.algorithm.gated_tile_rows) return launch_gated_product(context, args);
+  if (args.algorithm.tiling.rows) return launch_tiled_product(context, args);
   Problem problem(args);
   cublasLtMatmulAlgo_t algorithm;
   static_assert(sizeof algorithm == sizeof args.algorithm.blas);
   memcpy(&algorithm, args.algorithm.blas, sizeof algorithm);
   float one = 1, zero = 0;
-  check(cublasLtMatmul(context.blas, &problem.operation, &one, args.weights.data, &problem.weights, args.in.data,
+  check(cublasLtMatmul(context.blas, &problem.operation, &one, problem.weights_data, &problem.weights, problem.in_data,
                        &problem.in, &zero, problem.destination, &problem.out, problem.destination, &problem.out,
                        &algorithm, context.workspace, kWorkspaceBytes, context.stream));
-  if (args.epilogue == S1Q_SWIGLU || args.epilogue == S1Q_GELU_ERF) {
-    launch(context, finish, {dim3(args.rows, ceil_div(args.out.width, 8 * kThreads)), kThreads}, args);
+  if (bool fp8 = args.fp8_weights.codes; fp8 || args.epilogue == S1Q_SWIGLU || args.epilogue == S1Q_GELU_ERF) {
+    launch(context, fp8 ? finish_fp8 : finish, {dim3(args.rows, ceil_div(args.out.width, 8 * kThreads)), kThreads},
+           args);
   }
 }
 
 // Lists the algorithms worth timing, cuBLASLt's favourite first.
 S1Q_ENTRY(product_candidates, S1qCandidates) {
+  args.count = 0;
+  if (context.hopper && (args.product.fp8_weights.codes || args.product.beside)) return add_tilings(args);
   Problem problem(args.product);
   cublasLtMatmulPreferenceOpaque_t preference;
   uint32_t no_reduction = CUBLASLT_REDUCTION_SCHEME_NONE;
@@ -90,9 +128,13 @@ S1Q_ENTRY(product_candidates, S1qCandidates) {
   int found = 0;
   check(cublasLtMatmulAlgoGetHeuristic(context.blas, &problem.operation, &problem.weights, &problem.in, &problem.out,
                                        &problem.out, &preference, std::size(results), results, &found));
-  args.count = 0;
   for (int i = 0; i < found; i++) {
-    if (results[i].state != CUBLAS_STATUS_SUCCESS || splits_sums(results[i].algo)) continue;
+    if (results[i].state != CUBLAS_STATUS_SUCCESS) continue;
+    if (splits_sums(results[i].algo)) {
+      // For a thin and deep product in FP8, cuBLASLt may offer nothing else.
+      if (!args.product.fp8_weights.codes) continue;
+      keep_sums_whole(results[i].algo);
+    }
     S1qAlgorithm& candidate = args.candidates[args.count++] = {};
     memcpy(candidate.blas, &results[i].algo, sizeof candidate.blas);
   }

@@ -59,6 +59,8 @@ type Tensor struct {
 type MatrixPart struct {
 	Name   string // what an adapter calls it
 	Weight Tensor
+	// Large lets a device hold it in FP8, if the parts before it are large too.
+	Large bool
 }
 
 // MatrixUse is the one operation that a matrix is laid out for.

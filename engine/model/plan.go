@@ -86,7 +86,7 @@ func (s scope) matrix(handle *device.Matrix, use device.MatrixUse, modules ...st
 		if bias, biased := s.tensors[s.prefix+module+".bias"]; biased {
 			spec.Bias = &bias
 		}
-		spec.Parts = append(spec.Parts, device.MatrixPart{Name: name, Weight: s.tensors[name]})
+		spec.Parts = append(spec.Parts, device.MatrixPart{Name: name, Weight: s.tensors[name], Large: largeModules[module]})
 	}
 	s.matrices = append(s.matrices, request[device.MatrixSpec]{(*any)(handle), spec})
 }

@@ -1,7 +1,8 @@
 #!/usr/bin/env bash
 # Checks and times s1q on an NVIDIA GPU, with random weights at the 4B's size.
 #
-#   tests/gpu/run.sh [STAGE...]     kernels sanitizer races demo tolerance identity ptx peers speed priorities adapters families host_cache cards profile (all)
+#   tests/gpu/run.sh [STAGE...]     kernels sanitizer races demo tolerance identity ptx peers speed priorities adapters families host_cache cards profile,
+#                                   fp8_toy fp8_published fp8_tolerance fp8_identity fp8_peer fp8_speed (all)
 #
 # S1Q_TEST_DATA     a folder with the real tokenizer in models/tokenizer
 # S1Q_TEST_FLA      the fla-core 0.5 wheel, for the tuned peer; downloaded if not given
@@ -20,7 +21,8 @@ results=${S1Q_TEST_RESULTS:-$programs/results}
 reference=tests/reference
 model=(--device cuda --model "$work/base" --adapter "$work/adapters")
 stages=("$@")
-[ $# -gt 0 ] || stages=(kernels sanitizer races demo tolerance identity ptx peers speed priorities adapters families host_cache cards profile)
+[ $# -gt 0 ] || stages=(kernels sanitizer races demo tolerance identity ptx peers speed priorities adapters families host_cache cards profile
+  fp8_toy fp8_published fp8_tolerance fp8_identity fp8_peer fp8_speed)
 
 export S1Q_TEST_DEVICE=cuda S1Q_TEST_LIBRARY=$programs/libs1q_cuda.so PYTHONUNBUFFERED=1
 export S1Q_CUDA_SELECTIONS=$work/selections S1Q_TEST_SELECTIONS=$work/selections
@@ -54,13 +56,14 @@ stop_server() {
   wait "$server"
 }
 
-# check_answers NAME JOBS EXPECTED MODE FLAG...: through NATS, against Transformers.
+# check_answers NAME JOBS EXPECTED MODE FLAG...: through NATS, against Transformers, in $precision.
+precision=bf16
 check_answers() {
-  start_server "$1" --cache-bytes 1GiB --cuda-adapter-mode "$4" "${@:5}"
+  start_server "$1" --precision "$precision" --cache-bytes 1GiB --cuda-adapter-mode "$4" "${@:5}"
   "$programs/s1q" submit --nats "$nats" "$2" >"$results/$1.jsonl"
   stop_server
   echo "$1"
-  python3 $reference/compare.py "$3" "$results/$1.jsonl" --mode "$4"
+  python3 $reference/compare.py "$3" "$results/$1.jsonl" --mode "$4" --precision "$precision"
 }
 
 stage_weights() {
@@ -187,6 +190,7 @@ stage_adapters() {
 source tests/gpu/families.sh
 source tests/gpu/host_cache.sh
 source tests/gpu/cards.sh
+source tests/gpu/fp8.sh
 
 stage_profile() { "$programs/cuda.test" -test.run '^$' -test.bench Device -test.benchtime 9x -test.timeout 5m; }
 
@@ -220,12 +224,13 @@ for name in "${stages[@]}"; do
 done
 nvidia-smi --list-gpus || { echo "these checks need an NVIDIA GPU" >&2 && exit 1; }
 mkdir -p "$work" "$results"
-rm -f "$results/failed" "$results/cards.md" "$results/host_cache.md" "$results/priorities.md" "$results/adapters.md" "$results/families.md"
+rm -f "$results/failed" "$results/fp8.md" "$results/cards.md" "$results/host_cache.md" "$results/priorities.md" "$results/adapters.md" "$results/families.md"
 if wanted peers || wanted speed; then rm -f "$results/peers.json"; fi
 
 together kernels sanitizer races demo &
 small_checks=$!
-if wanted tolerance || wanted identity || wanted peers || wanted speed || wanted priorities || wanted adapters || wanted families || wanted host_cache || wanted ptx || wanted cards; then stage weights; fi
+if wanted tolerance || wanted identity || wanted peers || wanted speed || wanted priorities || wanted adapters || wanted families || wanted host_cache || wanted ptx || wanted cards ||
+  wanted fp8_tolerance || wanted fp8_identity || wanted fp8_peer || wanted fp8_speed; then stage weights; fi
 # Each of these holds a model or several, so they share only a card that has room for all.
 if [ "$(nvidia-smi --id=0 --query-gpu=memory.free --format=csv,noheader,nounits)" -ge $((120 << 10)) ]; then
   if wanted peers; then start_peers; fi
@@ -246,6 +251,12 @@ together families
 together host_cache
 together cards
 together profile
+together fp8_toy fp8_published
+together fp8_tolerance
+together fp8_identity
+together fp8_peer
+together fp8_speed
+if wanted fp8_speed; then cat "$results/fp8.md" || true; fi
 if wanted priorities; then cat "$results/priorities.md" || true; fi
 if wanted adapters; then cat "$results/adapters.md" || true; fi
 if wanted families; then cat "$results/families.md" || true; fi

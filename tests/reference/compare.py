@@ -9,7 +9,7 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from expectations import BF16, REFERENCE, fingerprint
+from expectations import BF16, PEERS, REFERENCE, fingerprint
 from jobs import Json, read_lines
 
 
@@ -19,7 +19,7 @@ class Row:
 
     name: str
     reference: list[float]
-    bf16: list[float]
+    peer: list[float]  # Transformers, in s1q's precision and adapter mode
     ours: list[float]
 
     def differences(self, probabilities: list[float]) -> list[float]:
@@ -29,8 +29,8 @@ class Row:
         best, second, *_ = sorted([*self.reference, 0.0], reverse=True)
         return best - second
 
-    def same_top(self) -> bool:
-        return self.ours.index(max(self.ours)) == self.reference.index(max(self.reference))
+    def same_top(self, probabilities: list[float]) -> bool:
+        return probabilities.index(max(probabilities)) == self.reference.index(max(self.reference))
 
 
 def probabilities_of(answer: Json, options: list[str]) -> list[float]:
@@ -44,7 +44,7 @@ def probabilities_of(answer: Json, options: list[str]) -> list[float]:
     return list(given.values())
 
 
-def rows_of(expected: Json, result: Json, mode: str) -> list[Row]:
+def rows_of(expected: Json, result: Json, peer: str) -> list[Row]:
     if "error" in result:
         raise ValueError(f"s1q answered with an error: {result.get('detail')!r}")
     if result["usage"]["input_tokens"] != expected["input_tokens"]:
@@ -53,7 +53,7 @@ def rows_of(expected: Json, result: Json, mode: str) -> list[Row]:
         Row(
             f"{expected['name']}/{question['key']}",
             question[REFERENCE],
-            question[BF16[mode]],
+            question[peer],
             probabilities_of(result["answers"][question["key"]], question["options"]),
         )
         for question in expected["questions"]
@@ -67,32 +67,34 @@ def report(label: str, passed: bool, figures: str) -> bool:
 
 def within_tolerance(rows: list[Row]) -> bool:
     ours = [difference for row in rows for difference in row.differences(row.ours)]
-    bf16 = [difference for row in rows for difference in row.differences(row.bf16)]
-    allowance = 2 * max(bf16) + 0.01
+    peer = [difference for row in rows for difference in row.differences(row.peer)]
+    allowance = 2 * max(peer) + 0.01
     worst = max(rows, key=lambda row: max(row.differences(row.ours)))
-    mean, bf16_mean = statistics.fmean(ours), statistics.fmean(bf16)
+    mean, peer_mean = statistics.fmean(ours), statistics.fmean(peer)
     clear = [row for row in rows if row.margin() > 2 * allowance]
-    flipped = [row.name for row in clear if not row.same_top()]
-    largest = f"{max(ours):.5f} in {worst.name}; Transformers {max(bf16):.5f}; allowed {allowance:.5f}"
-    means = f"{mean:.6f}; Transformers {bf16_mean:.6f}; allowed {1.5 * bf16_mean:.6f}"
+    flipped = [row.name for row in clear if not row.same_top(row.ours)]
+    largest = f"{max(ours):.5f} in {worst.name}; Transformers {max(peer):.5f}; allowed {allowance:.5f}"
+    means = f"{mean:.6f}; Transformers {peer_mean:.6f}; allowed {1.5 * peer_mean:.6f}"
     tops = f"the same in {len(clear) - len(flipped)} of {len(clear)} clear decisions {' '.join(flipped)}"
     verdicts = [
         report("largest difference", max(ours) <= allowance, largest),
-        report("mean difference", mean <= 1.5 * bf16_mean, means),
+        report("mean difference", mean <= 1.5 * peer_mean, means),
         report("top option", not flipped, tops.strip()),
     ]
+    changed = sum(not row.same_top(row.ours) for row in rows), sum(not row.same_top(row.peer) for row in rows)
+    print(f"       choices that change: {changed[0]} of {len(rows)}; Transformers {changed[1]}")
     return all(verdicts)
 
 
-def check_kind(kind: str, pairs: list[tuple[Json, Json]], mode: str) -> bool:
+def check_kind(kind: str, pairs: list[tuple[Json, Json]], mode: str, precision: str) -> bool:
     lengths = [len(p["token_ids"]) for line, _ in pairs for q in line["questions"] for p in q.get("prompts", [])]
     span = f"{min(lengths, default=0)} to {max(lengths, default=0)} tokens"
-    print(f"{kind}, {mode} adapters: {len(pairs)} jobs, {len(lengths)} prompts of {span}")
+    print(f"{kind}, {mode} adapters, {precision}: {len(pairs)} jobs, {len(lengths)} prompts of {span}")
     rows: list[Row] = []
     complete = True
     for expected, result in pairs:
         try:
-            rows += rows_of(expected, result, mode)
+            rows += rows_of(expected, result, PEERS[precision][mode])
         except KeyError as error:
             complete = report(expected["name"], False, f"the result or the expectation lacks {error}")
         except ValueError as error:
@@ -105,6 +107,7 @@ def main() -> None:
     parser.add_argument("expected", type=Path)
     parser.add_argument("results", type=Path)
     parser.add_argument("--mode", choices=BF16, required=True, help="the adapter mode that s1q ran in")
+    parser.add_argument("--precision", choices=PEERS, default="bf16", help="s1q's; fp8 needs expect_fp8.py's answers")
     parser.add_argument("--weights", type=Path, help="check that EXPECTED is for WEIGHTS/base and WEIGHTS/adapters")
     arguments = parser.parse_args()
 
@@ -118,7 +121,7 @@ def main() -> None:
     kinds: dict[str, list[tuple[Json, Json]]] = {}
     for line, result in zip(expected, results, strict=True):
         kinds.setdefault(line["kind"], []).append((line, result))
-    verdicts = [check_kind(kind, pairs, arguments.mode) for kind, pairs in kinds.items()]
+    verdicts = [check_kind(kind, pairs, arguments.mode, arguments.precision) for kind, pairs in kinds.items()]
     sys.exit(0 if all(verdicts) else 1)
 
 

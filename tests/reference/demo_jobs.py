@@ -31,13 +31,15 @@ def whole_job(name: str, example: Example) -> Json:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("out", type=Path)
+    parser.add_argument("--each", type=int, default=JOBS_PER_TASK, help="jobs of each task")
+    arguments = parser.parse_args()
     random = Random("jobs")
     jobs = (
         whole_job(f"{name}-{number}", task(random))
         for name, task in TASKS.items()
-        for number in range(1, JOBS_PER_TASK + 1)
+        for number in range(1, arguments.each + 1)
     )
-    write_lines(parser.parse_args().out, jobs)
+    write_lines(arguments.out, jobs)
 
 
 if __name__ == "__main__":

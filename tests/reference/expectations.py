@@ -6,6 +6,7 @@ from pathlib import Path
 # The keys under which a question holds Transformers' probabilities in each precision.
 REFERENCE = "probabilities"
 BF16 = {"separate": "bf16_separate", "merged": "bf16_merged"}
+PEERS = {"bf16": BF16, "fp8": {"separate": "fp8_separate", "merged": "fp8_merged"}}
 
 SAMPLE_BYTES = 1 << 20
 

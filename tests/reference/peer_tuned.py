@@ -11,6 +11,7 @@ import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from fla_kernels import DeltaRule
+from fp8 import use_scaled_products
 from jobs import read_lines
 from timing import BATCH, LETTERS, Bench, Call, batch_sizes, random_ids
 
@@ -21,7 +22,7 @@ SAMPLED_BATCHES = 4
 NO_MASKS = {"full_attention": None, "linear_attention": None}
 
 
-def load_tuned(bench: Bench, arguments: argparse.Namespace) -> Any:
+def load_tuned(bench: Bench, arguments: argparse.Namespace, fp8: bool = False) -> Any:
     kernels = DeltaRule(arguments.fla, arguments.model, TUNING_LENGTH) if bench.on_gpu else None
 
     # Importing Transformers takes a while, which the compilers can use.
@@ -30,6 +31,8 @@ def load_tuned(bench: Bench, arguments: argparse.Namespace) -> Any:
     from models import load_base
 
     model = load_base(arguments.model, "text", torch.bfloat16, bench.device).model
+    if fp8:
+        use_scaled_products(model)
     bench.say("loaded")
     rule = kernels.tuned() if kernels else modeling_qwen3_5.torch_chunk_gated_delta_rule
     bench.say("tuned the delta rule")
@@ -93,8 +96,12 @@ def add_jobs(bench: Bench, model: Any, arguments: argparse.Namespace) -> None:
     }
 
 
-def prepare(bench: Bench, arguments: argparse.Namespace) -> None:
-    model = load_tuned(bench, arguments)
+def prepare_fp8(bench: Bench, arguments: argparse.Namespace) -> None:
+    prepare(bench, arguments, fp8=True)
+
+
+def prepare(bench: Bench, arguments: argparse.Namespace, fp8: bool = False) -> None:
+    model = load_tuned(bench, arguments, fp8)
     forward(model, random_ids((1, TUNING_LENGTH), bench.device), [TUNING_LENGTH])()
     bench.say("compiled the layers")
     sizes = batch_sizes(arguments.lengths)

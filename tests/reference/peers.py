@@ -2,6 +2,7 @@
 
   floor  the matrix products alone, and attention alone through cuDNN, as CUDA Graphs
   tuned  Transformers with flash-linear-attention, torch.compile and CUDA Graphs
+  fp8    the tuned peer, with its large products in FP8
   plain  Transformers as installed, in bf16
   cpu    Transformers as installed, in fp32 on the CPU
   families  the tuned peer attending both ways, and decider-ai's engine on the first of --jobs
@@ -24,6 +25,7 @@ from jobs import Json
 PARTS = {
     "floor": ("peer_floor", "prepare"),
     "tuned": ("peer_tuned", "prepare"),
+    "fp8": ("peer_tuned", "prepare_fp8"),
     "plain": ("peer_plain", "prepare"),
     "families": ("peer_families", "prepare"),
     "cpu": ("peer_plain", "prepare_cpu"),
@@ -45,7 +47,7 @@ def run_part(part: str, arguments: argparse.Namespace, parent: Connection) -> No
         bench.say("ready")
         parent.send(None)
         parent.recv()
-        parent.send(bench.measure())
+        parent.send(bench.measure() | {"peak_bytes": torch.cuda.max_memory_reserved() if bench.on_gpu else 0})
     parent.poll(None)  # freeing a device would disturb the part that is timed next
 
 
@@ -84,7 +86,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--wait-for", type=Path, help="once ready, create OUT.ready; time only when this file exists")
     parser.add_argument("--device", default="cuda", help="cpu tries the script out, with no graphs and no fla")
     arguments = parser.parse_args()
-    if {"tuned", "families"} & set(arguments.parts) and arguments.device != "cpu" and not arguments.fla:
+    if {"tuned", "fp8", "families"} & set(arguments.parts) and arguments.device != "cpu" and not arguments.fla:
         parser.error("the tuned peer needs --fla")
     for path in (arguments.model, arguments.fla, arguments.jobs):
         if path and not path.exists():

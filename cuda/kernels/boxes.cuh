@@ -1,0 +1,127 @@
+// Hopper's tensor copies, which move a box of a matrix to or from shared memory, and its clusters of blocks.
+#pragma once
+
+#include <cuda.h>
+
+#include <algorithm>
+
+#include "pair.cuh"
+
+// A matrix as rows of bytes, whatever its type.
+struct ByteRows {
+  const void* data;
+  int count, bytes, pitch;
+};
+
+inline ByteRows bytes_of(const S1qRows& rows, int count) { return {rows.data, count, 2 * rows.width, 2 * rows.stride}; }
+inline ByteRows bytes_of(const S1qFp8Rows& rows, int count) { return {rows.codes, count, rows.width, rows.width}; }
+
+// Boxes that are 32, 64 or 128 bytes wide are swizzled. Any other width must be an odd number of
+// 16-byte pieces, which spreads its rows over the banks as well.
+__host__ __device__ constexpr bool is_swizzled(int box_bytes) { return box_bytes / 16 % 2 == 0; }
+
+template <int BoxBytes>
+DEVICE int offset_in_box(int row, int byte) {
+  int offset = row * BoxBytes + byte;
+  return is_swizzled(BoxBytes) ? offset ^ (offset >> 3 & BoxBytes - 16) : offset;
+}
+
+// What a box has beyond the matrix is loaded as zeros, and is not stored.
+inline CUtensorMap map_boxes(const ByteRows& matrix, int box_rows, int box_bytes) {
+  static auto encode = [] {
+    void* function = nullptr;
+    check(cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &function, 12000, cudaEnableDefault));
+    return reinterpret_cast<decltype(&cuTensorMapEncodeTiled)>(function);
+  }();
+  CUtensorMap map;
+  cuuint64_t size[] = {cuuint64_t(matrix.bytes), cuuint64_t(matrix.count)}, pitch[] = {cuuint64_t(matrix.pitch)};
+  cuuint32_t box[] = {cuuint32_t(box_bytes), cuuint32_t(box_rows)}, dense[] = {1, 1};
+  CUtensorMapSwizzle swizzle = box_bytes == 128  ? CU_TENSOR_MAP_SWIZZLE_128B
+                               : box_bytes == 64 ? CU_TENSOR_MAP_SWIZZLE_64B
+                               : box_bytes == 32 ? CU_TENSOR_MAP_SWIZZLE_32B
+                                                 : CU_TENSOR_MAP_SWIZZLE_NONE;
+  CUresult status = encode(&map, CU_TENSOR_MAP_DATA_TYPE_UINT8, 2, const_cast<void*>(matrix.data), size, pitch, box,
+                           dense, CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle, CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
+                           CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+  if (status != CUDA_SUCCESS)
+    throw std::runtime_error("tensor map refused with driver error " + std::to_string(status));
+  return map;
+}
+
+// A launch whose grid's first dimension is a cluster.
+struct ClusterLaunch {
+  cudaLaunchAttribute attributes[2] = {{cudaLaunchAttributeClusterDimension},
+                                       {cudaLaunchAttributeProgrammaticStreamSerialization}};
+  cudaLaunchConfig_t config;
+
+  ClusterLaunch(Launch shape, cudaStream_t stream)
+      : config{shape.grid, dim3(shape.threads), shape.shared_bytes, stream, attributes, 2} {
+    attributes[0].val.clusterDim = {shape.grid.x, 1, 1};
+    attributes[1].val.programmaticStreamSerializationAllowed = 1;
+  }
+};
+
+template <class Work>
+int resident_clusters(void (*kernel)(Work), Launch shape) {
+  check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, shape.shared_bytes));
+  ClusterLaunch launch(shape, nullptr);
+  int resident = 0;
+  check(cudaOccupancyMaxActiveClusters(&resident, kernel, &launch.config));
+  return std::max(resident, 1);
+}
+
+// The grid's second dimension counts pieces of work. They are dealt out evenly, to no more clusters
+// than the card holds at once.
+template <class Work>
+void launch_clusters(const Context& context, void (*kernel)(Work), Launch shape, const Work& work) {
+  shape.grid.y = ceil_div(shape.grid.y, ceil_div(shape.grid.y, resident_clusters(kernel, shape)));
+  ClusterLaunch launch(shape, context.stream);
+  check(cudaLaunchKernelEx(&launch.config, kernel, work));
+}
+
+DEVICE void sync_cluster() { asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory"); }
+
+DEVICE void arrive_in_block(Barrier& barrier, int block) {
+  asm volatile(
+      "{.reg .b32 remote; mapa.shared::cluster.u32 remote, %0, %1; mbarrier.arrive.shared::cluster.b64 _, [remote];}" ::
+          "r"(barrier.address()),
+      "r"(block)
+      : "memory");
+}
+
+DEVICE void prefetch_map(const CUtensorMap& map) { asm volatile("prefetch.tensormap [%0];" ::"l"(&map)); }
+
+DEVICE void prefetch_box(const CUtensorMap& map, int byte, int row) {
+  asm volatile("cp.async.bulk.prefetch.tensor.2d.L2.global [%0, {%1, %2}];" ::"l"(&map), "r"(byte), "r"(row));
+}
+
+DEVICE void load_box(void* to, const CUtensorMap& map, int byte, int row, Barrier& arrived) {
+  asm volatile(
+      "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%2, %3}], [%4];" ::"r"(
+          shared_address(to)),
+      "l"(&map), "r"(byte), "r"(row), "r"(arrived.address())
+      : "memory");
+}
+
+// Loads to the same place in each block of the cluster that has its bit set.
+DEVICE void load_box_for(uint16_t blocks, void* to, const CUtensorMap& map, int byte, int row, Barrier& arrived) {
+  asm volatile(
+      "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster [%0], [%1, {%2, "
+      "%3}], [%4], %5;" ::"r"(shared_address(to)),
+      "l"(&map), "r"(byte), "r"(row), "r"(arrived.address()), "h"(blocks)
+      : "memory");
+}
+
+DEVICE void store_box(const CUtensorMap& map, int byte, int row, const void* from) {
+  asm volatile(
+      "cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [%0, {%1, %2}], [%3]; cp.async.bulk.commit_group;" ::"l"(
+          &map),
+      "r"(byte), "r"(row), "r"(shared_address(from))
+      : "memory");
+}
+
+// Waits until all but this thread's latest few stores have left shared memory.
+template <int Pending>
+DEVICE void await_stores() {
+  asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(Pending) : "memory");
+}

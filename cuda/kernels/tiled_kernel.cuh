@@ -1,0 +1,248 @@
+// The large products in FP8, on wgmma and tensor copies. With the scales of fp8.cuh:
+//
+//   y = ⌊codes of x · codes of Wᵀ⌉ × W's scale × x's scale       ⌊⌉ rounds to bf16
+//
+// and for the gate and up weights, which alternate in runs of eight rows, out = silu(gate) ⊙ up.
+// The same kernel multiplies plain bf16 for the delta rule's gates.
+//
+// A block stays resident and takes one tile of y after another. Each of its groups of four warps
+// holds a stack of 64-row accumulators. Two more threads feed them a ring of steps, one with
+// activations and one with weights. The blocks of a cluster take a patch of neighbouring tiles, and
+// each loads its share of what they have in common for all.
+//
+// A sum runs over the depth in order and stays in the tensor cores, so every tiling gives the same
+// bits. In FP8 they keep about 14 bits of it.
+#pragma once
+
+#include "boxes.cuh"
+#include "fp8.cuh"
+#include "gated_update.cuh"
+#include "wide_wgmma.cuh"
+
+constexpr int kBoxBytes = 128;
+constexpr int kSharedBytes = 227 << 10;
+
+enum class Form { kBf16, kFp8, kGatedFp8 };
+
+// A tile's shape, and its block's shared memory. A warp stores Chunk outputs at a time, and has
+// room for Buffers such chunks.
+template <Form F, int Rows, int Width, int Chunk, int Buffers>
+struct Tiled {
+  static constexpr Form kForm = F;
+  static constexpr bool kFp8 = F != Form::kBf16, kGated = F == Form::kGatedFp8;
+  static constexpr int kRows = Rows, kWidth = Width, kChunk = Chunk, kBuffers = Buffers;
+  static constexpr int kStack = Rows == 256 ? 2 : 1, kGroups = Rows / kTile / kStack;
+  static constexpr int kOutputs = kGated ? Width / 2 : Width, kThreads = (kGroups + 1) * kGroupThreads;
+  // A small tile's product is over before its barriers are, so it takes deeper steps.
+  static constexpr int kBoxes = Rows + Width <= 208 ? 2 : 1;
+  static_assert(kOutputs % Chunk == 0);
+
+  struct alignas(1024) Slot {
+    char activations[kBoxes][Rows][kBoxBytes], weights[kBoxes][Width][kBoxBytes];
+  };
+  using Staged = char[4 * kGroups][Buffers][16 * Chunk * sizeof(bf16)];
+  static constexpr int kSlots = (kSharedBytes - 1024 - sizeof(Staged)) / sizeof(Slot);
+
+  Slot slots[kSlots];
+  Staged staged;
+  Ring<true, kSlots> ring;
+};
+
+struct TiledWork {
+  CUtensorMap activations, weights, out;
+  const bf16 *row_scales, *weight_scales;
+  int rows, weight_rows, steps;
+  int down, across;  // a cluster's blocks
+  int row_patches, patches;
+  int beside;
+  S1qUpdates updates;
+};
+
+// A product that runs beside the one before it has its inputs already, since that one has waited for them.
+DEVICE void await_activations(const TiledWork& work) {
+  if (!work.beside) return await_inputs();
+  asm volatile("griddepcontrol.launch_dependents;");
+}
+
+// The first row and the first weight row of this block's tile. Patches go down the rows first, so
+// that blocks running together share their weights in L2.
+template <class T>
+DEVICE int2 corner(const TiledWork& work, int patch) {
+  return {int(patch % work.row_patches * work.down + blockIdx.x / work.across) * T::kRows,
+          int(patch / work.row_patches * work.across + blockIdx.x % work.across) * T::kWidth};
+}
+
+// The weights need not wait for the kernel before this one.
+template <bool Weights, class T>
+DEVICE void feed(const TiledWork& work, T& shared) {
+  const CUtensorMap& map = Weights ? work.weights : work.activations;
+  int sharers = Weights ? work.down : work.across, apart = Weights ? work.across : 1;
+  int place = blockIdx.x / apart % sharers, own = place * (Weights ? T::kWidth : T::kRows) / sharers;
+  uint16_t blocks = 0;
+  for (int i = 0; i < sharers; i++) blocks |= 1 << (blockIdx.x + (i - place) * apart);
+  if constexpr (!Weights) {
+    prefetch_map(map);
+    prefetch_map(work.out);
+    await_activations(work);
+  }
+  unsigned n = 0;
+  for (int patch = blockIdx.y; patch < work.patches; patch += gridDim.y) {
+    int row = own + (Weights ? corner<T>(work, patch).y : corner<T>(work, patch).x);
+    for (int step = 0; step < work.steps; step++, n++) {
+      auto& slot = shared.slots[n % T::kSlots];
+      Barrier& arrived = shared.ring.full[n % T::kSlots];
+      shared.ring.await_empty(n);
+      if constexpr (Weights) arrived.arrive_expecting(sizeof slot);
+#pragma unroll
+      for (int box = 0; box < T::kBoxes; box++) {
+        char* to = Weights ? slot.weights[box][own] : slot.activations[box][own];
+        int byte = (step * T::kBoxes + box) * kBoxBytes;
+        sharers == 1 ? load_box(to, map, byte, row, arrived) : load_box_for(blocks, to, map, byte, row, arrived);
+      }
+    }
+  }
+}
+
+// The scales that a warp needs for a tile. They are fetched before the sums, which hide the wait.
+template <class T>
+struct Scales {
+  uint32_t rows[T::kStack][2];
+  uint32_t weights[ceil_div(T::kWidth, 64)];  // a pair for each lane
+
+  DEVICE Scales(const TiledWork& work, int first_row, int first_weight) {
+    if constexpr (T::kFp8) {
+#pragma unroll
+      for (int i = 0; i < 2 * T::kStack; i++) {
+        int row = first_row + i / 2 * kTile + i % 2 * 8 + lane() / 4;
+        rows[i / 2][i % 2] = scale_pair(work.row_scales, min(row, work.rows - 1));
+      }
+#pragma unroll
+      for (int i = 0; i < ceil_div(T::kWidth, 64); i++) {
+        int pair = min(first_weight + 64 * i + 2 * lane(), work.weight_rows - 2);
+        weights[i] = *reinterpret_cast<const uint32_t*>(work.weight_scales + pair);
+      }
+    }
+  }
+
+  // y for a run of eight columns.
+  DEVICE uint2 apply(const float2* sums, int tile, int run) const {
+    uint2 pairs = round_run(sums, run);
+    if constexpr (T::kFp8) {
+      uint32_t columns = __shfl_sync(kAllLanes, weights[run / 8], run % 8 * 4 + lane() % 4);
+      pairs = {rescale(pairs.x, columns, rows[tile][0]), rescale(pairs.y, columns, rows[tile][1])};
+    }
+    return pairs;
+  }
+};
+
+// A warp's 16 rows leave through shared memory, and the copies run on behind the next tile's sums.
+template <class T>
+DEVICE void store_band(const TiledWork& work, T& shared, unsigned& chunks, int row, int column,
+                       const uint2 (&y)[T::kWidth / 8]) {
+  constexpr int kRuns = T::kChunk / 8;
+#pragma unroll
+  for (int chunk = 0; chunk < T::kOutputs / T::kChunk; chunk++) {
+    uint2 results[kRuns];
+#pragma unroll
+    for (int run = 0; run < kRuns; run++) {
+      const uint2* from = y + (chunk * kRuns + run) * (T::kGated ? 2 : 1);
+      results[run] = T::kGated ? uint2{swiglu(from[0].x, from[1].x), swiglu(from[0].y, from[1].y)} : from[0];
+    }
+    char* staged = shared.staged[threadIdx.x / 32][chunks++ % T::kBuffers];
+    if (lane() == 0) await_stores<T::kBuffers - 1>();
+    __syncwarp();
+#pragma unroll
+    for (int run = 0; run < kRuns; run++) {
+      asm volatile("stmatrix.sync.aligned.m8n8.x2.shared.b16 [%0], {%1, %2};" ::"r"(
+                       shared_address(staged) + offset_in_box<2 * T::kChunk>(lane() % 16, 16 * run)),
+                   "r"(results[run].x), "r"(results[run].y)
+                   : "memory");
+    }
+    Tensor<true>::publish_stores();
+    __syncwarp();
+    if (lane() == 0) store_box(work.out, 2 * (column + chunk * T::kChunk), row, staged);
+  }
+}
+
+template <class T>
+DEVICE void add_step(float2 (&sums)[T::kStack][T::kWidth / 4], const typename T::Slot& slot, int group, bool first) {
+  using Mma = Tensor<true>;
+  Mma::begin();
+#pragma unroll
+  for (int k = 0; k < 4 * T::kBoxes; k++) {
+#pragma unroll
+    for (int t = 0; t < T::kStack; t++) {
+      uint64_t rows = Mma::describe(slot.activations[k / 4][(group * T::kStack + t) * kTile]);
+      wide_wgmma<T::kFp8>(sums[t], rows + k % 4 * 2, Mma::describe(slot.weights[k / 4]) + k % 4 * 2, !first || k > 0);
+    }
+  }
+  Mma::commit();
+}
+
+template <class T, bool Adapted>
+DEVICE void multiply(const TiledWork& work, T& shared, int group) {
+  auto release = [&](unsigned n) {
+    if (lane() < gridDim.x) arrive_in_block(shared.ring.empty[n % T::kSlots], lane());
+  };
+  await_activations(work);
+  unsigned n = 0, chunks = 0;
+  for (int patch = blockIdx.y; patch < work.patches; patch += gridDim.y) {
+    int2 first = corner<T>(work, patch);
+    int row = first.x + group * T::kStack * kTile + 16 * group_warp(), column = T::kGated ? first.y / 2 : first.y;
+    Scales<T> scales(work, row, first.y);
+    GatedUpdate<T::kOutputs / 8> updates[T::kStack] = {};
+    float2 sums[T::kStack][T::kWidth / 4] = {};  // cleared here, so that the epilogue may use their registers
+    for (int step = 0; step < work.steps; step++, n++) {
+      shared.ring.await_full(n);
+      add_step<T>(sums, shared.slots[n % T::kSlots], group, step == 0);
+      Tensor<true>::wait<1>();
+      if (step > 0) release(n - 1);
+      // The groups take turns, so that one keeps the tensor cores busy.
+#pragma unroll
+      for (int t = 0; t < T::kStack; t++) {
+        if (Adapted && step == min(4 * (group + t * T::kGroups), work.steps - 1))
+          updates[t].begin(work.updates, (row + t * kTile) / kBandRows, column);
+      }
+    }
+    Tensor<true>::wait<0>();
+    release(n - 1);
+    uint2 y[T::kStack][T::kWidth / 8];
+#pragma unroll
+    for (int t = 0; t < T::kStack; t++) {
+      settle_wide(sums[t]);
+#pragma unroll
+      for (int run = 0; run < T::kWidth / 8; run++) y[t][run] = scales.apply(sums[t], t, run);
+    }
+#pragma unroll
+    for (int t = 0; t < T::kStack; t++) {
+      if constexpr (Adapted) updates[t].add_to(y[t], work.updates, column);
+      store_band(work, shared, chunks, row + t * kTile, column, y[t]);
+    }
+  }
+  if (lane() == 0) await_stores<0>();
+  __syncwarp();
+  // Whatever waits for this kernel must also have waited for the one that it ran beside.
+  if (work.beside && blockIdx.y == gridDim.y - 1) await_inputs();
+}
+
+template <class T, bool Adapted>
+DEVICE void multiply_tiles(const TiledWork& work) {
+  T& shared = shared_memory<T>();
+  if (threadIdx.x == 0) {
+    shared.ring.init(gridDim.x * 4 * T::kGroups);
+    publish_barriers();
+  }
+  sync_cluster();
+  // No block may leave while another can still signal its barriers.
+  if (int group = group_index(); group == T::kGroups) {
+    if constexpr (T::kGroups == 2) Registers<2>::give();
+    if (group_thread() == 0) feed<true>(work, shared);
+    if (group_thread() == 32) feed<false>(work, shared);
+    __syncwarp();
+    sync_cluster();
+  } else {
+    if constexpr (T::kGroups == 2) Registers<2>::take();
+    multiply<T, Adapted>(work, shared, group);
+    sync_cluster();
+  }
+}

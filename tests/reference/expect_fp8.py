@@ -1,0 +1,43 @@
+"""Adds to expect.py's output what Transformers answers in bf16 when it simulates s1q's FP8."""
+
+import argparse
+import gc
+from pathlib import Path
+
+import torch
+
+from expect import fill
+from expectations import PEERS
+from fp8 import simulated
+from jobs import read_lines, write_lines
+from models import load_base, with_adapter
+from prompts import Prompter
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("jobs", type=Path)
+    parser.add_argument("expected", type=Path)
+    parser.add_argument("out", type=Path)
+    parser.add_argument("--model", type=Path, required=True)
+    parser.add_argument("--adapter", type=Path, required=True, help="folder holding text/ and multimodal/")
+    parser.add_argument("--device", default="cuda")
+    arguments = parser.parse_args()
+
+    jobs, lines, prompter = read_lines(arguments.jobs), read_lines(arguments.expected), Prompter(arguments.model)
+    for kind in dict.fromkeys(line["kind"] for line in lines):
+        for mode, key in PEERS["fp8"].items():
+            model = with_adapter(
+                load_base(arguments.model, kind, torch.bfloat16, arguments.device), arguments.adapter, kind
+            )
+            model = simulated(model.merge_and_unload() if mode == "merged" else model)
+            for job, line in zip(jobs, lines, strict=True):
+                if line["kind"] == kind:
+                    fill(model, prompter, job, line, key)
+            write_lines(arguments.out, lines)
+            del model
+            gc.collect()
+
+
+if __name__ == "__main__":
+    main()
