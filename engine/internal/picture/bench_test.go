@@ -4,7 +4,12 @@ import (
 	"bytes"
 	"image/jpeg"
 	"image/png"
+	"io"
 	"testing"
+
+	"github.com/klauspost/compress/flate"
+
+	"github.com/s1q/s1q/engine/internal/inflate"
 )
 
 func BenchmarkDecode(b *testing.B) {
@@ -55,4 +60,20 @@ func BenchmarkRefusals(b *testing.B) {
 			_, _ = decode(test.data, defaults)
 		}
 	}
+}
+
+func BenchmarkInflate(b *testing.B) {
+	p := &pngFile{data: read(b, "screens/checkout-1280x720.png")}
+	must(p.open())
+	stream, out := p.compressed()[zlibHeader:], make([]byte, p.height*p.lineBytes())
+	b.Run("ours", func(b *testing.B) {
+		for b.Loop() {
+			must(0, inflate.New(stream).Fill(out, 0))
+		}
+	})
+	b.Run("klauspost", func(b *testing.B) {
+		for b.Loop() {
+			must(io.ReadFull(flate.NewReader(bytes.NewReader(stream)), out))
+		}
+	})
 }

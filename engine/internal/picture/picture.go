@@ -7,7 +7,7 @@
 //   - resize.go: x/image/draw's bicubic is not torchvision's. The assembly is many times faster than Go.
 //   - planes.go and flatten.go: Go's colour conversion and compositing are not Pillow's.
 //   - jpeg_luma.go and jpeg_bits.go: image/jpeg cannot read a progressive file with restart markers.
-//   - screenshot.go and unfilter.go: they take half the time of image/png on one core, and use several.
+//   - screenshot.go and unfilter.go: they take a fraction of the time of image/png, and use several cores.
 //   - orientation.go: Go has no EXIF reader, and bep/imagemeta 1.1 misses that of exif-marked.webp.
 //   - The walks over chunks and segments: the libraries find a cut or an animation only after
 //     allocating every pixel, if at all.
@@ -161,6 +161,7 @@ func (f *File) Decode() (*Picture, error) {
 	if err != nil {
 		return nil, f.unreadable(err)
 	}
+	defer spareRasters.give(decoded.pixels)
 	return resizing.finish(f.encoded.orientation.upright(decoded)), nil
 }
 

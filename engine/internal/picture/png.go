@@ -29,8 +29,10 @@ type pngFile struct {
 	compressedBytes int
 }
 
-func openPNG(data []byte) (encoded, error) {
-	p := &pngFile{data: data}
+func openPNG(data []byte) (encoded, error) { return (&pngFile{data: data}).open() }
+
+func (p *pngFile) open() (encoded, error) {
+	data := p.data
 	var exif []byte
 	for rest := data[len(pngSignature):]; ; {
 		first := len(rest) == len(data)-len(pngSignature)

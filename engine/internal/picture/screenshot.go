@@ -1,34 +1,40 @@
 package picture
 
 import (
-	"bytes"
 	"errors"
 	"io"
 
-	"github.com/klauspost/compress/flate"
+	"github.com/s1q/s1q/engine/internal/inflate"
 )
 
 // Inflating cannot be shared between cores, so it has one to itself. It hands strips of whole lines
 // to another, and is at most this far ahead.
 const (
 	stripBytes  = 96 << 10
-	stripsAhead = 8
+	stripsAhead = 6
 )
+
+const zlibHeader, deflateMethod = 2, 8
 
 // decodeScreenshot reads the two layouts of PNG that screen grabbers write.
 func (p *pngFile) decodeScreenshot(early func(raster)) (raster, error) {
-	full, empty := make(chan []byte, stripsAhead), make(chan []byte, stripsAhead)
+	full, restored := make(chan strip, stripsAhead), make(chan error, 1)
 	var out raster
-	restored := make(chan error, 1)
 	go func() {
-		out = newRaster(p.width, p.height)
-		restored <- p.restore(out, full, empty, early)
+		out = raster{p.width, p.height, spareRasters.take(p.width * p.height * channels)}
+		restored <- p.restore(out, full, early)
 	}()
-	inflateErr := p.inflate(full, empty)
+	inflateErr := p.inflate(full)
 	if err := <-restored; err != nil {
 		return raster{}, err
 	}
 	return out, inflateErr
+}
+
+// strip is some lines, after a window of the bytes that came before them.
+type strip struct {
+	bytes  []byte
+	window int
 }
 
 // A line is its filter's number, then its pixels.
@@ -45,39 +51,35 @@ func (p *pngFile) compressed() []byte {
 }
 
 // inflate skips zlib's checksum, since the chunks' checksums cover the same data.
-func (p *pngFile) inflate(full chan<- []byte, empty <-chan []byte) error {
+func (p *pngFile) inflate(full chan<- strip) error {
 	defer close(full)
-	const zlibHeader, deflateMethod = 2, 8
 	stream := p.compressed()
 	if len(stream) < zlibHeader || stream[0]&0x0f != deflateMethod {
 		return errors.New("its pixels are not a zlib stream")
 	}
-	inflated := flate.NewReader(bytes.NewReader(stream[zlibHeader:]))
-	lines := max(1, stripBytes/p.lineBytes())
-	for y, strips := 0, 0; y < p.height; y += lines {
-		var strip []byte
-		if size := min(lines, p.height-y) * p.lineBytes(); len(empty) == 0 && strips < stripsAhead {
-			strip, strips = make([]byte, size), strips+1
-		} else {
-			strip = (<-empty)[:size]
-		}
-		if _, err := io.ReadFull(inflated, strip); errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
+	source, lines := inflate.New(stream[zlibHeader:]), max(1, stripBytes/p.lineBytes())
+	window := make([]byte, 0, inflate.WindowBytes)
+	for y := 0; y < p.height; y += lines {
+		s := strip{spareStrips.take(inflate.WindowBytes + lines*p.lineBytes()), len(window)}
+		s.bytes = s.bytes[:copy(s.bytes, window)+min(lines, p.height-y)*p.lineBytes()]
+		if err := source.Fill(s.bytes, s.window); errors.Is(err, io.ErrUnexpectedEOF) {
 			return errTruncated
 		} else if err != nil {
 			return err
 		}
-		full <- strip
+		window = append(window[:0], s.bytes[max(0, len(s.bytes)-inflate.WindowBytes):]...)
+		full <- s
 	}
 	return nil
 }
 
-// restore turns lines into rows. It gives every strip back, even after an error.
-func (p *pngFile) restore(out raster, full <-chan []byte, empty chan<- []byte, early func(raster)) (err error) {
+// restore turns lines into rows. It takes every strip, even after an error.
+func (p *pngFile) restore(out raster, full <-chan strip, early func(raster)) (err error) {
 	lineBytes, y := p.lineBytes(), 0
 	lastOfStrip := make([]byte, lineBytes-1)
-	for strip := range full {
+	for s := range full {
 		above := lastOfStrip
-		for rest := strip; len(rest) > 0 && err == nil; rest, y = rest[lineBytes:], y+1 {
+		for rest := s.bytes[s.window:]; len(rest) > 0 && err == nil; rest, y = rest[lineBytes:], y+1 {
 			pixels := rest[1:lineBytes]
 			err = unfilter(rest[0], pixels, above, p.bitsPerPixel()/8)
 			if above = pixels; p.colourType == pngRGB {
@@ -87,7 +89,7 @@ func (p *pngFile) restore(out raster, full <-chan []byte, empty chan<- []byte, e
 			}
 		}
 		copy(lastOfStrip, above)
-		empty <- strip
+		spareStrips.give(s.bytes)
 		early(out.rows(0, y))
 	}
 	return err

@@ -52,12 +52,29 @@ func addAbove(row, above []byte) {
 	i := 0
 	for ; i+8 <= len(row); i += 8 {
 		x, y := word(row, i), word(above, i)
+		if x == 0 {
+			i += copyOverZeros(row[i:], above[i:]) - 8
+			continue
+		}
 		binary.LittleEndian.PutUint64(row[i:i+8], (x&^high+y&^high)^((x^y)&high))
 	}
 	for ; i < len(row); i++ {
 		row[i] += above[i]
 	}
 }
+
+// copyOverZeros replaces the row's leading words of zeros with what is above, and counts their bytes.
+func copyOverZeros(row, above []byte) (count int) {
+	for count+len(zeros) <= len(row) && string(row[count:count+len(zeros)]) == zeros {
+		count += len(zeros)
+	}
+	for count+8 <= len(row) && word(row, count) == 0 {
+		count += 8
+	}
+	return copy(row[:count], above)
+}
+
+var zeros = string(make([]byte, 128))
 
 func addAverage(row, above []byte, pixelBytes int) {
 	for i := range pixelBytes {
@@ -74,9 +91,7 @@ func addPaeth(row, above []byte, pixelBytes int) {
 		// Where the pixel to the left equals the one above it, the prediction is the byte above.
 		// With nothing to add, that carries on: most of a screenshot is copied by this loop.
 		if i+8 <= len(row) && (word(row, i-pixelBytes)^word(above, i-pixelBytes))<<(64-8*pixelBytes) == 0 {
-			for ; i+8 <= len(row) && word(row, i) == 0; i += 8 {
-				copy(row[i:i+8], above[i:i+8])
-			}
+			i += copyOverZeros(row[i:], above[i:])
 		}
 		for end := min(i+8, len(row)); i < end; i++ {
 			row[i] += paeth(row[i-pixelBytes], above[i], above[i-pixelBytes])
