@@ -48,6 +48,7 @@ type Tokenizer struct {
 	added   map[string]int32
 	size    int
 	reach   *reach
+	lengths []int32 // of each token, in bytes
 	words   *wordCache
 	// addedWords are looked for in turn. Qwen3.5 has none.
 	addedWords []wordSet
@@ -66,6 +67,9 @@ func Load(folder fs.FS, options Options) (*Tokenizer, error) {
 		reach:      newReach(files.vocabulary),
 		words:      newWordCache(),
 		addedWords: newWordSets(files.addedWords),
+	}
+	if t.lengths, err = tokenLengths(files); err != nil {
+		return nil, err
 	}
 	if t.backend == "" || t.backend == Auto {
 		t.backend = defaultBackend
@@ -97,31 +101,6 @@ func (t *Tokenizer) Close() error { return t.encoder.close() }
 // text. It gives up with ErrTooLong as soon as it knows that ids would grow longer than limit.
 func (t *Tokenizer) Append(ids []int32, text string, limit int) ([]int32, error) {
 	return t.appendAround(t.addedWords, ids, text, limit)
-}
-
-// appendWords takes text without added tokens.
-func (t *Tokenizer) appendWords(ids []int32, text string, limit int) ([]int32, error) {
-	for text != "" && len(ids) <= limit {
-		word := text[:wordEnd(text, 1)]
-		text = text[len(word):]
-		if known := t.words.get(word); known != nil {
-			ids = append(ids, known...)
-			continue
-		}
-		start := len(ids)
-		if room := limit - start; len(word) > room && t.reach.needsMoreThan(room, normalize(word)) {
-			return nil, ErrTooLong
-		}
-		var err error
-		if ids, err = t.encodeWord(ids, word); err != nil {
-			return nil, err
-		}
-		t.words.put(word, ids[start:])
-	}
-	if len(ids) > limit {
-		return nil, ErrTooLong
-	}
-	return ids, nil
 }
 
 // Added returns the id of an added token, such as <|im_end|>.

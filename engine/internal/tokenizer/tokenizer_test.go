@@ -193,6 +193,22 @@ func TestARepeatedWordIsMergedOnce(t *testing.T) {
 	}
 }
 
+func TestNewWordsInARowAreRememberedOneByOne(t *testing.T) {
+	tokenizer, counter := counted(t, "tiny")
+	words := []string{" zqxv", " Button", ":\n\tfrobnicate", " it", "'s", " 7"}
+	if _, err := tokenizer.Append(nil, strings.Join(words, ""), unlimited); err != nil {
+		t.Fatal(err)
+	}
+	merged := counter.bytes.Load()
+	for _, word := range words {
+		want, _ := counter.encoder.encode(nil, word)
+		expectIDs(t, tokenizer, word, want)
+	}
+	if again := counter.bytes.Load() - merged; again != 0 {
+		t.Errorf("merged %d bytes again", again)
+	}
+}
+
 func TestAddedTokensComeFromBothFiles(t *testing.T) {
 	for _, vocabulary := range inputtest.Vocabularies {
 		t.Run(vocabulary, func(t *testing.T) {

@@ -1,0 +1,77 @@
+package tokenizer
+
+import (
+	"fmt"
+	"strings"
+	"unicode/utf8"
+)
+
+// longestPhrase bounds the bytes of new words that go to the backend together. Half of the library's
+// time for a lone word is the call itself.
+const longestPhrase = 192
+
+// appendWords takes text without added tokens.
+func (t *Tokenizer) appendWords(ids []int32, text string, limit int) (_ []int32, err error) {
+	for text != "" && len(ids) <= limit {
+		word := text[:wordEnd(text, 1)]
+		if known := t.words.get(word); known != nil {
+			ids, text = append(ids, known...), text[len(word):]
+			continue
+		}
+		start, phrase := len(ids), t.newPhrase(text, word)
+		if room := limit - start; len(phrase) > room && t.reach.needsMoreThan(room, normalize(phrase)) {
+			return nil, ErrTooLong
+		}
+		if ids, err = t.encodeWord(ids, phrase); err != nil {
+			return nil, err
+		}
+		t.remember(phrase, ids[start:])
+		text = text[len(phrase):]
+	}
+	if len(ids) > limit {
+		return nil, ErrTooLong
+	}
+	return ids, nil
+}
+
+// newPhrase is text's first word, with the new words that follow it. Several are taken only in ASCII,
+// whose length normalising does not change, so that remember can tell whose each id is.
+func (t *Tokenizer) newPhrase(text, first string) string {
+	end := len(first)
+	for end < min(len(text), longestPhrase) && isASCII(first) {
+		next := text[end:][:wordEnd(text[end:], 1)]
+		if len(next) > longestCached || next == first || !isASCII(next) || t.words.get(next) != nil {
+			break
+		}
+		end += len(next)
+	}
+	return text[:end]
+}
+
+func (t *Tokenizer) remember(phrase string, ids []int32) {
+	for end := wordEnd(phrase, 1); end < len(phrase); end = wordEnd(phrase, 1) {
+		count := 0
+		for spelled := 0; spelled < end; count++ {
+			spelled += int(t.lengths[ids[count]])
+		}
+		t.words.put(phrase[:end], ids[:count])
+		phrase, ids = phrase[end:], ids[count:]
+	}
+	t.words.put(phrase, ids)
+}
+
+func isASCII(text string) bool {
+	return !strings.ContainsFunc(text, func(r rune) bool { return r >= utf8.RuneSelf })
+}
+
+// tokenLengths counts characters, since the vocabulary spells each byte with one.
+func tokenLengths(files *files) ([]int32, error) {
+	lengths := make([]int32, files.size())
+	for token, id := range files.vocabulary {
+		if lengths[id] != 0 {
+			return nil, fmt.Errorf("%s: two tokens have the id %d", tokenizerFile, id)
+		}
+		lengths[id] = int32(utf8.RuneCountInString(token))
+	}
+	return lengths, nil
+}
