@@ -129,3 +129,12 @@ func TestAWholeCardKeepsHalfOfWhatIsLeft(t *testing.T) {
 		t.Errorf("the cache has %d bytes, and %d are free", stats.CacheBytes, stats.Memory.FreeBytes)
 	}
 }
+
+func TestFP8LeavesASmallCardRoomForBothKinds(t *testing.T) {
+	t.Parallel()
+	found, stats := examineAndLoad(t, cuda.Options{FP8: true}, 11.3, the4B())
+	if found.Status == Failed || strings.Contains(found.Detail, "fewer") || stats.CacheBytes < gib {
+		t.Errorf("got %+v", found)
+	}
+	t.Log(found.Detail)
+}
