@@ -115,6 +115,11 @@ def text_targets(f: Figures) -> list[Target]:
             f.runs["fixed:tokens=218,cache=0,jobs=200"]["engine"]["overhead_p50_ms"],
             most=1.2,
         ),
+        Target(
+            "The same at 15,446 tokens of fresh words, ms",
+            f.runs["fresh:tokens=15446,cache=0,jobs=8"]["engine"]["overhead_p50_ms"],
+            most=10,
+        ),
         Target("p99 of 200 tokens beside 15,000-token jobs, ms", f.runs["mixed:duration=5s"]["p99_ms"], most=100),
         Target(
             "Long jobs finished in a 3 s flood of short ones", f.runs["mixed:clients=128,duration=3s long"]["jobs"], 1
@@ -124,8 +129,15 @@ def text_targets(f: Figures) -> list[Target]:
 
 def image_targets(f: Figures) -> list[Target]:
     four, one = f.runs["screen:clients=1,jobs=24"]["p50_ms"], f.runs["screen:clients=1,jobs=24,questions=1"]["p50_ms"]
+
+    def over_device(keys: str) -> float:
+        run = f.runs["screen:clients=1," + keys]
+        return float(run["p50_ms"] / run["engine"]["device_p50_ms"])
+
     return [
         Target("720p, four questions over one", four / one, most=1.6),
+        Target("720p over HTTP, over its time on the device", over_device("jobs=24,questions=1,via=http"), most=1.25),
+        Target("The same at 1080p", over_device("jobs=12,questions=1,via=http,width=1920,height=1080"), most=1.25),
         Target(
             "Share of time that the GPU is busy on `screen`",
             f.runs["screen:clients=16,duration=3s"]["engine"]["busy_share"],
