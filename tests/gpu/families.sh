@@ -34,7 +34,7 @@ start_family_peers() {
 # time_family NAME FLAG_OR_RUN...
 time_family() {
   S1Q_CUDA_SELECTIONS=$work/families-selections \
-    "$programs/s1q" bench --device cuda --kinds text --json "${@:2}" >"$results/families-$1.jsonl"
+    "$programs/s1q" bench --device cuda --kinds text --host-cache-bytes 0 --json "${@:2}" >"$results/families-$1.jsonl"
 }
 
 time_families() {
