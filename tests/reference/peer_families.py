@@ -4,6 +4,7 @@ decider-ai 1.10.0 must be on the import path; its wheel will do. Both peers get 
 """
 
 import argparse
+from typing import Any
 
 import torch
 
@@ -12,8 +13,7 @@ from peer_tuned import TUNING_LENGTH, forward, load_tuned
 from timing import Bench, random_ids
 
 
-def add_both_ways(bench: Bench, arguments: argparse.Namespace) -> None:
-    model = load_tuned(bench, arguments)
+def add_both_ways(bench: Bench, model: Any, arguments: argparse.Namespace) -> None:
     for module in model.modules():
         if hasattr(module, "is_causal"):
             module.is_causal = False
@@ -25,15 +25,19 @@ def add_both_ways(bench: Bench, arguments: argparse.Namespace) -> None:
             bench.add(f"both ways {length}", bench.graph(call))
 
 
-def add_decider(bench: Bench, arguments: argparse.Namespace) -> None:
+def add_decider(bench: Bench, tuned: Any, arguments: argparse.Namespace) -> None:
     """Times both of its ways through the first job: a graph over all the rows, and the state once without graphs.
 
     The graph has the job's exact shape, which is better than the server's buckets. Tokenizing is not timed.
     """
     from decider.engine_v2 import EngineV2
+    from decider.model import DecisionModel
     from decider.prompt_fast import build_rows
 
-    engine = EngineV2(str(arguments.model), device=bench.device)
+    model = DecisionModel(str(arguments.model), grad_ckpt=False)
+    model.lm.model.load_state_dict(tuned.state_dict(), assign=True)  # so that the card holds the weights once
+    model.lm.tie_weights()
+    engine = EngineV2(device=bench.device, model=model.to(bench.device).eval())
     job = read_lines(arguments.jobs)[0]
     rows = [
         [(question["instructions"], [f"{key}: {text}" for key, text in question["criteria"].items()])]
@@ -50,7 +54,8 @@ def add_decider(bench: Bench, arguments: argparse.Namespace) -> None:
 
 
 def prepare(bench: Bench, arguments: argparse.Namespace) -> None:
-    add_both_ways(bench, arguments)
+    model = load_tuned(bench, arguments)
+    add_both_ways(bench, model, arguments)
     torch.cuda.empty_cache()
     with bench.attempt("decider"):
-        add_decider(bench, arguments)
+        add_decider(bench, model, arguments)
