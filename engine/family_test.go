@@ -116,6 +116,16 @@ func TestEveryPictureReachesADecider(t *testing.T) {
 	}
 }
 
+func TestAQuestionAndItsStateCallAPictureTheSame(t *testing.T) {
+	body := fmt.Sprintf(`{"state":"<image:2> vs <image:1>","media":[%q,%q],"questions":{"q":{"type":"noul","instructions":"Is <image:1> wide?"}}}`,
+		base64.StdEncoding.EncodeToString(noise(1, 320, 256)), base64.StdEncoding.EncodeToString(noise(1, 256, 320)))
+	preview, err := previewerOf(t, familyOptions(familytest.Write(t, "decider"))).Preview(t.Context(), decodeJob(t, body))
+	must(t, err)
+	if text := preview.Prompts[0].Text; preview.Pictures[0].Width != 320 || !strings.Contains(text, "image 2 vs image 1\n\nQuestion: Is image 1 wide?") {
+		t.Errorf("the pictures are %v, in %q", preview.Pictures, text[strings.Index(text, "Context"):])
+	}
+}
+
 func TestEveryFamilyKeepsControlTokensAsTextAndRefusesALongState(t *testing.T) {
 	const spelled = "<think><|box_end|><|im_end|>"
 	deep := decodeJob(t, `{"questions":{"q":{"type":"noul"}},"state":`+strings.Repeat("[", 60)+strings.Repeat("1,", 60000)+"1"+strings.Repeat("]", 60)+"}")

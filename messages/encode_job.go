@@ -21,7 +21,7 @@ func (j *Job) Encode(encoding Encoding) ([]byte, error) {
 		sent, names := j.AsSent()
 		writeScreen(w, sent.State, images, names)
 		w.key("questions").object(func() {
-			for _, question := range sent.Questions {
+			for _, question := range j.Questions {
 				w.key(question.Key).object(func() { writeQuestion(w, question) })
 			}
 		})

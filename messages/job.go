@@ -27,7 +27,7 @@ type Job struct {
 	// Warnings say what DecodeJob passed over in the body. They are for the job's Result.
 	Warnings []string
 
-	sent *sentTexts // nil unless decoding changed what the body said
+	sent *sentState // nil unless decoding changed what the body said
 }
 
 // Images returns all the job's pictures, in the order in which the model sees them.

@@ -20,32 +20,32 @@ func textsOf(job *Job) texts {
 	return texts{job.State, questions}
 }
 
-// sentTexts pairs a body's texts with what they became, which shows whether the job has changed since.
-type sentTexts struct {
-	before, after texts
-	pictures      int
-	names         []string
+// sentState is a body's state, with the texts that decoding left, which show whether the job has changed since.
+type sentState struct {
+	state    Value
+	after    texts
+	pictures int
+	names    []string
 }
 
-// AsSent returns a decoded job with the texts that its body had: before the names of its pictures
-// became words, and with a state that says nothing still there. Some models have their own rules for
-// both. The names are those of Images, or nil if they have none.
+// AsSent returns a decoded job with the state that its body had: before the names of its pictures
+// became words, and even if it says nothing. Some models have their own rules for both. The names
+// are those of Images, or nil if they have none.
 //
-// It returns the job itself if a picture came from inside the state, if only some have names, or if
-// the job's texts were changed after decoding.
+// It returns the job itself if a picture came from inside the state, if only some have names, if a
+// question names one, if the state is only the name of a lone picture, or if the job's texts were
+// changed after decoding.
 func (j *Job) AsSent() (_ *Job, names []string) {
 	if j.sent == nil || j.State != j.sent.after.state || len(j.Images()) != j.sent.pictures {
 		return j, nil
 	}
-	job := *j
-	job.State, job.Questions, job.sent = j.sent.before.state, nil, nil
 	for _, question := range j.Questions {
-		i := slices.IndexFunc(j.sent.after.questions, func(q Question) bool { return q.Key == question.Key })
-		if i < 0 || !reflect.DeepEqual(question, j.sent.after.questions[i]) {
+		if !slices.ContainsFunc(j.sent.after.questions, func(q Question) bool { return q.Key == question.Key && reflect.DeepEqual(q, question) }) {
 			return j, nil
 		}
-		job.Questions = append(job.Questions, j.sent.before.questions[i])
 	}
+	job := *j
+	job.State, job.sent = j.sent.state, nil
 	return &job, slices.Clone(j.sent.names)
 }
 
@@ -66,8 +66,10 @@ func (p *placeholders) keepSent(job *Job, besideState int) (resolved func()) {
 		before.state = before.state.withStrings(onlyMarks.resolve)
 	}
 	return func() {
-		if names != nil || job.State != before.state {
-			job.sent = &sentTexts{before, textsOf(job), besideState, names}
+		// Encode then gives a lone picture the form that workers of every version read.
+		lone := len(names) == 1 && (before.state.IsNull() || before.state == String(names[0]))
+		if !lone && (names != nil || job.State != before.state) && reflect.DeepEqual(job.Questions, before.questions) {
+			job.sent = &sentState{before.state, texts{job.State, before.questions}, besideState, names}
 		}
 	}
 }

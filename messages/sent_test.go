@@ -27,6 +27,7 @@ func TestAJobKeepsItsTextsAsSent(t *testing.T) {
 		{`"state":{"photo":"shot"},"assets":{"shot":{"data_base64":"$A"}}`, `{"photo": "shot"}`, "shot"},
 		{`"state":"b, then a","assets":{"a":"$A","b":"$B"}`, "b, then a", "a b"},
 		{`"state":["<image:1>",{"x":{"y":"$B"}}],"media":["$A"]`, withFiles(`["<image:1>", {"x": {"y": "$B"}}]`), "<image:1>"},
+		{`"state":"shot","assets":{"shot":"$A"}`, "", ""},
 		{`"state":{},"images":["$A"]`, "{}", ""},
 		{`"state":"a","assets":{"a":"$A"},"image":"$B"`, "image 1", ""},
 		{`"state":{"image":"$B","x":"a"},"assets":{"a":"$A"}`, `{"x": "image 2"}`, ""},

@@ -10,7 +10,7 @@ import (
 )
 
 // Arrange follows the authors where they define the prompt: for pictures that the state names, each
-// at least once and at most four times in all. Other pictures keep the body's order, and s1q's words.
+// at least once and at most four times in all, and that no question names. Other pictures keep the body's order, and s1q's words.
 func (a *asker) Arrange(job *messages.Job) *messages.Job {
 	sent, names := job.AsSent()
 	if names != nil {
