@@ -71,6 +71,9 @@ func Recognise(base, adapters fs.FS) (*Family, error) {
 	if ofBase != nil && ofAdapters != nil && ofBase.Name != ofAdapters.Name {
 		return nil, fmt.Errorf("the adapter is of the family %s, and the weights of the family %s", ofAdapters.Name, ofBase.Name)
 	}
+	if ofBase != nil && ofAdapters != nil && ofAdapters.Base != "" {
+		return nil, fmt.Errorf("the adapter is for %s, but the weights are a whole %s already", ofAdapters.Base, ofBase.Name)
+	}
 	return cmp.Or(ofAdapters, ofBase, cuas1.New()), nil
 }
 

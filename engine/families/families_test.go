@@ -106,6 +106,7 @@ func TestWeightsAndAdaptersMustAgree(t *testing.T) {
 		{os.DirFS(inputtest.Path("families/pplx-v1")), nil, "pplx-decider", ""},
 		{decider("{}"), kevAdapter(t, "kev"), "", "of the family kev, and the weights of the family decider"},
 		{kevAdapter(t, "kev"), nil, "", "to be loaded over lab/base@abc"},
+		{fstest.MapFS{"head.pt": testFile(t, "torch/kev-full.pt")}, kevAdapter(t, "kev"), "", "a whole kev already"},
 		{plain, fstest.MapFS{"text/head.pt": file("")}, "", "text/head.pt"},
 	} {
 		if got, err := families.Recognise(c.base, c.adapters); c.fault != "" {
@@ -123,6 +124,12 @@ func TestAMarkerThatIsABrokenLinkIsNotPassedOver(t *testing.T) {
 	}
 	_, err := families.Recognise(os.DirFS(folder), nil)
 	wantError(t, err, "head.pt")
+}
+
+func TestASecondReadingIsNotLeftOutInSilence(t *testing.T) {
+	if f, err := families.Recognise(decider(`{"second_reading": {"below": 0.6}}`), nil); err != nil || len(f.Warnings) != 1 {
+		t.Errorf("got %+v, %v", f, err)
+	}
 }
 
 func TestTemperaturesComeFromTheFiles(t *testing.T) {

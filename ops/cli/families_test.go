@@ -85,6 +85,16 @@ func TestAPullWithoutWeightsIsEnoughForEveryFamilysPrompt(t *testing.T) {
 	}
 }
 
+func TestAModelThatIsRefusedIsNotDownloaded(t *testing.T) {
+	folder, cache := t.TempDir(), t.TempDir()
+	saveIn(t, folder, "judge_config.json", "{}")
+	saveIn(t, folder, "model.safetensors", "weights")
+	_, err := pullFrom(t, hubPages(t, map[string]string{"lab/jev": folder}), cache, "lab/jev")
+	if weights, _ := filepath.Glob(cache + "/*/snapshots/*/model.safetensors"); err == nil || !strings.Contains(err.Error(), "a JEV model") || weights != nil {
+		t.Errorf("got %v, and fetched %q", err, weights)
+	}
+}
+
 func TestPromptKnowsTheNamesOfExtraAdapters(t *testing.T) {
 	extras, tiny := t.TempDir(), harness.Path("tests/testdata/tiny")
 	if err := os.CopyFS(extras+"/forms/text", os.DirFS(tiny+"/adapters/text")); err != nil {

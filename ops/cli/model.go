@@ -66,13 +66,17 @@ func (a *app) checkOrigin(model modelFiles, family *families.Family) error {
 	if family.Name == families.Default && strings.HasPrefix(strings.ToLower(repository), "jaredpalmer/kev-") {
 		return fmt.Errorf("%s lacks head.pt, which earlier versions did not fetch; complete it with `s1q pull %[1]s`", repository)
 	}
-	given, _, _ := strings.Cut(model.name, "+")
-	wanted, _, _ := strings.Cut(family.Base, "@")
-	if a.settings.Adapter == "" || wanted == "" || !strings.Contains(given, "/") || strings.EqualFold(given, wanted) {
+	if a.settings.Adapter == "" {
 		return nil
 	}
-	err := fmt.Errorf("the adapter was trained on %s, not on %s; give its folder as --model, without --adapter", family.Base, given)
-	if _, isPinned := configs.PinnedModel(a.settings.Model); isPinned {
+	base, _ := families.BaseOf(model.adapters) // an adapter need not name one
+	given, _, _ := strings.Cut(model.name, "+")
+	wanted, _, _ := strings.Cut(base, "@")
+	if strings.Count(wanted, "/") != 1 || !strings.Contains(given, "/") || strings.EqualFold(given, wanted) {
+		return nil
+	}
+	err := fmt.Errorf("the adapter was trained on %s, not on %s; give its folder as --model, without --adapter", base, given)
+	if _, isPinned := configs.PinnedModel(a.settings.Model); isPinned && family.Base != "" {
 		return err
 	}
 	a.log.Warn().Err(err).Msg("the model may be the wrong base") // or a copy of the right one

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 	"time"
 
@@ -73,17 +74,31 @@ func (a *app) pullNamed(ctx context.Context, name string, noWeights bool) (confi
 	if noWeights {
 		model = hub.WithoutWeights(model)
 	}
+	if err := a.pullFamily(ctx, model); err != nil {
+		return model, hub.Folders{}, err
+	}
 	folders, err := a.pull(ctx, model)
 	return model, folders, err
+}
+
+// pullFamily fetches the small files first, so that a model is refused before its gigabytes come.
+func (a *app) pullFamily(ctx context.Context, model configs.Model) error {
+	if !slices.ContainsFunc(model.Base.Files, func(file configs.File) bool { return slices.Contains(families.Markers(), file.Path) }) {
+		return nil
+	}
+	folders, err := a.pull(ctx, hub.WithoutWeights(model))
+	if err != nil {
+		return err
+	}
+	if _, err := families.Of(os.DirFS(folders.Base)); err != nil {
+		return fmt.Errorf("s1q cannot serve %s, so its weights were not fetched: %w", model.Name, err)
+	}
+	return nil
 }
 
 // pullBase fetches the model that a folder of adapters names, and returns that model's folder. A base
 // that is not on the hub is no fault, since the adapters can be given with --adapter.
 func (a *app) pullBase(ctx context.Context, folder string, noWeights bool) (string, error) {
-	if _, err := families.Of(os.DirFS(folder)); err != nil {
-		a.log.Warn().Err(err).Msg("s1q cannot serve this model")
-		return "", nil
-	}
 	base, err := families.BaseOf(os.DirFS(folder))
 	if err == nil && base != "" {
 		var folders hub.Folders

@@ -34,6 +34,8 @@ type Family struct {
 	Temperature Temperature
 	// Identity is whatever changes answers and is not among the weights. It goes into the model's name.
 	Identity []byte
+	// Warnings name what its files ask for, and s1q does not do.
+	Warnings []string
 	// Bind fits the family to the checkpoint's tokenizer.
 	Bind func(*prompt.Format) (Asker, error)
 }

@@ -24,6 +24,7 @@ type config struct {
 	ByOptions   map[string]float64                `json:"temperature_by_options"`
 	Isolated    bool                              `json:"isolated_levels"`
 	Images      bool                              `json:"images"`
+	Second      struct{ Below float64 }           `json:"second_reading"`
 }
 
 // plainLayout has the settings that would choose another prompt, with the values that do not.
@@ -43,6 +44,9 @@ func Read(folder fs.FS) (*family.Family, error) {
 	f := &family.Family{
 		Name: "decider", Form: checkpoint.Form{OwnPrompt: true, TextOnly: !c.Images}, Outputs: family.MostOptions, StateFirst: true,
 		Confidence: messages.ConfidenceMargin, Temperature: temperature, Identity: fmt.Append(nil, usual, c.ByType, c.ByOptions, c.Isolated), Bind: c.bind,
+	}
+	if c.Second.Below > 0 { // of the authors' servers, only that for vLLM heeds it
+		f.Warnings = []string{ConfigFile + ": second_reading is not used: each question is asked once, however unsure its answer"}
 	}
 	if c.Images {
 		f.Form.TowerFolder, f.Form.Area.Most = "vision", mostPixels
