@@ -4,6 +4,7 @@ The exit status is 1 if a target is missed.
 """
 
 import json
+import math
 import re
 import sys
 from pathlib import Path
@@ -22,7 +23,7 @@ class Figures:
         self.runs = by_field(folder / "bench.jsonl", "run")
         self.starts = by_field(folder / "starts.jsonl", "start")
         timings = re.findall(
-            r"^BenchmarkDevice/(\S+?)-\d+\s.*\s([\d.]+) median-ms", (folder / "profile.log").read_text(), re.M
+            r"^Benchmark\w+/(\S+?)-\d+\s.*\s([\d.]+) median-ms", (folder / "profile.log").read_text(), re.M
         )
         self.device = {name: float(ms) for name, ms in timings}
 
@@ -64,15 +65,24 @@ def peer_targets(f: Figures) -> list[Target]:
     def over_plain(tokens: int) -> float:
         return f.peer("plain", tokens) / float(f.sweep(tokens)["p50_ms"])
 
+    def over_floor(tokens: int) -> float:
+        return f.engine_pass(tokens) / f.floor(tokens)
+
+    def screen_target(size: str) -> Target:
+        # A peer that failed here misses this target alone.
+        peer = f.peers["tuned"]["ms"].get(f"screen_{size}", math.nan)
+        return Target(
+            f"A {size} screenshot's passes, speed over the tuned peer's", peer / f.device[f"screen={size}"], 1.25
+        )
+
     peer_tokens = 16 * 712 * 1000 / f.peer("tuned", "16x712")
     peer_form = f.peers["tuned"]["jobs"]["timed_prompts"] * 1000 / f.peer("tuned", "jobs")
     loaded = f.runs["fixed:tokens=712,clients=64,cache=0,duration=3s"]
     form, four = f.rate("form:clients=64"), f.runs["screen:clients=1,jobs=24"]["p50_ms"]
     return [
         Target("Least speed over the tuned peer's", min(f.peer("tuned", n) / f.engine_pass(n) for n in LENGTHS), 1.25),
-        Target(
-            "Time over the floor, 2,048 and 4,096", max(f.engine_pass(n) / f.floor(n) for n in (2048, 4096)), most=1.3
-        ),
+        Target("Time over the floor, from 712 tokens up", max(map(over_floor, LENGTHS[3:])), most=1.1),
+        Target("The same at 218 and 292", max(map(over_floor, LENGTHS[1:3])), most=1.18),
         Target("Least speed over plain Transformers', to 712", min(map(over_plain, LENGTHS[:4])), 5),
         Target("The same at 15,446", over_plain(15446), 3),
         Target(
@@ -87,6 +97,8 @@ def peer_targets(f: Figures) -> list[Target]:
             f.peer("plain", "tower_1024x1024") / f.device["merged/tower=1024x1024"],
             2,
         ),
+        screen_target("1280x720"),
+        screen_target("1920x1080"),
     ]
 
 

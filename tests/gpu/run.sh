@@ -192,7 +192,7 @@ source tests/gpu/host_cache.sh
 source tests/gpu/cards.sh
 source tests/gpu/fp8.sh
 
-stage_profile() { "$programs/cuda.test" -test.run '^$' -test.bench Device -test.benchtime 9x -test.timeout 5m; }
+stage_profile() { "$programs/cuda.test" -test.run '^$' -test.bench 'Device|Screens' -test.benchtime 9x -test.timeout 5m; }
 
 # Each stage has its own shell, so that one which fails leaves the others to run.
 stage() {

@@ -13,6 +13,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from fla_kernels import DeltaRule
 from fp8 import use_scaled_products
 from jobs import read_lines
+from peer_screens import add_screens
 from timing import BATCH, LETTERS, Bench, Call, batch_sizes, random_ids
 
 # Kernels keep the launch settings chosen for the first size they meet, so that is a middling one.
@@ -113,4 +114,7 @@ def prepare(bench: Bench, arguments: argparse.Namespace, fp8: bool = False) -> N
     if arguments.jobs:
         with bench.attempt("jobs"):
             add_jobs(bench, model, arguments)
+    if bench.on_gpu and not fp8:
+        with bench.attempt("screens"):
+            add_screens(bench, model, NO_MASKS, arguments)
     bench.facts["compiled_graphs"] = torch._dynamo.utils.counters["stats"]["unique_graphs"]
