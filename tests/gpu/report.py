@@ -10,7 +10,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from targets import Target, by_field, load_table, print_tables, target_table
+from targets import Target, benchmark_medians, by_field, load_table, print_tables, target_table
 
 LENGTHS = (139, 218, 292, 712, 2048, 4096, 15446)
 GIB = 2**30
@@ -22,10 +22,7 @@ class Figures:
         self.peers = json.loads(peers.read_text()) if peers.exists() else {}
         self.runs = by_field(folder / "bench.jsonl", "run")
         self.starts = by_field(folder / "starts.jsonl", "start")
-        timings = re.findall(
-            r"^Benchmark\w+/(\S+?)-\d+\s.*\s([\d.]+) median-ms", (folder / "profile.log").read_text(), re.M
-        )
-        self.device = {name: float(ms) for name, ms in timings}
+        self.device = benchmark_medians(folder / "profile.log")
 
     def peer(self, part: str, name: object) -> float:
         return float(self.peers[part]["ms"][str(name)])

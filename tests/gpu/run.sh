@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Checks and times s1q on an NVIDIA GPU, with random weights at the 4B's size.
 #
-#   tests/gpu/run.sh [STAGE...]     kernels sanitizer races demo tolerance identity ptx peers speed priorities adapters families host_cache cards profile,
+#   tests/gpu/run.sh [STAGE...]     kernels sanitizer races demo tolerance identity ptx peers speed priorities adapters families host_cache cards sizes largest profile,
 #                                   fp8_toy fp8_published fp8_tolerance fp8_identity fp8_peer fp8_speed (all)
 #
 # S1Q_TEST_DATA     a folder with the real tokenizer in models/tokenizer
@@ -21,7 +21,7 @@ results=${S1Q_TEST_RESULTS:-$programs/results}
 reference=tests/reference
 model=(--device cuda --model "$work/base" --adapter "$work/adapters")
 stages=("$@")
-[ $# -gt 0 ] || stages=(kernels sanitizer races demo tolerance identity ptx peers speed priorities adapters families host_cache cards profile
+[ $# -gt 0 ] || stages=(kernels sanitizer races demo tolerance identity ptx peers speed priorities adapters families host_cache cards sizes largest profile
   fp8_toy fp8_published fp8_tolerance fp8_identity fp8_peer fp8_speed)
 
 export S1Q_TEST_DEVICE=cuda S1Q_TEST_LIBRARY=$programs/libs1q_cuda.so PYTHONUNBUFFERED=1
@@ -190,6 +190,7 @@ stage_adapters() {
 source tests/gpu/families.sh
 source tests/gpu/host_cache.sh
 source tests/gpu/cards.sh
+source tests/gpu/sizes.sh
 source tests/gpu/fp8.sh
 
 stage_profile() { "$programs/cuda.test" -test.run '^$' -test.bench 'Device|Screens' -test.benchtime 9x -test.timeout 5m; }
@@ -224,7 +225,7 @@ for name in "${stages[@]}"; do
 done
 nvidia-smi --list-gpus || { echo "these checks need an NVIDIA GPU" >&2 && exit 1; }
 mkdir -p "$work" "$results"
-rm -f "$results/failed" "$results/fp8.md" "$results/cards.md" "$results/host_cache.md" "$results/priorities.md" "$results/adapters.md" "$results/families.md"
+rm -f "$results/failed" "$results/fp8.md" "$results/cards.md" "$results/largest.md" "$results/host_cache.md" "$results/priorities.md" "$results/adapters.md" "$results/families.md"
 if wanted peers || wanted speed; then rm -f "$results/peers.json"; fi
 
 together kernels sanitizer races demo &
@@ -250,6 +251,8 @@ together adapters
 together families
 together host_cache
 together cards
+together sizes
+together largest
 together profile
 together fp8_toy fp8_published
 together fp8_tolerance
@@ -262,6 +265,7 @@ if wanted adapters; then cat "$results/adapters.md" || true; fi
 if wanted families; then cat "$results/families.md" || true; fi
 if wanted host_cache; then cat "$results/host_cache.md" || true; fi
 if wanted cards; then cat "$results/cards.md" || true; fi
+if wanted largest; then cat "$results/largest.md" || true; fi
 if wanted speed && wanted profile; then
   python3 tests/gpu/report.py "$results" | tee "$results/report.md" || echo report >>"$results/failed"
 fi

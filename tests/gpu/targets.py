@@ -1,6 +1,7 @@
 """What the reports on a run of run.sh have in common."""
 
 import json
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -42,3 +43,9 @@ def print_tables(*tables: list[str]) -> None:
 
 def by_field(path: Path, field: str) -> dict[str, Any]:
     return {row[field]: row for row in map(json.loads, path.read_text().splitlines())}
+
+
+def benchmark_medians(path: Path) -> dict[str, float]:
+    """Reads the milliseconds of each case from the output of cuda.test's benchmarks."""
+    timings = re.findall(r"^Benchmark\w+/(\S+?)-\d+\s.*\s([\d.]+) median-ms", path.read_text(), re.M)
+    return {name: float(ms) for name, ms in timings}
