@@ -73,22 +73,23 @@ func (p *pngFile) inflate(full chan<- strip) error {
 	return nil
 }
 
-// restore turns lines into rows. It takes every strip, even after an error.
+// restore turns lines into rows. It takes every strip, even after an error. It only reads them, so
+// that they need not travel back to the inflating core's cache.
 func (p *pngFile) restore(out raster, full <-chan strip, early func(raster)) (err error) {
 	lineBytes, y := p.lineBytes(), 0
-	lastOfStrip := make([]byte, lineBytes-1)
+	row, above := make([]byte, lineBytes-1), make([]byte, lineBytes-1)
 	for s := range full {
-		above := lastOfStrip
 		for rest := s.bytes[s.window:]; len(rest) > 0 && err == nil; rest, y = rest[lineBytes:], y+1 {
-			pixels := rest[1:lineBytes]
-			err = unfilter(rest[0], pixels, above, p.bitsPerPixel()/8)
-			if above = pixels; p.colourType == pngRGB {
-				copy(out.row(y), pixels)
-			} else {
-				fromRGBA8(out.row(y), pixels)
+			if p.colourType == pngRGB {
+				row = out.row(y)
 			}
+			copy(row, rest[1:])
+			err = unfilter(rest[0], row, above, p.bitsPerPixel()/8)
+			if p.colourType == pngRGBA {
+				fromRGBA8(out.row(y), row)
+			}
+			row, above = above, row
 		}
-		copy(lastOfStrip, above)
 		spareStrips.give(s.bytes)
 		early(out.rows(0, y))
 	}
