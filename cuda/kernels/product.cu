@@ -85,12 +85,24 @@ bool splits_sums(const cublasLtMatmulAlgo_t& algorithm) {
   return splits != 0 && splits != 1;
 }
 
-// The trials find out whether the algorithm can then still run.
-void keep_sums_whole(cublasLtMatmulAlgo_t& algorithm) {
-  int32_t splits = 1, reduction = CUBLASLT_REDUCTION_SCHEME_NONE;
-  check(cublasLtMatmulAlgoConfigSetAttribute(&algorithm, CUBLASLT_ALGO_CONFIG_SPLITK_NUM, &splits, sizeof splits));
-  check(cublasLtMatmulAlgoConfigSetAttribute(&algorithm, CUBLASLT_ALGO_CONFIG_REDUCTION_SCHEME, &reduction,
-                                             sizeof reduction));
+void add_blas_candidates(const Context& context, const S1qProduct& product, S1qCandidates& list) {
+  Problem problem(product);
+  cublasLtMatmulPreferenceOpaque_t preference;
+  uint32_t no_reduction = CUBLASLT_REDUCTION_SCHEME_NONE;
+  check(cublasLtMatmulPreferenceInit(&preference));
+  check(cublasLtMatmulPreferenceSetAttribute(&preference, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, &no_reduction,
+                                             sizeof no_reduction));
+  check(cublasLtMatmulPreferenceSetAttribute(&preference, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, &kWorkspaceBytes,
+                                             sizeof kWorkspaceBytes));
+  cublasLtMatmulHeuristicResult_t results[S1Q_MAX_CANDIDATES - std::size(kGatedTileRows)];
+  int found = 0;
+  check(cublasLtMatmulAlgoGetHeuristic(context.blas, &problem.operation, &problem.weights, &problem.in, &problem.out,
+                                       &problem.out, &preference, std::size(results), results, &found));
+  for (int i = 0; i < found; i++) {
+    if (results[i].state != CUBLAS_STATUS_SUCCESS || splits_sums(results[i].algo)) continue;
+    S1qAlgorithm& candidate = list.candidates[list.count++] = {};
+    memcpy(candidate.blas, &results[i].algo, sizeof candidate.blas);
+  }
 }
 
 }  // namespace
@@ -116,27 +128,12 @@ S1Q_ENTRY(product, S1qProduct) {
 S1Q_ENTRY(product_candidates, S1qCandidates) {
   args.count = 0;
   if (context.hopper && (args.product.fp8_weights.codes || args.product.beside)) return add_tilings(args);
-  Problem problem(args.product);
-  cublasLtMatmulPreferenceOpaque_t preference;
-  uint32_t no_reduction = CUBLASLT_REDUCTION_SCHEME_NONE;
-  check(cublasLtMatmulPreferenceInit(&preference));
-  check(cublasLtMatmulPreferenceSetAttribute(&preference, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, &no_reduction,
-                                             sizeof no_reduction));
-  check(cublasLtMatmulPreferenceSetAttribute(&preference, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, &kWorkspaceBytes,
-                                             sizeof kWorkspaceBytes));
-  cublasLtMatmulHeuristicResult_t results[S1Q_MAX_CANDIDATES - std::size(kGatedTileRows)];
-  int found = 0;
-  check(cublasLtMatmulAlgoGetHeuristic(context.blas, &problem.operation, &problem.weights, &problem.in, &problem.out,
-                                       &problem.out, &preference, std::size(results), results, &found));
-  for (int i = 0; i < found; i++) {
-    if (results[i].state != CUBLAS_STATUS_SUCCESS) continue;
-    if (splits_sums(results[i].algo)) {
-      // For a thin and deep product in FP8, cuBLASLt may offer nothing else.
-      if (!args.product.fp8_weights.codes) continue;
-      keep_sums_whole(results[i].algo);
-    }
-    S1qAlgorithm& candidate = args.candidates[args.count++] = {};
-    memcpy(candidate.blas, &results[i].algo, sizeof candidate.blas);
+  add_blas_candidates(context, args.product, args);
+  // For a thin and deep product in FP8, cuBLASLt offers only split sums. A large one's algorithms serve too.
+  if (args.count == 0 && args.product.fp8_weights.codes) {
+    S1qProduct large = args.product;
+    large.rows = large.outputs = large.out.stride = 8192;
+    add_blas_candidates(context, large, args);
   }
   if (context.hopper && args.product.epilogue == S1Q_SWIGLU) {
     for (int tile_rows : kGatedTileRows) args.candidates[args.count++] = {{}, tile_rows};

@@ -45,7 +45,7 @@ stage_fp8_speed() {
   for precision in bf16 fp8; do
     "$programs/s1q" bench "${model[@]}" --precision $precision --cuda-selections "$(mktemp -d -p "$work")" \
       --kinds text --cuda-adapter-mode merged --cache-bytes 32GiB --json \
-      sweep fixed:tokens=712,clients=64,cache=0,duration=2s form:clients=64,jobs=512 >"$results/speed-$precision.jsonl"
+      sweep fixed:tokens=712,clients=64,cache=0,duration=2s form:clients=64,jobs=384 >"$results/speed-$precision.jsonl"
   done
   python3 tests/gpu/fp8_report.py report "$results" | tee "$results/fp8.md"
 }
