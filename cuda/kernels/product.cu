@@ -96,8 +96,11 @@ void add_blas_candidates(const Context& context, const S1qProduct& product, S1qC
                                              sizeof kWorkspaceBytes));
   cublasLtMatmulHeuristicResult_t results[S1Q_MAX_CANDIDATES - std::size(kGatedTileRows)];
   int found = 0;
-  check(cublasLtMatmulAlgoGetHeuristic(context.blas, &problem.operation, &problem.weights, &problem.in, &problem.out,
-                                       &problem.out, &preference, std::size(results), results, &found));
+  cublasStatus_t status =
+      cublasLtMatmulAlgoGetHeuristic(context.blas, &problem.operation, &problem.weights, &problem.in, &problem.out,
+                                     &problem.out, &preference, std::size(results), results, &found);
+  if (status == CUBLAS_STATUS_NOT_SUPPORTED) return;  // it has none
+  check(status);
   for (int i = 0; i < found; i++) {
     if (results[i].state != CUBLAS_STATUS_SUCCESS || splits_sums(results[i].algo)) continue;
     S1qAlgorithm& candidate = list.candidates[list.count++] = {};
@@ -129,7 +132,7 @@ S1Q_ENTRY(product_candidates, S1qCandidates) {
   args.count = 0;
   if (context.hopper && (args.product.fp8_weights.codes || args.product.beside)) return add_tilings(args);
   add_blas_candidates(context, args.product, args);
-  // For a thin and deep product in FP8, cuBLASLt offers only split sums. A large one's algorithms serve too.
+  // For a thin and deep product in FP8, cuBLASLt may offer no whole sum. A large one's algorithms serve too.
   if (args.count == 0 && args.product.fp8_weights.codes) {
     S1qProduct large = args.product;
     large.rows = large.outputs = large.out.stride = 8192;
