@@ -86,7 +86,7 @@ stage_sanitizer() {
   sanitize synccheck ''
 }
 
-stage_races() { sanitize racecheck '(Add|Delta|Attention|Vision|UpdatesAlone)'; }
+stage_races() { sanitize racecheck '(Add|Delta|Attention|Vision|UpdatesAlone|FP8Rows)'; }
 
 stage_demo() {
   local data=tests/testdata/demo mode
