@@ -236,15 +236,15 @@ typedef struct {
   S1Q_POINTER(const int32_t) page_table;
   S1Q_POINTER(float) rotations;  // [row][32][cos, sin]
   int32_t rows, max_blocks, max_sequences;
-} S1qPlan;
+} S1qBatch;
 
 typedef struct {
-  S1qPlan plan;
+  S1qBatch batch;
   double base;
 } S1qRotations;
 
 typedef struct {
-  S1qPlan plan;
+  S1qBatch batch;
   S1qRows out, table, features;
 } S1qEmbed;
 
@@ -265,7 +265,7 @@ typedef struct {
 #define S1Q_VISION_BYTES 24576  // for every 64 values of a head, rounded up
 
 typedef struct {
-  S1qPlan plan;
+  S1qBatch batch;
   S1qRows out, projected;
   S1Q_POINTER(const float) convolution;
   S1Q_POINTER(const float) a_log;
@@ -280,7 +280,7 @@ typedef struct {
 } S1qDeltaRule;
 
 typedef struct {
-  S1qPlan plan;
+  S1qBatch batch;
   S1qRows out, projected;
   S1Q_POINTER(const float) query_norm;
   S1Q_POINTER(const float) key_norm;
@@ -292,13 +292,13 @@ typedef struct {
 } S1qAttention;
 
 typedef struct {
-  S1qPlan plan;
+  S1qBatch batch;
   S1qRows out, in;
   int32_t rows;
 } S1qKeepReads;
 
 typedef struct {
-  S1qPlan plan;
+  S1qBatch batch;
   S1qRows in;
   S1Q_POINTER(const float) matrix;
   S1Q_POINTER(const float* const) own_matrices;  // for each row: its adapter's, or null
@@ -330,10 +330,10 @@ typedef struct {
   S1Q_POINTER(const uint8_t) pixels;
   S1Q_POINTER(float) rotations;  // [row][head_size / 2][cos, sin]
   int32_t rows, max_blocks, head_size;
-} S1qImagePlan;
+} S1qImageBatch;
 
 typedef struct {
-  S1qImagePlan plan;
+  S1qImageBatch batch;
   S1qRows out, in;
   S1Q_POINTER(const float) table;
   S1Q_POINTER(void) scratch;

@@ -67,10 +67,10 @@ func TestBothWaysPackingAndPausingChangeNoBit(t *testing.T) {
 func TestEveryLongPromptHasACheckedSize(t *testing.T) {
 	for _, batchTokens := range []int{64, 320, 2048} {
 		capacity := device.Capacity{Tokens: batchTokens, Sequences: 4, PromptTokens: 9001, BothWays: true}
-		plan := textPlan{sizes: textSizes(capacity), longRows: longRows(capacity)}
+		batch := textBatch{sizes: textSizes(capacity), longRows: longRows(capacity)}
 		tokens := make([]int32, capacity.PromptTokens)
 		for length := batchTokens + 1; length <= len(tokens); length++ {
-			padded := plan.sizeOf(&device.Batch{Sequences: []device.Sequence{{Tokens: tokens[:length]}}}).tokens
+			padded := batch.sizeOf(&device.Batch{Sequences: []device.Sequence{{Tokens: tokens[:length]}}}).tokens
 			if padded < length || padded%block != 0 || padded-length >= max(block, length/16) || padded > capacity.Rows(device.TokenRows) {
 				t.Fatalf("%d tokens are padded to %d", length, padded)
 			}

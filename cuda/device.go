@@ -40,8 +40,8 @@ type Device struct {
 	fp8       fp8Scratch
 	slots     slots
 	residents device.Residents
-	text      textPlan
-	images    imagePlan
+	text      textBatch
+	images    imageBatch
 	segments  [device.MergedRows + 1]segmentList // for each kind of row
 
 	algorithms algorithms

@@ -12,8 +12,8 @@ type pass struct {
 	*Device
 	merged device.Adapter // nil when adapters are separate
 	padded device.Capacity
-	text   C.S1qPlan
-	images C.S1qImagePlan
+	text   C.S1qBatch
+	images C.S1qImageBatch
 	// surveyor, when set, is told of each product in place of running it.
 	surveyor surveyor
 	// quantized is the buffer that the FP8 scratch holds for the next product.
@@ -32,9 +32,9 @@ func (d *Device) towerPass(merged device.Adapter, patches int) *pass {
 // run issues the model's operations, after the rotary table that all its layers share.
 func (p *pass) run(model func(device.Ops)) {
 	if p.padded.Patches > 0 {
-		launch(p.Device, &entry.vision_rotations, &C.S1qVision{plan: p.images})
+		launch(p.Device, &entry.vision_rotations, &C.S1qVision{batch: p.images})
 	} else {
-		launch(p.Device, &entry.rotations, &C.S1qRotations{plan: p.text, base: C.double(p.layout.RopeBase)})
+		launch(p.Device, &entry.rotations, &C.S1qRotations{batch: p.text, base: C.double(p.layout.RopeBase)})
 	}
 	model(p)
 }
@@ -49,7 +49,7 @@ func rowsOf(b device.Buffer) C.S1qRows {
 func (p *pass) rowCount(b device.Buffer) C.int32_t { return C.int32_t(p.padded.Rows(b.(*buffer).kind)) }
 
 func (p *pass) Embed(out device.Buffer, table device.Matrix) {
-	launch(p.Device, &entry.embed, &C.S1qEmbed{plan: p.text, out: rowsOf(out), table: table.(*matrix).base, features: p.pools.features})
+	launch(p.Device, &entry.embed, &C.S1qEmbed{batch: p.text, out: rowsOf(out), table: table.(*matrix).base, features: p.pools.features})
 }
 
 func (p *pass) AddNorm(out, residual, update device.Buffer, weight device.Vector) {
@@ -73,7 +73,7 @@ func (p *pass) GatedLinear(out, in device.Buffer, weights device.Matrix) {
 
 func (p *pass) DeltaRule(out, projected device.Buffer, layer device.DeltaLayer) {
 	args := &C.S1qDeltaRule{
-		plan: p.text, out: rowsOf(out), projected: rowsOf(projected),
+		batch: p.text, out: rowsOf(out), projected: rowsOf(projected),
 		convolution: layer.Convolution.(address), a_log: layer.ALog.(address), dt_bias: layer.DtBias.(address), norm: layer.Norm.(address),
 		key_scratch: p.scratch.deltaKeys, value_scratch: p.scratch.deltaValues,
 		states: p.stateAddress(0, layer.Index), state_bytes: C.int64_t(p.Footprint(p.layout).State),
@@ -85,7 +85,7 @@ func (p *pass) DeltaRule(out, projected device.Buffer, layer device.DeltaLayer) 
 
 func (p *pass) Attention(out, projected device.Buffer, layer device.AttentionLayer) {
 	args := &C.S1qAttention{
-		plan: p.text, out: rowsOf(out), projected: rowsOf(projected),
+		batch: p.text, out: rowsOf(out), projected: rowsOf(projected),
 		query_norm: layer.QueryNorm.(address), key_norm: layer.KeyNorm.(address), queries: p.scratch.queries,
 		pages: p.pageAddress(0, layer.Index), page_bytes: C.int64_t(p.Footprint(p.layout).Page),
 		query_heads: C.int32_t(p.layout.QueryHeads), kv_heads: C.int32_t(p.layout.KVHeads),
@@ -99,22 +99,22 @@ func (p *pass) Attention(out, projected device.Buffer, layer device.AttentionLay
 }
 
 func (p *pass) KeepReads(out, in device.Buffer) {
-	launch(p.Device, &entry.keep_reads, &C.S1qKeepReads{plan: p.text, out: rowsOf(out), in: rowsOf(in), rows: p.rowCount(out)})
+	launch(p.Device, &entry.keep_reads, &C.S1qKeepReads{batch: p.text, out: rowsOf(out), in: rowsOf(in), rows: p.rowCount(out)})
 }
 
 func (p *pass) ReadOut(in device.Buffer, matrix device.Vector) {
 	launch(p.Device, &entry.read_out, &C.S1qReadOut{
-		plan: p.text, in: rowsOf(in), matrix: matrix.(address), own_matrices: p.Device.text.ownReadOutsOnCard,
+		batch: p.text, in: rowsOf(in), matrix: matrix.(address), own_matrices: p.Device.text.ownReadOutsOnCard,
 		out: p.Device.text.outputs.address(), outputs: C.int32_t(p.layout.Outputs),
 	})
 }
 
 func (p *pass) CutPatches(out device.Buffer) {
-	launch(p.Device, &entry.cut_patches, &C.S1qVision{plan: p.images, out: rowsOf(out)})
+	launch(p.Device, &entry.cut_patches, &C.S1qVision{batch: p.images, out: rowsOf(out)})
 }
 
 func (p *pass) AddPositions(residual device.Buffer, table device.Vector, side int) {
-	launch(p.Device, &entry.add_positions, &C.S1qVision{plan: p.images, out: rowsOf(residual), table: table.(address), side: C.int32_t(side)})
+	launch(p.Device, &entry.add_positions, &C.S1qVision{batch: p.images, out: rowsOf(residual), table: table.(address), side: C.int32_t(side)})
 }
 
 // layerNormEpsilon is fixed in the reference, whatever the language model's is.
@@ -128,11 +128,11 @@ func (p *pass) AddLayerNorm(out, residual, update device.Buffer, weight, bias de
 }
 
 func (p *pass) VisionAttention(out, projected device.Buffer) {
-	args := &C.S1qVision{plan: p.images, out: rowsOf(out), in: rowsOf(projected), scratch: p.scratch.visionTiles}
+	args := &C.S1qVision{batch: p.images, out: rowsOf(out), in: rowsOf(projected), scratch: p.scratch.visionTiles}
 	launch(p.Device, &entry.vision_attention_prepare, args)
 	launch(p.Device, &entry.vision_attention, args)
 }
 
 func (p *pass) StoreFeatures(in device.Buffer) {
-	launch(p.Device, &entry.store_features, &C.S1qVision{plan: p.images, out: p.pools.features, in: rowsOf(in)})
+	launch(p.Device, &entry.store_features, &C.S1qVision{batch: p.images, out: p.pools.features, in: rowsOf(in)})
 }

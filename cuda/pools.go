@@ -72,7 +72,7 @@ func layerStateBytes(layout device.Layout) int {
 	return recurrentValues(layout)*floatBytes + historyValues(layout)*bf16Bytes
 }
 
-// Reserve allocates the pools, the kernels' scratch and the plans.
+// Reserve allocates the pools, the kernels' scratch and the descriptions of batches.
 func (d *Device) Reserve(layout device.Layout, capacity device.Capacity, size device.Pools) error {
 	if layout.Hidden > maxNormWidth {
 		return fmt.Errorf("the CUDA kernels take a hidden size of at most %d, not %d", maxNormWidth, layout.Hidden)
@@ -98,10 +98,10 @@ func (d *Device) Reserve(layout device.Layout, capacity device.Capacity, size de
 	}
 	d.reserveFP8()
 	d.reserveSlots()
-	d.reserveTextPlan()
+	d.reserveTextBatch()
 	if capacity.Patches > 0 {
 		d.scratch.visionTiles = d.allocate(maxPatchBlocks(padded.Patches, capacity.Images) * visionBlockBytes(layout))
-		d.reserveImagePlan()
+		d.reserveImageBatch()
 	}
 	return d.err
 }

@@ -29,8 +29,8 @@ __global__ void rotations(S1qRotations args) {
   int row = blockIdx.x * blockDim.x / 32 + threadIdx.x / 32, pair = lane();
   float frequency = 1 / float(pow(args.base, double(pair) / kRotaryPairs));
   float2 turn;
-  sincosf(args.plan.tokens[row].position[pair % 3] * frequency, &turn.y, &turn.x);
-  reinterpret_cast<float2*>(args.plan.rotations)[row * kRotaryPairs + pair] = turn;
+  sincosf(args.batch.tokens[row].position[pair % 3] * frequency, &turn.y, &turn.x);
+  reinterpret_cast<float2*>(args.batch.rotations)[row * kRotaryPairs + pair] = turn;
 }
 
 // (1). A warp holds one head. Lanes 0 to 3 rotate against lanes 4 to 7.
@@ -58,9 +58,9 @@ __global__ __launch_bounds__(32 * kPrepareWarps, 2) void prepare(S1qAttention ar
   bool is_query = kv < 0, is_value = kv >= args.kv_heads;
   int column = (is_query ? 2 * head : 2 * args.query_heads + kv) * kHead + 8 * lane();
   FloatX8 weight = load((is_query ? args.query_norm : args.key_norm) + 8 * lane());
-  for_own_blocks(args.plan, [&](int number, const S1qBlock& block) {
+  for_own_blocks(args.batch, [&](int number, const S1qBlock& block) {
     Tile* tiles = is_query ? queries_of(args, number, head)
-                           : keys_of(args, args.plan.page_table[block.pages + block.index], kv % args.kv_heads) +
+                           : keys_of(args, args.batch.page_table[block.pages + block.index], kv % args.kv_heads) +
                                  is_value * kWidth;
     uint4 raw[kRowsPerWarp] = {};
 #pragma unroll
@@ -70,7 +70,7 @@ __global__ __launch_bounds__(32 * kPrepareWarps, 2) void prepare(S1qAttention ar
 #pragma unroll
     for (int i = 0; i < kRowsPerWarp; i++) {
       if (!is_value && first + i < block.count) {
-        raw[i] = normalise_and_rotate(raw[i], weight, args.plan.rotations + (block.row + first + i) * 2 * kRotaryPairs,
+        raw[i] = normalise_and_rotate(raw[i], weight, args.batch.rotations + (block.row + first + i) * 2 * kRotaryPairs,
                                       args.epsilon);
       }
       store(tiled_at(tiles, first + i, 8 * lane()), raw[i]);
@@ -109,9 +109,9 @@ using Shared = Flash<Hopper, kHead, Groups, Hopper ? 7 - Groups : 2>;
 template <bool Hopper, int Groups>
 __global__ __launch_bounds__(Shared<Hopper, Groups>::kThreads, 1) void attend(S1qAttention args) {
   if constexpr (kHopperTarget || !Hopper) {
-    if (blockIdx.y >= args.plan.counts->blocks) return await_inputs();
-    int number = args.plan.deepest_first[blockIdx.y], head = blockIdx.x * Groups, group = group_index();
-    S1qBlock block = args.plan.blocks[number];
+    if (blockIdx.y >= args.batch.counts->blocks) return await_inputs();
+    int number = args.batch.deepest_first[blockIdx.y], head = blockIdx.x * Groups, group = group_index();
+    S1qBlock block = args.batch.blocks[number];
     if (args.reads_only && !block.read) return await_inputs();
     int key_tiles = args.both_ways ? ceil_div(block.prompt_tokens, kTile) : block.index + 1;
     auto& flash = shared_memory<Shared<Hopper, Groups>>();
@@ -122,7 +122,7 @@ __global__ __launch_bounds__(Shared<Hopper, Groups>::kThreads, 1) void attend(S1
       int kv_head = head / (args.query_heads / args.kv_heads);
       flash.feed(
           key_tiles, [&](int group) { return queries_of(args, number, head + group); },
-          [&](int tile) { return keys_of(args, args.plan.page_table[block.pages + tile], kv_head); });
+          [&](int tile) { return keys_of(args, args.batch.page_table[block.pages + tile], kv_head); });
     } else {
       for (int line = group_thread() % 2; line < kWidth; line += 2)
         prefetch_line(gates_of(args, block, group_thread() / 2, head + group) + line * kTile);
@@ -138,21 +138,21 @@ template <bool Hopper, int Groups>
 void launch_attend(const Context& context, const S1qAttention& args) {
   using S = Shared<Hopper, Groups>;
   launch(context, attend<Hopper, Groups>,
-         {dim3(args.query_heads / Groups, args.plan.max_blocks), S::kThreads, sizeof(S)}, args);
+         {dim3(args.query_heads / Groups, args.batch.max_blocks), S::kThreads, sizeof(S)}, args);
 }
 
 }  // namespace
 
-S1Q_ENTRY(rotations, S1qRotations) { launch(context, rotations, {dim3(args.plan.rows / 4), 4 * 32}, args); }
+S1Q_ENTRY(rotations, S1qRotations) { launch(context, rotations, {dim3(args.batch.rows / 4), 4 * 32}, args); }
 
 S1Q_ENTRY(attention_prepare, S1qAttention) {
-  launch(context, prepare, {over_blocks(args.query_heads + 2 * args.kv_heads, args.plan), 32 * kPrepareWarps}, args);
+  launch(context, prepare, {over_blocks(args.query_heads + 2 * args.kv_heads, args.batch), 32 * kPrepareWarps}, args);
 }
 
 S1Q_ENTRY(attention, S1qAttention) {
   if (!context.hopper) return launch_attend<false, 1>(context, args);
   // A short batch has a processor for every head. The bits are the same either way.
   bool heads_pair_up = args.query_heads / args.kv_heads % 2 == 0;
-  bool crowded = ceil_div(args.plan.rows, kTile) * args.query_heads > context.processors;
+  bool crowded = ceil_div(args.batch.rows, kTile) * args.query_heads > context.processors;
   heads_pair_up&& crowded ? launch_attend<true, 2>(context, args) : launch_attend<true, 1>(context, args);
 }

@@ -52,7 +52,7 @@ struct Convolution {
 
   // Asks L2 for the inputs of a block that starts at this row. Eight lanes share a line.
   DEVICE static void prefetch(const S1qDeltaRule& args, int row, int channel) {
-    prefetch_line(row_of(args.projected, min(row + first_token() + lane() % 8, args.plan.rows - 1)) + channel);
+    prefetch_line(row_of(args.projected, min(row + first_token() + lane() % 8, args.batch.rows - 1)) + channel);
   }
 
   DEVICE void save_history(const S1qDeltaRule& args, const S1qBlock& block) const {

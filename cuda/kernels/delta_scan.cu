@@ -63,14 +63,14 @@ DEVICE int own_head() { return blockIdx.x / kDeltaWidth; }
 DEVICE int own_part() { return blockIdx.x % kDeltaWidth; }
 
 DEVICE const bf16* z_at(const S1qDeltaRule& args, int row, int column) {
-  return row_of(args.projected, min(row, args.plan.rows - 1)) + channels(args) + column;
+  return row_of(args.projected, min(row, args.batch.rows - 1)) + channels(args) + column;
 }
 
 // Runs body(first block, end block) for each sequence that falls to this thread block.
 template <class Body>
-DEVICE void for_own_sequences(const S1qPlan& plan, Body body) {
-  for (int number = blockIdx.y, count = plan.counts->sequences; number < count; number += gridDim.y) {
-    S1qSequence sequence = plan.sequences[number];
+DEVICE void for_own_sequences(const S1qBatch& batch, Body body) {
+  for (int number = blockIdx.y, count = batch.counts->sequences; number < count; number += gridDim.y) {
+    S1qSequence sequence = batch.sequences[number];
     body(sequence.first_block, sequence.first_block + sequence.blocks);
   }
 }
@@ -79,8 +79,8 @@ template <bool Hopper>
 DEVICE void feed(const S1qDeltaRule& args, Shared<Hopper>& shared, bool for_carrier) {
   int key_head = own_head() / (args.value_heads / args.key_heads);
   unsigned n = 0;
-  for_own_sequences(args.plan, [&](int first, int end) {
-    int row = args.plan.blocks[first].row;
+  for_own_sequences(args.batch, [&](int first, int end) {
+    int row = args.batch.blocks[first].row;
     await_inputs();
     for (int number = first; number < end; number++, n++, row += kTile) {
       const KeyBlock& keys = key_block(args, number, key_head);
@@ -165,10 +165,10 @@ DEVICE void advance(State& state, Shared<Hopper>& shared, unsigned n) {
 template <bool Hopper>
 DEVICE void carry(const S1qDeltaRule& args, Shared<Hopper>& shared) {
   unsigned n = 0;
-  for_own_sequences(args.plan, [&](int first, int end) {
+  for_own_sequences(args.batch, [&](int first, int end) {
     // A state that is resumed was written by an earlier pass, so it can be read early.
     State state = {};
-    if (int resume = args.plan.blocks[first].resume; resume != S1Q_NONE)
+    if (int resume = args.batch.blocks[first].resume; resume != S1Q_NONE)
       visit_state(state, args, resume, [](float2& held, float2& kept) { held = kept; });
     await_inputs();
     for (int number = first; number < end; number++, n++) {
@@ -279,8 +279,8 @@ template <bool Hopper>
 DEVICE void read(const S1qDeltaRule& args, Shared<Hopper>& shared, int reader) {
   FloatX8 weight = load(args.norm + own_part() * kTile + lane() % 8 * 8);
   unsigned n = 0;
-  for_own_sequences(args.plan, [&](int first, int end) {
-    int row = args.plan.blocks[first].row, end_row = args.plan.blocks[end - 1].row + args.plan.blocks[end - 1].count;
+  for_own_sequences(args.batch, [&](int first, int end) {
+    int row = args.batch.blocks[first].row, end_row = args.batch.blocks[end - 1].row + args.batch.blocks[end - 1].count;
     await_inputs();
     for (; row < end_row; row += kTile, n++) {
       if (n % shared.kReaders == reader) finish_block(args, shared, n, row, end_row, weight);
@@ -335,9 +335,9 @@ __global__ __launch_bounds__(kNormThreads) void gated_norm(S1qDeltaRule args) {
 
 S1Q_ENTRY(delta_scan, S1qDeltaRule) {
   int per_sequence = args.value_heads * kDeltaWidth;
-  dim3 grid(per_sequence, std::clamp(context.processors / per_sequence, 1, args.plan.max_sequences));
+  dim3 grid(per_sequence, std::clamp(context.processors / per_sequence, 1, args.batch.max_sequences));
   if (context.hopper) return launch(context, scan_in_pairs, {grid, Shared<true>::kThreads, sizeof(Shared<true>)}, args);
   launch(context, scan_alone, {grid, Shared<false>::kThreads, sizeof(Shared<false>)}, args);
   // Rows come in multiples of 16, so every thread has a share.
-  launch(context, gated_norm, {dim3(args.plan.rows * (args.out.width / 8) / kNormThreads), kNormThreads}, args);
+  launch(context, gated_norm, {dim3(args.batch.rows * (args.out.width / 8) / kNormThreads), kNormThreads}, args);
 }

@@ -214,7 +214,7 @@ __global__ __launch_bounds__(Convolution::kThreads, kResident) void solve(S1qDel
     load_taps(shared.value_taps, args, value_channel);
     rate = -kLog2E * expf(rate);
 
-    for_own_blocks(args.plan, [&](int number, const S1qBlock& block) {
+    for_own_blocks(args.batch, [&](int number, const S1qBlock& block) {
       __syncthreads();
       if (does_keys) {
         bool does_gates = group_warp() == group;
@@ -244,9 +244,9 @@ __global__ __launch_bounds__(Convolution::kThreads, kResident) void solve(S1qDel
 
 S1Q_ENTRY(delta_solve, S1qDeltaRule) {
   // The thread blocks all fit on the card at once, and go round the batch.
-  dim3 grid = over_blocks(args.key_heads * tasks_per_key_head(args), args.plan);
+  dim3 grid = over_blocks(args.key_heads * tasks_per_key_head(args), args.batch);
   int room = std::max(kResident * context.processors / int(grid.x), 1);
   grid.y = std::min<int>(grid.y, room);
-  grid.z = 2 * ceil_div(args.plan.rows, kTile) <= room ? 2 : 1;
+  grid.z = 2 * ceil_div(args.batch.rows, kTile) <= room ? 2 : 1;
   launch(context, context.hopper ? solve<true> : solve<false>, {grid, Convolution::kThreads, sizeof(Shared)}, args);
 }

@@ -12,7 +12,7 @@ DEVICE void copy_row(bf16* to, const bf16* from, int width) {
 
 __global__ void embed(S1qEmbed args) {
   await_inputs();
-  S1qToken token = args.plan.tokens[blockIdx.x];
+  S1qToken token = args.batch.tokens[blockIdx.x];
   const bf16* from =
       token.feature_row == S1Q_NONE ? row_of(args.table, token.id) : row_of(args.features, token.feature_row);
   copy_row(row_of(args.out, blockIdx.x), from, args.out.width);
@@ -20,19 +20,19 @@ __global__ void embed(S1qEmbed args) {
 
 // Spare read rows take row 0, which keeps their values finite.
 __global__ void keep_reads(S1qKeepReads args) {
-  int from = blockIdx.x < args.plan.counts->reads ? args.plan.read_rows[blockIdx.x] : 0;
+  int from = blockIdx.x < args.batch.counts->reads ? args.batch.read_rows[blockIdx.x] : 0;
   await_inputs();
   copy_row(row_of(args.out, blockIdx.x), row_of(args.in, from), args.out.width);
 }
 
 __global__ void store_features(S1qVision args) {
   await_inputs();
-  int to = args.plan.feature_rows[blockIdx.x];
+  int to = args.batch.feature_rows[blockIdx.x];
   if (to != S1Q_NONE) copy_row(row_of(args.out, to), row_of(args.in, blockIdx.x), args.in.width);
 }
 
 }  // namespace
 
-S1Q_ENTRY(embed, S1qEmbed) { launch(context, embed, {dim3(args.plan.rows), kThreads}, args); }
+S1Q_ENTRY(embed, S1qEmbed) { launch(context, embed, {dim3(args.batch.rows), kThreads}, args); }
 S1Q_ENTRY(keep_reads, S1qKeepReads) { launch(context, keep_reads, {dim3(args.rows), kThreads}, args); }
-S1Q_ENTRY(store_features, S1qVision) { launch(context, store_features, {dim3(args.plan.rows / 4), kThreads}, args); }
+S1Q_ENTRY(store_features, S1qVision) { launch(context, store_features, {dim3(args.batch.rows / 4), kThreads}, args); }

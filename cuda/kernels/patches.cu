@@ -9,10 +9,10 @@ constexpr int kCutThreads = 3 * 2 * kSide * kSide / 8;
 // A patch's values go channel, time, y, x, and both times hold the same pixels.
 __global__ void cut_patches(S1qVision args) {
   await_inputs();
-  S1qPatch patch = args.plan.patches[blockIdx.x];
+  S1qPatch patch = args.batch.patches[blockIdx.x];
   int channel = threadIdx.x / 64, y = patch.row * kSide + threadIdx.x / 2 % kSide,
       x = patch.column * kSide + threadIdx.x % 2 * 8;
-  const uint8_t* pixels = args.plan.pixels + patch.pixels + (y * patch.columns * kSide + x) * 3 + channel;
+  const uint8_t* pixels = args.batch.pixels + patch.pixels + (y * patch.columns * kSide + x) * 3 + channel;
   FloatX8 values;
 #pragma unroll
   for (int i = 0; i < 8; i++) values[i] = (pixels[3 * i] - 127.5f) / 127.5f;
@@ -35,7 +35,7 @@ struct Taps {
 
 __global__ void add_positions(S1qVision args) {
   await_inputs();
-  S1qPatch patch = args.plan.patches[blockIdx.x];
+  S1qPatch patch = args.batch.patches[blockIdx.x];
   Taps down(patch.row, patch.rows, args.side), across(patch.column, patch.columns, args.side);
   bf16* residual = row_of(args.out, blockIdx.x) + 8 * threadIdx.x;
   FloatX8 values = load(residual);
@@ -52,7 +52,7 @@ __global__ void add_positions(S1qVision args) {
 
 }  // namespace
 
-S1Q_ENTRY(cut_patches, S1qVision) { launch(context, cut_patches, {dim3(args.plan.rows), kCutThreads}, args); }
+S1Q_ENTRY(cut_patches, S1qVision) { launch(context, cut_patches, {dim3(args.batch.rows), kCutThreads}, args); }
 S1Q_ENTRY(add_positions, S1qVision) {
-  launch(context, add_positions, {dim3(args.plan.rows), args.out.width / 8}, args);
+  launch(context, add_positions, {dim3(args.batch.rows), args.out.width / 8}, args);
 }

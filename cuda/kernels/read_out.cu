@@ -15,7 +15,7 @@ __global__ __launch_bounds__(32 * kMostWarps) void read_out(S1qReadOut args) {
   await_inputs();
   int output = blockIdx.y * kMostWarps + threadIdx.x / 32, width = args.in.width;
   if (output >= args.outputs) return;
-  for (int row = blockIdx.x; row < args.plan.counts->reads; row += gridDim.x) {
+  for (int row = blockIdx.x; row < args.batch.counts->reads; row += gridDim.x) {
     const float* matrix = args.own_matrices[row] ? args.own_matrices[row] : args.matrix;
     float sum = 0;
 #pragma unroll 5
@@ -33,6 +33,6 @@ __global__ __launch_bounds__(32 * kMostWarps) void read_out(S1qReadOut args) {
 
 // The grid suits one read row for each sequence. A batch with more goes round it again.
 S1Q_ENTRY(read_out, S1qReadOut) {
-  dim3 grid(args.plan.max_sequences, ceil_div(args.outputs, kMostWarps));
+  dim3 grid(args.batch.max_sequences, ceil_div(args.outputs, kMostWarps));
   launch(context, read_out, {grid, 32 * std::min(args.outputs, kMostWarps)}, args);
 }

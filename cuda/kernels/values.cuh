@@ -9,7 +9,7 @@ constexpr unsigned kAllLanes = 0xffffffff;
 constexpr float kLog2E = 1.4426950408889634f;
 
 // Waits for the kernel before this one, and lets the next begin its own set-up. Until then a
-// kernel may read weights and the plan, and write nothing.
+// kernel may read weights and the batch, and write nothing.
 DEVICE void await_inputs() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");

@@ -21,7 +21,7 @@ struct HeadTiles {
 
 template <int Head>
 DEVICE HeadTiles<Head>& tiles_of(const S1qVision& args, int block, int head) {
-  return static_cast<HeadTiles<Head>*>(args.scratch)[head * args.plan.max_blocks + block];
+  return static_cast<HeadTiles<Head>*>(args.scratch)[head * args.batch.max_blocks + block];
 }
 
 constexpr int kRotationRows = 8;
@@ -29,13 +29,13 @@ constexpr int kRotationRows = 8;
 // Value j turns against value j + head/2. Half of those pairs turn with the patch's row, and half with its column.
 __global__ void rotations(S1qVision args) {
   await_inputs();
-  int pairs = args.plan.head_size / 2, per_axis = pairs / 2;
+  int pairs = args.batch.head_size / 2, per_axis = pairs / 2;
   int row = blockIdx.x * kRotationRows + threadIdx.x / pairs, pair = threadIdx.x % pairs;
-  S1qPatch patch = args.plan.patches[row];
+  S1qPatch patch = args.batch.patches[row];
   float frequency = 1 / powf(10000, float(pair % per_axis) / per_axis);
   float2 turn;
   sincosf((pair < per_axis ? patch.row : patch.column) * frequency, &turn.y, &turn.x);
-  reinterpret_cast<float2*>(args.plan.rotations)[row * pairs + pair] = turn;
+  reinterpret_cast<float2*>(args.batch.rotations)[row * pairs + pair] = turn;
 }
 
 DEVICE void rotate(uint32_t& a, uint32_t& b, const float* turns) {
@@ -50,8 +50,8 @@ template <int Head>
 __global__ __launch_bounds__(padded(Head) / 8 * kTile / 2) void prepare(S1qVision args) {
   constexpr int kPerRow = padded(Head) / 8;
   int number = blockIdx.y, head = blockIdx.x, first = threadIdx.x / kPerRow * 2, column = threadIdx.x % kPerRow * 8;
-  if (number >= args.plan.counts->blocks) return await_inputs();
-  S1qPatchBlock block = args.plan.blocks[number];
+  if (number >= args.batch.counts->blocks) return await_inputs();
+  S1qPatchBlock block = args.batch.blocks[number];
   await_inputs();
 
   uint4 eights[2][3] = {};
@@ -60,7 +60,7 @@ __global__ __launch_bounds__(padded(Head) / 8 * kTile / 2) void prepare(S1qVisio
   for (int i = 0; i < 2; i++) {
     if (first + i >= block.count || column >= Head) continue;
     const bf16* from = row_of(args.in, block.row + first + i) + head * Head;
-    turns[i] = load(args.plan.rotations + (block.row + first + i) * Head + column);
+    turns[i] = load(args.batch.rotations + (block.row + first + i) * Head + column);
 #pragma unroll
     for (int part = 0; part < 2; part++) {
       auto* four = reinterpret_cast<const uint2*>(from + part * args.out.width + column / 2);
@@ -103,20 +103,20 @@ __global__ __launch_bounds__(Shared<Hopper, Head>::kThreads, 1) void attend(S1qV
   if constexpr (kHopperTarget || !Hopper) {
     constexpr int kGroups = Shared<Hopper, Head>::kGroups;
     int number = blockIdx.x * kGroups, head = blockIdx.y, group = group_index();
-    if (number >= args.plan.counts->blocks) return await_inputs();
-    int patches = args.plan.blocks[number].image_patches, key_tiles = ceil_div(patches, kTile);
+    if (number >= args.batch.counts->blocks) return await_inputs();
+    int patches = args.batch.blocks[number].image_patches, key_tiles = ceil_div(patches, kTile);
     auto& flash = shared_memory<Shared<Hopper, Head>>();
     flash.init();
     await_inputs();
 
     if (group == kGroups) {
-      int image_block = args.plan.blocks[number].image_block;
+      int image_block = args.batch.blocks[number].image_block;
       flash.feed(
           key_tiles, [&](int group) { return tiles_of<Head>(args, number + group, head).parts[0]; },
           [&](int tile) { return tiles_of<Head>(args, image_block + tile, head).parts[1]; });
     } else {
       flash.attend(group, key_tiles, 1 / sqrtf(Head), kSlack, [&](int) { return patches - (key_tiles - 1) * kTile; });
-      store_result<Head>(args, args.plan.blocks[number + group], head, flash.queries[group]);
+      store_result<Head>(args, args.batch.blocks[number + group], head, flash.queries[group]);
     }
   }
 }
@@ -125,13 +125,13 @@ template <bool Hopper, int Head>
 void launch_attend(const Context& context, const S1qVision& args) {
   using S = Shared<Hopper, Head>;
   launch(context, attend<Hopper, Head>,
-         {dim3(args.plan.max_blocks / S::kGroups, args.out.width / Head), S::kThreads, sizeof(S)}, args);
+         {dim3(args.batch.max_blocks / S::kGroups, args.out.width / Head), S::kThreads, sizeof(S)}, args);
 }
 
 // Calls body with the head's size as a constant.
 template <class Body>
 void for_head_size(const S1qVision& args, Body body) {
-  switch (args.plan.head_size) {
+  switch (args.batch.head_size) {
     case 64: return body(std::integral_constant<int, 64>());
     case 72: return body(std::integral_constant<int, 72>());
     default: throw std::runtime_error("no vision attention has heads of that size");
@@ -141,12 +141,12 @@ void for_head_size(const S1qVision& args, Body body) {
 }  // namespace
 
 S1Q_ENTRY(vision_rotations, S1qVision) {
-  launch(context, rotations, {dim3(args.plan.rows / kRotationRows), kRotationRows * args.plan.head_size / 2}, args);
+  launch(context, rotations, {dim3(args.batch.rows / kRotationRows), kRotationRows * args.batch.head_size / 2}, args);
 }
 
 S1Q_ENTRY(vision_attention_prepare, S1qVision) {
   for_head_size(args, [&](auto head) {
-    launch(context, prepare<head>, {dim3(args.out.width / head, args.plan.max_blocks), padded(head) / 8 * kTile / 2},
+    launch(context, prepare<head>, {dim3(args.out.width / head, args.batch.max_blocks), padded(head) / 8 * kTile / 2},
            args);
   });
 }

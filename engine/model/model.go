@@ -50,13 +50,13 @@ func Load(dev device.Device, source *checkpoint.Checkpoint, options Options) (*M
 		m.adapters = append(m.adapters, adapter)
 	}
 
-	plan := &plan{device: dev, tensors: source.Tensors, options: options}
-	m.language = newLanguage(scope{plan: plan, adapters: m.adapters}, config)
+	wishlist := &wishlist{device: dev, tensors: source.Tensors, options: options}
+	m.language = newLanguage(scope{wishlist: wishlist, adapters: m.adapters}, config)
 	if options.Capacity.Patches > 0 {
 		m.layout.VisionHeads, m.layout.VisionHeadSize = config.Vision.Heads, config.Vision.Width/config.Vision.Heads
-		m.tower = newTower(scope{plan, checkpoint.VisionPrefix, m.adapters[options.VisionAdapter:][:1]}, config)
+		m.tower = newTower(scope{wishlist, checkpoint.VisionPrefix, m.adapters[options.VisionAdapter:][:1]}, config)
 	}
-	if err := plan.makeMatrices(); err != nil {
+	if err := wishlist.makeMatrices(); err != nil {
 		return nil, err
 	}
 	readOut, err := m.readOut()
@@ -68,11 +68,11 @@ func Load(dev device.Device, source *checkpoint.Checkpoint, options Options) (*M
 		return nil, err
 	}
 	m.layout.Outputs = matrix.Shape[0]
-	plan.values(&m.language.readOut, matrix)
-	if err := plan.makeVectors(); err != nil {
+	wishlist.values(&m.language.readOut, matrix)
+	if err := wishlist.makeVectors(); err != nil {
 		return nil, err
 	}
-	if err := plan.makeBuffers(); err != nil {
+	if err := wishlist.makeBuffers(); err != nil {
 		return nil, err
 	}
 	return m, nil

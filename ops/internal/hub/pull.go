@@ -31,7 +31,7 @@ func (c *Client) Pull(ctx context.Context, model configs.Model, progress Progres
 	entries := c.entries(model)
 	// Small files go first, so that a refusal by either repository comes before the gigabytes.
 	slices.SortStableFunc(entries, func(a, b entry) int { return cmp.Compare(a.Size, b.Size) })
-	sum := &tally{report: progress}
+	sum := &meter{report: progress}
 	for _, e := range entries {
 		sum.total += e.Size
 	}
@@ -87,14 +87,14 @@ func lock(ctx context.Context, path string) (unlock func(), err error) {
 	return func() { _ = file.Unlock() }, nil
 }
 
-// tally sums the progress of all files.
-type tally struct {
+// meter sums the progress of all files.
+type meter struct {
 	mutex       sync.Mutex
 	done, total int64
 	report      Progress
 }
 
-func (t *tally) add(bytes int64) {
+func (t *meter) add(bytes int64) {
 	t.mutex.Lock()
 	defer t.mutex.Unlock()
 	t.done += bytes

@@ -17,20 +17,20 @@ import (
 // verifier digests a file from its start, and counts that as the file's progress.
 type verifier struct {
 	want  configs.File
-	tally *tally
+	meter *meter
 	hash  hash.Hash
 	seen  int64
 }
 
-func newVerifier(want configs.File, tally *tally) *verifier {
-	v := &verifier{want: want, tally: tally}
+func newVerifier(want configs.File, meter *meter) *verifier {
+	v := &verifier{want: want, meter: meter}
 	v.restart()
 	return v
 }
 
 func (v *verifier) restart() {
 	if v.seen > 0 {
-		v.tally.add(-v.seen)
+		v.meter.add(-v.seen)
 	}
 	v.hash, v.seen = sha256.New(), 0
 	if len(v.want.Digest) == 2*sha1.Size {
@@ -41,7 +41,7 @@ func (v *verifier) restart() {
 
 func (v *verifier) Write(data []byte) (int, error) {
 	v.seen += int64(len(data))
-	v.tally.add(int64(len(data)))
+	v.meter.add(int64(len(data)))
 	return v.hash.Write(data)
 }
 

@@ -12,8 +12,8 @@ import (
 	"github.com/s1q/s1q/engine/device"
 )
 
-// textPlan describes the running language batch to the kernels.
-type textPlan struct {
+// textBatch describes the running language batch to the kernels.
+type textBatch struct {
 	mirror       mirror
 	counts       []C.S1qCounts
 	tokens       []C.S1qToken
@@ -24,7 +24,7 @@ type textPlan struct {
 	ownReadOuts  []address // for each read row
 	pageTable    []device.Page
 
-	onCard            C.S1qPlan
+	onCard            C.S1qBatch
 	ownReadOutsOnCard address
 	sizes             []textSize // those with a graph
 	longRows          []int
@@ -34,7 +34,7 @@ type textPlan struct {
 // rotationBytes holds a cosine and a sine for each rotated pair of a row.
 const rotationBytes = device.RotarySize * floatBytes
 
-func (d *Device) reserveTextPlan() {
+func (d *Device) reserveTextBatch() {
 	p, capacity := &d.text, d.capacity
 	tokens, reads := capacity.Rows(device.TokenRows), capacity.Rows(device.ReadRows)
 	blocks := maxBlocks(tokens, capacity.Sequences)
@@ -56,16 +56,16 @@ func (d *Device) reserveTextPlan() {
 
 func blockCount(tokens int) int { return roundUp(tokens, device.BlockTokens) / device.BlockTokens }
 
-// sized is the plan as the kernels of one padded size see it.
-func (p *textPlan) sized(size textSize) C.S1qPlan {
-	plan := p.onCard
-	plan.rows, plan.max_sequences = C.int32_t(size.tokens), C.int32_t(size.sequences)
-	plan.max_blocks = C.int32_t(maxBlocks(size.tokens, size.sequences))
-	return plan
+// sized is the batch as the kernels of one padded size see it.
+func (p *textBatch) sized(size textSize) C.S1qBatch {
+	batch := p.onCard
+	batch.rows, batch.max_sequences = C.int32_t(size.tokens), C.int32_t(size.sequences)
+	batch.max_blocks = C.int32_t(maxBlocks(size.tokens, size.sequences))
+	return batch
 }
 
 // sizeOf pads a batch that is within the capacity.
-func (p *textPlan) sizeOf(batch *device.Batch) textSize {
+func (p *textBatch) sizeOf(batch *device.Batch) textSize {
 	total := 0
 	for _, sequence := range batch.Sequences {
 		total += len(sequence.Tokens)
@@ -112,7 +112,7 @@ func (d *Device) sendText(batch *device.Batch) (textSize, error) {
 	return size, nil
 }
 
-func (p *textPlan) addTokens(sequence *device.Sequence, row int) {
+func (p *textBatch) addTokens(sequence *device.Sequence, row int) {
 	tokens := p.tokens[row:]
 	for i, id := range sequence.Tokens {
 		at := sequence.Positions[i]
@@ -126,7 +126,7 @@ func (p *textPlan) addTokens(sequence *device.Sequence, row int) {
 }
 
 // addPages counts the pages that it lists. Both ways, each block of the batch has a page of scratch.
-func (p *textPlan) addPages(sequence *device.Sequence, first int, bothWays bool) int {
+func (p *textBatch) addPages(sequence *device.Sequence, first int, bothWays bool) int {
 	table := p.pageTable[first:][:blockCount(sequence.Start+len(sequence.Tokens))]
 	if !bothWays {
 		return copy(table, sequence.Pages[:len(table)])
@@ -137,7 +137,7 @@ func (p *textPlan) addPages(sequence *device.Sequence, first int, bothWays bool)
 	return len(table)
 }
 
-func (p *textPlan) addReads(sequence *device.Sequence, row int, ownReadOut address) {
+func (p *textBatch) addReads(sequence *device.Sequence, row int, ownReadOut address) {
 	counts := &p.counts[0]
 	for _, offset := range sequence.Reads {
 		p.readRows[counts.reads], p.ownReadOuts[counts.reads] = C.int32_t(row+offset), ownReadOut
@@ -145,7 +145,7 @@ func (p *textPlan) addReads(sequence *device.Sequence, row int, ownReadOut addre
 	}
 }
 
-func (p *textPlan) addBlocks(sequence *device.Sequence, row, pages int) {
+func (p *textBatch) addBlocks(sequence *device.Sequence, row, pages int) {
 	counts, length := &p.counts[0], len(sequence.Tokens)
 	blocks := p.blocks[counts.blocks:][:blockCount(length)]
 	for i := range blocks {
@@ -171,7 +171,7 @@ func (p *textPlan) addBlocks(sequence *device.Sequence, row, pages int) {
 }
 
 // orderByWork starts the longest work first, so that the processors finish together.
-func (p *textPlan) orderByWork(bothWays bool) {
+func (p *textBatch) orderByWork(bothWays bool) {
 	order := p.deepestFirst[:p.counts[0].blocks]
 	for i := range order {
 		order[i] = C.int32_t(i)
@@ -186,7 +186,7 @@ func (p *textPlan) orderByWork(bothWays bool) {
 	slices.SortFunc(p.sequences[:p.counts[0].sequences], func(a, b C.S1qSequence) int { return cmp.Compare(b.blocks, a.blocks) })
 }
 
-func (p *textPlan) results(outputs int) [][]float32 {
+func (p *textBatch) results(outputs int) [][]float32 {
 	rows := make([][]float32, p.counts[0].reads)
 	for i := range rows {
 		rows[i] = slices.Clone(view[float32](p.outputs)[i*outputs:][:outputs])

@@ -16,9 +16,9 @@ const (
 	patchBlockRun   = C.S1Q_PATCH_BLOCK_RUN
 )
 
-// imagePlan describes the running image batch to the kernels. All geometry is here and none in
+// imageBatch describes the running image batch to the kernels. All geometry is here and none in
 // a graph, so images of equal area and different shape can share one.
-type imagePlan struct {
+type imageBatch struct {
 	geometry    mirror
 	counts      []C.S1qCounts
 	blocks      []C.S1qPatchBlock
@@ -28,10 +28,10 @@ type imagePlan struct {
 	pictures mirror
 	pixels   []byte
 
-	onCard C.S1qImagePlan
+	onCard C.S1qImageBatch
 }
 
-func (d *Device) reserveImagePlan() {
+func (d *Device) reserveImageBatch() {
 	p, patches := &d.images, paddedCapacity(d.capacity).Patches
 	p.geometry = d.newMirror(func(m *mirror) {
 		p.counts, p.onCard.counts = take[C.S1qCounts](m, 1)
@@ -50,11 +50,11 @@ func visionBlockBytes(layout device.Layout) int {
 	return layout.VisionHeads * blockCount(layout.VisionHeadSize) * C.S1Q_VISION_BYTES
 }
 
-// sized is the plan as the kernels of one padded size see it.
-func (p *imagePlan) sized(patches, images int) C.S1qImagePlan {
-	plan := p.onCard
-	plan.rows, plan.max_blocks = C.int32_t(patches), C.int32_t(maxPatchBlocks(patches, images))
-	return plan
+// sized is the batch as the kernels of one padded size see it.
+func (p *imageBatch) sized(patches, images int) C.S1qImageBatch {
+	batch := p.onCard
+	batch.rows, batch.max_blocks = C.int32_t(patches), C.int32_t(maxPatchBlocks(patches, images))
+	return batch
 }
 
 // sendImages uploads a batch's description and returns its padded count of patches.
@@ -96,7 +96,7 @@ func (d *Device) sendImages(batch *device.ImageBatch) (int, error) {
 	return padded, nil
 }
 
-func (p *imagePlan) addImage(image device.Image, row int) {
+func (p *imageBatch) addImage(image device.Image, row int) {
 	rows, columns, count := image.Height/device.PatchSide, image.Width/device.PatchSide, image.Patches()
 	for i := range count {
 		token, corner := i/device.MergedPatches, i%device.MergedPatches

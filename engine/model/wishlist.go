@@ -6,8 +6,8 @@ import (
 	"github.com/s1q/s1q/engine/device"
 )
 
-// plan collects what the blocks ask for, so that it can be made in the order that a device requires.
-type plan struct {
+// wishlist collects what the blocks ask for, so that it can be made in the order that a device requires.
+type wishlist struct {
 	device  device.Device
 	tensors map[string]device.Tensor
 	options Options
@@ -30,11 +30,11 @@ type bufferSpec struct {
 	capacity device.Capacity
 }
 
-func (p *plan) values(handle *device.Vector, values device.Tensor) {
+func (p *wishlist) values(handle *device.Vector, values device.Tensor) {
 	p.vectors = append(p.vectors, request[device.Tensor]{(*any)(handle), values})
 }
 
-func (p *plan) makeMatrices() (err error) {
+func (p *wishlist) makeMatrices() (err error) {
 	for _, matrix := range p.matrices {
 		if *matrix.handle, err = p.device.NewMatrix(matrix.spec); err != nil {
 			return fmt.Errorf("load %s: %w", matrix.spec.Parts[0].Weight.Name, err)
@@ -43,7 +43,7 @@ func (p *plan) makeMatrices() (err error) {
 	return nil
 }
 
-func (p *plan) makeVectors() (err error) {
+func (p *wishlist) makeVectors() (err error) {
 	for _, vector := range p.vectors {
 		if *vector.handle, err = p.device.NewVector(vector.spec); err != nil {
 			return fmt.Errorf("load %s: %w", vector.spec.Name, err)
@@ -52,7 +52,7 @@ func (p *plan) makeVectors() (err error) {
 	return nil
 }
 
-func (p *plan) makeBuffers() (err error) {
+func (p *wishlist) makeBuffers() (err error) {
 	made := map[bufferSpec]device.Buffer{}
 	for _, buffer := range p.buffers {
 		spec := buffer.spec
@@ -66,9 +66,9 @@ func (p *plan) makeBuffers() (err error) {
 	return nil
 }
 
-// scope adds to a plan on behalf of one module, whose tensors' names start with prefix.
+// scope adds to a wishlist on behalf of one module, whose tensors' names start with prefix.
 type scope struct {
-	*plan
+	*wishlist
 	prefix   string
 	adapters []device.Adapter
 }
