@@ -19,10 +19,10 @@ func HostMemory() (free, total int64) {
 var hierarchies = []struct {
 	controller, folder string
 	limits             []string
-	held               string // in memory.stat; cached files would make way
+	held               []string // in memory.stat; cached files would make way, but not those of a tmpfs
 }{
-	{"", "sys/fs/cgroup", []string{"memory.max", "memory.high"}, "anon "},
-	{"memory", "sys/fs/cgroup/memory", []string{"memory.limit_in_bytes"}, "total_rss "},
+	{"", "sys/fs/cgroup", []string{"memory.max", "memory.high"}, []string{"anon ", "shmem "}},
+	{"memory", "sys/fs/cgroup/memory", []string{"memory.limit_in_bytes"}, []string{"total_rss ", "total_shmem "}},
 }
 
 func memoryOf(root fs.FS) (free, total int64) {
@@ -38,7 +38,10 @@ func memoryOf(root fs.FS) (free, total int64) {
 		for _, group := range groupsOf(root, h.controller) {
 			for _, file := range h.limits {
 				if limit := numberAfter(path.Join(h.folder, group, file), ""); limit > 0 {
-					held := numberAfter(path.Join(h.folder, group, "memory.stat"), h.held)
+					var held int64
+					for _, label := range h.held {
+						held += numberAfter(path.Join(h.folder, group, "memory.stat"), label)
+					}
 					free, total = min(free, max(limit-held, 0)), min(total, limit)
 				}
 			}

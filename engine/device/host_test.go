@@ -10,7 +10,7 @@ func TestAContainersLimitBoundsTheHostsMemory(t *testing.T) {
 		free, total := memoryOf(fstest.MapFS{
 			"proc/meminfo":              {Data: []byte("MemTotal:   8 kB\nMemFree:   1 kB\nMemAvailable:   6 kB\n")},
 			"sys/fs/cgroup/memory.max":  {Data: []byte(limit)},
-			"sys/fs/cgroup/memory.stat": {Data: []byte("anon 1000\nfile 3000\ninactive_anon 7\n")},
+			"sys/fs/cgroup/memory.stat": {Data: []byte("anon 600\nfile 3000\nshmem 400\nshmem_thp 9\ninactive_anon 7\n")},
 		})
 		if [2]int64{free, total} != want {
 			t.Errorf("with a limit of %q, %d of %d bytes are free, want %v", limit, free, total, want)
@@ -32,7 +32,7 @@ func TestTheTightestGroupAboveTheProcessBoundsTheHostsMemory(t *testing.T) {
 			"proc/self/cgroup":                                    "5:cpu:/other\n4:blkio,memory:/docker/a\n",
 			"sys/fs/cgroup/memory/memory.limit_in_bytes":          "9223372036854771712\n",
 			"sys/fs/cgroup/memory/docker/a/memory.limit_in_bytes": "5000\n",
-			"sys/fs/cgroup/memory/docker/a/memory.stat":           "rss 3\ntotal_rss 1000\n",
+			"sys/fs/cgroup/memory/docker/a/memory.stat":           "rss 3\ntotal_rss 900\ntotal_shmem 100\n",
 			"sys/fs/cgroup/memory/other/memory.limit_in_bytes":    "1\n",
 		},
 	} {
