@@ -157,7 +157,7 @@ func (f *File) Decode() (*Picture, error) {
 	if f.encoded.orientation != (orientation{}) {
 		early = func(raster) {}
 	}
-	decoded, err := f.encoded.decode.safely(early)
+	decoded, err := safely(func() (raster, error) { return f.encoded.decode(early) })
 	if err != nil {
 		return nil, f.unreadable(err)
 	}
@@ -196,13 +196,13 @@ func (f *File) checkSize(limits Limits) error {
 }
 
 // safely keeps a fault in a decoder, on one sender's file, from ending the worker.
-func (decode decoder) safely(early func(raster)) (decoded raster, err error) {
+func safely(decode func() (raster, error)) (decoded raster, err error) {
 	defer func() {
 		if cause := recover(); cause != nil {
 			err = fmt.Errorf("the decoder failed: %v", cause)
 		}
 	}()
-	return decode(early)
+	return decode()
 }
 
 func (f *File) refuse(code messages.Code, format string, args ...any) error {

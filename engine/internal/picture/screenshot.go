@@ -21,8 +21,12 @@ func (p *pngFile) decodeScreenshot(early func(raster)) (raster, error) {
 	full, restored := make(chan strip, stripsAhead), make(chan error, 1)
 	var out raster
 	go func() {
-		out = raster{p.width, p.height, spareRasters.take(p.width * p.height * channels)}
-		restored <- p.restore(out, full, early)
+		var err error
+		out, err = safely(func() (raster, error) { return p.restore(full, early) })
+		for s := range full { // what is left after an error
+			spareStrips.give(s.bytes)
+		}
+		restored <- err
 	}()
 	inflateErr := p.inflate(full)
 	if err := <-restored; err != nil {
@@ -73,18 +77,21 @@ func (p *pngFile) inflate(full chan<- strip) error {
 	return nil
 }
 
-// restore turns lines into rows. It takes every strip, even after an error. It only reads them, so
-// that they need not travel back to the inflating core's cache.
-func (p *pngFile) restore(out raster, full <-chan strip, early func(raster)) (err error) {
+// restore turns lines into rows. It only reads the strips, so that they need not travel back to
+// the inflating core's cache.
+func (p *pngFile) restore(full <-chan strip, early func(raster)) (raster, error) {
+	out := raster{p.width, p.height, spareRasters.take(p.width * p.height * channels)}
 	lineBytes, y := p.lineBytes(), 0
 	row, above := make([]byte, lineBytes-1), make([]byte, lineBytes-1)
 	for s := range full {
-		for rest := s.bytes[s.window:]; len(rest) > 0 && err == nil; rest, y = rest[lineBytes:], y+1 {
+		for rest := s.bytes[s.window:]; len(rest) > 0; rest, y = rest[lineBytes:], y+1 {
 			if p.colourType == pngRGB {
 				row = out.row(y)
 			}
 			copy(row, rest[1:])
-			err = unfilter(rest[0], row, above, p.bitsPerPixel()/8)
+			if err := unfilter(rest[0], row, above, p.bitsPerPixel()/8); err != nil {
+				return raster{}, err
+			}
 			if p.colourType == pngRGBA {
 				fromRGBA8(out.row(y), row)
 			}
@@ -93,5 +100,5 @@ func (p *pngFile) restore(out raster, full <-chan strip, early func(raster)) (er
 		spareStrips.give(s.bytes)
 		early(out.rows(0, y))
 	}
-	return err
+	return out, nil
 }
