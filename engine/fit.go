@@ -65,7 +65,7 @@ var concessions = []concession{
 
 func limitPictures(pixels int) func(*choices, Options) {
 	return func(c *choices, o Options) {
-		if o.ImagePixels == 0 && o.Limits.Pixels == messages.DefaultLimits().Pixels {
+		if o.ImagePixels == 0 && !o.PixelLimitGiven && o.Limits.Pixels == messages.DefaultLimits().Pixels {
 			c.picturePixels = pixels
 		}
 	}

@@ -59,6 +59,8 @@ type Options struct {
 	BatchTokens int
 	// Limits are the defaults if left zero. The engine applies those on pixels and tokens.
 	Limits messages.Limits
+	// PixelLimitGiven keeps Limits.Pixels from giving way to save memory, even at its default value.
+	PixelLimitGiven bool
 	// ImagePixels shrinks larger screenshots to this area. 0 resizes as the reference does.
 	ImagePixels int
 	// Confidence is the family's if left empty.

@@ -77,6 +77,9 @@ func (e *Engine) planMemory(parts parts) (MemoryPlan, error) {
 		return MemoryPlan{}, err
 	}
 	if needed.noCache {
+		if asked > 0 || e.options.HostCacheBytes > 0 {
+			e.options.Log.Warn().Msg("cache_bytes and host_cache_bytes have no effect: this model attends both ways, so it has no prefix cache")
+		}
 		asked = 0
 	}
 	plan := MemoryPlan{

@@ -56,7 +56,9 @@ func (a *app) examine(ctx context.Context, fixtureFolder string) (findings []doc
 	}
 	var onGPU bool
 	if asked := a.settings.Device.Kind; asked != "cpu" {
-		findings, onGPU = doctor.GPU(a.cudaOptions(), asked == "cuda")
+		findings, onGPU = doctor.GPU(a.cudaOptions(), asked == "cuda" || a.settings.Precision == "fp8")
+	} else if a.settings.Precision == "fp8" {
+		findings = []doctor.Finding{{Check: "gpu", Status: doctor.Failed, Detail: "--precision fp8 needs a GPU", Fix: "leave out either that or --device cpu"}}
 	}
 	connection := a.connection()
 	connection.Log = zerolog.Nop() // refusals are findings here

@@ -40,6 +40,9 @@ func TestDoctorOnAMachineAndAModel(t *testing.T) {
 	examined(t, 0, healthy, nats, "doctor") // the first run made no stream
 	examined(t, 0, map[string]string{"gpu": "warning --device cpu"}, nats, "doctor", "--device", "auto", "--cuda-library", "absent.so")
 	examined(t, 1, map[string]string{"gpu": "failed --device cpu"}, nats, "doctor", "--device", "cuda", "--cuda-library", "absent.so")
+	for _, device := range []string{"auto", "cpu"} {
+		examined(t, 1, map[string]string{"gpu": "failed --device cpu"}, nats, "doctor", "--device", device, "--precision", "fp8", "--cuda-library", "absent.so")
+	}
 	examined(t, 1, map[string]string{"weights": "failed s1q pull"}, nats, "HF_HUB_CACHE="+t.TempDir(), "doctor", "--model", "cua-s1-4b-0.2")
 	examined(t, 1, map[string]string{"weights": "failed config.json"}, nats, "doctor", "--model", t.TempDir())
 	examined(t, 1, map[string]string{"memory": "failed --cache-bytes"}, nats, "doctor", "--cache-bytes", "1000TiB")

@@ -112,6 +112,7 @@ func (a *app) engineOptions() engine.Options {
 		HostCacheBytes:         int64(s.HostCacheBytes.Size),
 		BatchTokens:            s.BatchTokens,
 		Limits:                 a.limits(),
+		PixelLimitGiven:        s.Given("limits.pixels"),
 		ImagePixels:            s.ImagePixels,
 		Temperatures:           map[messages.QuestionType]float64{},
 		ReferenceControlTokens: s.ControlTokens == "reference",

@@ -95,6 +95,7 @@ func TestWhatGivesWay(t *testing.T) {
 		"a mode that was set":   {15.3, func(o *options) { o.AutoAdapterMode = false }, Failed, "--cuda-adapter-mode auto", "--cache-bytes"},
 		"a cache that was set":  {15.3, func(o *options) { o.CacheBytes = 8 * gib }, Failed, "--cache-bytes auto, or at most", "--device-bytes"},
 		"a size that was set":   {12, func(o *options) { o.ImagePixels = 1 << 24 }, Failed, "--image-pixels", "--device-bytes"},
+		"the default, but set":  {12, func(o *options) { o.PixelLimitGiven = true }, Failed, "--image-pixels", "--device-bytes"},
 		"a limit that was set":  {12, func(o *options) { o.Limits.Pixels = 1 << 24 }, Failed, "--image-pixels", "--device-bytes"},
 		"slots that were set":   {13, func(o *options) { extras(o); o.AdapterSlots = 32 }, Failed, "--adapter-slots below 32", "--device-bytes"},
 		"a bound that is tight": {79, func(o *options) { o.DeviceBytes = 8 * gib }, Failed, "a larger --device-bytes", "stopping"},
