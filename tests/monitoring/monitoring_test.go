@@ -49,7 +49,7 @@ func TestAlertsFireOnTheirFaultsAlone(t *testing.T) {
 
 func TestPrometheusAnswersEveryQueryUnderLoad(t *testing.T) {
 	broker := harness.StartBroker(t)
-	worker := harness.StartWorker(t, broker.URL, "watched", "--model", "demo", "--adapter", "")
+	worker := harness.StartWorker(t, broker.URL, "watched", "--model", "demo", "--adapter", "", "--cache-bytes", "8MiB", "--host-cache-bytes", "256MiB")
 	prometheus := startPrometheus(t, strings.TrimPrefix(worker.URL, "http://"))
 	rounds := 0
 	// Rates need jobs between two scrapes, so the load goes on for as long as a query is empty.
