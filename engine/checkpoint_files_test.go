@@ -38,11 +38,11 @@ func TestACheckpointsBoundShrinksPicturesAsTheSettingDoes(t *testing.T) {
 
 func TestACheckpointWithAnUnfitTowerAnswersTextAndSaysSo(t *testing.T) {
 	var log bytes.Buffer
-	options := editedBase(t, "config.json", `"intermediate_size": 256`, `"intermediate_size": 4304`)
+	options := editedBase(t, "config.json", `"num_heads": 2`, `"num_heads": 4`)
 	options.Log = zerolog.New(&log)
 	e := open(t, &tap{}, options)
 	must(t, references(t, "tokens-218")[0].compare(t.Context(), e))
-	if !reflect.DeepEqual(e.Kinds(), []messages.Kind{messages.Text}) || !strings.Contains(log.String(), "intermediate_size is 4304") {
+	if !reflect.DeepEqual(e.Kinds(), []messages.Kind{messages.Text}) || !strings.Contains(log.String(), "num_heads is 4") {
 		t.Errorf("it serves %v, and logged %q", e.Kinds(), &log)
 	}
 }
