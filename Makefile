@@ -69,7 +69,7 @@ test: binary
 # The packages that share memory between goroutines, less the tests that mostly compute or download.
 CONCURRENT := ./worker ./messages/client ./messages/fanout ./messages/queue ./engine ./engine/internal/batch ./engine/internal/watch \
 	$(addprefix ./ops/internal/,broker gateway hub jobfile recording)
-SLOW_UNDER_RACE := BitIdentity|AnswersMatchTheReference|AnAdapterAnswersAs|ManyAdapters|ACheckpoint|Teeth|SixtySeven|MemoryIsFlatOver|TheRealHub
+SLOW_UNDER_RACE := BitIdentity|Families|TokensEqual|AnswersMatchTheReference|AnAdapterAnswersAs|ManyAdapters|ACheckpoint|Teeth|SixtySeven|MemoryIsFlatOver|TheRealHub
 test-race: binary
 	$(TEST) -tags '$(TAGS)' -race -skip '^Test($(SLOW_UNDER_RACE))' $(CONCURRENT)
 
