@@ -52,7 +52,7 @@ type Device interface {
 type Info struct {
 	Kind        string // "cpu" or "cuda"
 	Name        string
-	Precision   string // of weights and activations: "fp32" or "bf16"
+	Precision   string // of weights and activations: "fp32", "bf16", or "fp8" for the large products
 	AdapterMode AdapterMode
 	// SharesHostMemory is true of the CPU, and of a card with no memory of its own.
 	SharesHostMemory bool
