@@ -161,10 +161,9 @@ typedef struct {
   int32_t rows, width, down, across;
 } S1qTiling;
 
-// A cuBLASLt algorithm, or one of our gated kernels, named by the rows in its tile, or a tiled product.
+// A cuBLASLt algorithm, or our own product if the tiling has rows.
 typedef struct {
   uint64_t blas[8];
-  int32_t gated_tile_rows;
   S1qTiling tiling;
 } S1qAlgorithm;
 
@@ -180,7 +179,7 @@ typedef struct {
   int32_t rows, outputs, epilogue;
   int32_t beside;  // whether it needs nothing from the tiled product before it, and may run meanwhile
   S1qAlgorithm algorithm;
-  S1qUpdates updates;  // for our gated kernels alone, and only if it has segments
+  S1qUpdates updates;  // for our gated product alone, and only if it has segments
 } S1qProduct;
 
 typedef struct {

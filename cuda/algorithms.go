@@ -27,27 +27,20 @@ func shapeOf(kind device.Rows, p C.S1qProduct) productShape {
 
 // algorithm is the way to run a product of up to Rows rows.
 type algorithm struct {
-	Rows          int       `json:"rows"`
-	Blas          [8]uint64 `json:"blas"`
-	GatedTileRows int       `json:"gated_tile_rows,omitempty"`
-	Tiling        tiling    `json:"tiling,omitzero"`
+	Rows   int       `json:"rows"`
+	Blas   [8]uint64 `json:"blas"`
+	Tiling tiling    `json:"tiling,omitzero"`
 }
 
 // tiling is a tile's rows and weight rows, and a cluster's blocks in those two directions.
 type tiling [4]int32
 
 func algorithmFromC(from C.S1qAlgorithm, rows int) algorithm {
-	return algorithm{
-		Rows: rows, Blas: [8]uint64(view[uint64](from.blas[:])), GatedTileRows: int(from.gated_tile_rows),
-		Tiling: view[tiling]([]C.S1qTiling{from.tiling})[0],
-	}
+	return algorithm{Rows: rows, Blas: [8]uint64(view[uint64](from.blas[:])), Tiling: view[tiling]([]C.S1qTiling{from.tiling})[0]}
 }
 
 func (a algorithm) toC() C.S1qAlgorithm {
-	return C.S1qAlgorithm{
-		blas: [8]C.uint64_t(view[C.uint64_t](a.Blas[:])), gated_tile_rows: C.int32_t(a.GatedTileRows),
-		tiling: view[C.S1qTiling]([]tiling{a.Tiling})[0],
-	}
+	return C.S1qAlgorithm{blas: [8]C.uint64_t(view[C.uint64_t](a.Blas[:])), tiling: view[C.S1qTiling]([]tiling{a.Tiling})[0]}
 }
 
 // algorithms holds each shape's choices, by rising rows.

@@ -200,65 +200,13 @@ func TestKernelFP8MergedWeights(t *testing.T) {
 	}
 }
 
-// everyAlgorithm calls run with each product's candidates in turn, as they are listed for few rows and for many.
-func (r *rig) everyAlgorithm(pass func(device.Ops), run func(algorithm)) {
-	d, onGPU := r.inspected.(*Device)
-	if !onGPU || d.card.hopper == 0 {
-		return
-	}
-	for shape, use := range d.surveyProducts([]device.Adapter{d.mergedIn(r.adapters[0])}, pass, nil) {
-		trial, seen := d.newTrial(use), map[tiling]bool{}
-		for rows := minRows; rows <= 4096; rows += minRows {
-			for _, choice := range trial.candidates(rows) {
-				if !seen[choice.Tiling] {
-					seen[choice.Tiling], d.algorithms[shape] = true, []algorithm{choice}
-					d.dropGraphs()
-					run(choice)
-				}
-			}
-		}
-		trial.close()
-	}
-}
-
-// runFP8Product keeps a product of inputs that FP8 holds exactly, and holds every tiling to its bits.
-func runFP8Product(r *rig, use device.MatrixUse, parts []device.MatrixPart, draw func(rows, width int) []float32) {
-	const rows = 590
-	width, depth := 0, parts[0].Weight.Shape[1]
-	for _, part := range parts {
-		width += part.Weight.Shape[0]
-	}
-	batch, values := batchOf(r.random, rows), roundToFP8(draw(rows, depth), depth)
-	if r.adapters != nil {
-		batch = r.mixedBatch(444)
-	}
-	weights := r.matrix(device.MatrixSpec{Use: use, Parts: parts})
-	if r.capacity.Tokens = 640; use == device.ForGatedLinear {
-		width /= 2
-	}
-	out, in := r.buffer(device.TokenRows, width), r.buffer(device.TokenRows, depth)
-	pass := func(ops device.Ops) {
-		if use == device.ForGatedLinear {
-			ops.GatedLinear(out, in, weights)
-		} else {
-			ops.Linear(out, in, weights, device.Identity)
-		}
-	}
-	r.start(pass, nil)
-	want := r.runOn(batch, pass, out, in, values)
-	r.results = append(r.results, result{"product", width, want})
-	r.everyAlgorithm(pass, func(choice algorithm) {
-		requireEqualValues(r, fmt.Sprint("tiling ", choice.Tiling), r.runOn(batch, pass, out, in, values), want)
-	})
-}
-
 // The first shape has a block take several tiles, and no side is a whole number of them. The second
 // is the toy's: less than one tile, and one step.
 func TestKernelFP8Linear(t *testing.T) {
 	for _, shape := range [][2]int{{8208, 448}, {16, 64}} {
 		t.Run(fmt.Sprint(shape), func(t *testing.T) {
 			againstCPU(t, roundedInputs, fp8KernelSets, func(r *rig) {
-				runFP8Product(r, device.ForLinear, r.largeParts(shape[1], []int{shape[0], 48}, 34, 34), r.uneven)
+				runEveryAlgorithm(r, device.ForLinear, r.largeParts(shape[1], []int{shape[0], 48}, 34, 34), r.uneven)
 			})
 		})
 	}
@@ -268,7 +216,7 @@ func TestKernelFP8Linear(t *testing.T) {
 func TestKernelFP8DeepSums(t *testing.T) {
 	const depth = 9216
 	againstCPU(t, 0, fp8KernelSets, func(r *rig) {
-		runFP8Product(r, device.ForLinear, []device.MatrixPart{{Weight: tensorOf(r.signs(336, depth), depth), Large: true}}, r.signs)
+		runEveryAlgorithm(r, device.ForLinear, []device.MatrixPart{{Weight: tensorOf(r.signs(336, depth), depth), Large: true}}, r.signs)
 	})
 }
 
@@ -288,7 +236,7 @@ func TestKernelFP8SumsAfterAnOutlier(t *testing.T) {
 
 func TestKernelFP8GatedLinear(t *testing.T) {
 	againstCPU(t, roundedInside, fp8KernelSets, func(r *rig) {
-		runFP8Product(r, device.ForGatedLinear, r.largeParts(448, []int{gatedWidth, gatedWidth}), r.mild)
+		runEveryAlgorithm(r, device.ForGatedLinear, r.largeParts(448, []int{gatedWidth, gatedWidth}), r.mild)
 	})
 }
 
@@ -296,12 +244,12 @@ func TestKernelFP8MixedAdapters(t *testing.T) {
 	againstCPU(t, 2*roundedInputs, fp8Separate, func(r *rig) {
 		parts := r.largeParts(320, []int{560, 64}, 2, 6)
 		r.unlikeAdapters(parts)
-		runFP8Product(r, device.ForLinear, parts, r.uneven)
+		runEveryAlgorithm(r, device.ForLinear, parts, r.uneven)
 	})
 	againstCPU(t, 2*roundedInside, fp8Separate, func(r *rig) {
 		parts := r.largeParts(448, []int{gatedWidth, gatedWidth})
 		r.unlikeAdapters(parts)
-		runFP8Product(r, device.ForGatedLinear, parts, r.mild)
+		runEveryAlgorithm(r, device.ForGatedLinear, parts, r.mild)
 	})
 }
 

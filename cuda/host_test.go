@@ -117,7 +117,7 @@ func TestEveryBatchFitsAPaddedSize(t *testing.T) {
 }
 
 func TestSavedSelectionBelongsToItsSetup(t *testing.T) {
-	folder, chosen := t.TempDir(), algorithms{"shape": {{Rows: 64, Blas: [8]uint64{1<<64 - 1}}, {Rows: 128, GatedTileRows: 128}}}
+	folder, chosen := t.TempDir(), algorithms{"shape": {{Rows: 64, Blas: [8]uint64{1<<64 - 1}}, {Rows: 128, Tiling: tiling{128, 144, 1, 2}}}}
 	must(t, saveSelection(folder, "card A", chosen))
 	if got, err := loadSelection(folder, "card A"); err != nil || !reflect.DeepEqual(got, chosen) {
 		t.Errorf("read back %v, %v", got, err)

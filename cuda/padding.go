@@ -54,10 +54,10 @@ func longRows(capacity device.Capacity) (rows []int) {
 }
 
 func tokenStep(tokens int) int {
-	if tokens < 320 {
+	if tokens < 1024 {
 		return 16
 	}
-	return max(32, highestPowerOfTwo(tokens)/16)
+	return highestPowerOfTwo(tokens) / 16
 }
 
 func paddedPatches(patches int, capacity device.Capacity) int {

@@ -63,7 +63,7 @@ func (p *pass) launchUpdated(products []C.S1qProduct, updates C.S1qUpdates, out 
 	first, sums := &products[0], out
 	launch(p.Device, &entry.shrink, &C.S1qShrink{updates: updates, in: first.in})
 	if epilogue == C.S1Q_SWIGLU {
-		if first.algorithm.gated_tile_rows > 0 || first.algorithm.tiling.rows > 0 {
+		if first.algorithm.tiling.rows > 0 {
 			first.updates = updates
 			p.launchProducts(products)
 			return

@@ -5,7 +5,6 @@ package cuda
 import (
 	"fmt"
 	"math"
-	"slices"
 	"testing"
 
 	"github.com/s1q/s1q/engine/device"
@@ -190,43 +189,67 @@ func TestKernelMixedAdaptersInTheTower(t *testing.T) {
 	})
 }
 
-// forceGatedTile replaces the timed choices with one of our kernels, or with cuBLASLt for 0.
-func forceGatedTile(r *rig, pass func(device.Ops), tileRows int) {
+// everyAlgorithm calls run with each product's candidates in turn, as they are listed for few rows and for many.
+func (r *rig) everyAlgorithm(pass func(device.Ops), run func(algorithm)) {
 	d, onGPU := r.inspected.(*Device)
 	if !onGPU || d.card.hopper == 0 {
 		return
 	}
-	d.dropGraphs()
 	for shape, use := range d.surveyProducts([]device.Adapter{d.mergedIn(r.adapters[0])}, pass, nil) {
-		trial := d.newTrial(use)
-		choice, _ := trial.standard()
-		choice.GatedTileRows = tileRows
-		if !trial.agrees(choice) {
-			r.Errorf("the tile of %d rows gives other bits than cuBLASLt for %s", tileRows, shape)
+		trial, seen := d.newTrial(use), map[tiling]bool{}
+		for rows := minRows; rows <= 4096; rows += minRows {
+			for _, choice := range trial.candidates(rows) {
+				if !seen[choice.Tiling] {
+					seen[choice.Tiling], d.algorithms[shape] = true, []algorithm{choice}
+					d.dropGraphs()
+					run(choice)
+				}
+			}
 		}
 		trial.close()
-		d.algorithms[shape] = []algorithm{choice}
 	}
 }
 
-// runEveryGatedTile gives each kernel the same inputs, and holds them to the same bits.
-func runEveryGatedTile(r *rig, parts []device.MatrixPart, batches ...device.Batch) {
-	width, depth := parts[0].Weight.Shape[0], parts[0].Weight.Shape[1]
-	weights := r.matrix(device.MatrixSpec{Use: device.ForGatedLinear, Parts: parts})
-	r.capacity.Tokens = 640
+// runEveryAlgorithm keeps a product of inputs that FP8 too holds exactly, and holds every tiling to its bits.
+func runEveryAlgorithm(r *rig, use device.MatrixUse, parts []device.MatrixPart, draw func(rows, width int) []float32) {
+	const rows = 590
+	width, depth := 0, parts[0].Weight.Shape[1]
+	for _, part := range parts {
+		width += part.Weight.Shape[0]
+	}
+	batch, values := batchOf(r.random, rows), roundToFP8(draw(rows, depth), depth)
+	if r.adapters != nil {
+		batch = r.mixedBatch(444)
+	}
+	weights := r.matrix(device.MatrixSpec{Use: use, Parts: parts})
+	if r.capacity.Tokens = 640; use == device.ForGatedLinear {
+		width /= 2
+	}
 	out, in := r.buffer(device.TokenRows, width), r.buffer(device.TokenRows, depth)
-	pass := func(ops device.Ops) { ops.GatedLinear(out, in, weights) }
-	r.start(pass, nil)
-	for _, tileRows := range []int{0, 128, 192, 256} {
-		forceGatedTile(r, pass, tileRows)
-		r.reseed()
-		for i, batch := range batches {
-			rows, _ := r.run(batch, pass, in)
-			r.keep(fmt.Sprintf("%d rows in tiles of %d", rows, tileRows), out, rows)
-			if latest := r.results[len(r.results)-1]; !slices.Equal(latest.values, r.results[i].values) {
-				r.Errorf("%s: the bits are not those of %s", latest.name, r.results[i].name)
-			}
+	pass := func(ops device.Ops) {
+		if use == device.ForGatedLinear {
+			ops.GatedLinear(out, in, weights)
+		} else {
+			ops.Linear(out, in, weights, device.Identity)
 		}
+	}
+	r.start(pass, nil)
+	want := r.runOn(batch, pass, out, in, values)
+	r.results = append(r.results, result{"product", width, want})
+	r.everyAlgorithm(pass, func(choice algorithm) {
+		requireEqualValues(r, fmt.Sprint("tiling ", choice.Tiling), r.runOn(batch, pass, out, in, values), want)
+	})
+}
+
+// The first shape has a block take several tiles, and no side is a whole number of them. The second
+// goes round the ring of slots many times.
+func TestKernelLinearInEveryTiling(t *testing.T) {
+	for _, shape := range [][2]int{{8276, 448}, {336, 9216}} {
+		t.Run(fmt.Sprint(shape), func(t *testing.T) {
+			againstCPU(t, roundedOnce, map[string]Options{"native": {}}, func(r *rig) {
+				runEveryAlgorithm(r, device.ForLinear, r.parts(shape[1], shape[0]), r.mild)
+			})
+		})
 	}
 }
 
@@ -235,11 +258,25 @@ const gatedWidth = 4160
 
 func TestKernelGatedLinear(t *testing.T) {
 	againstCPU(t, 2*roundedInside, bothAdapterModes, func(r *rig) {
+		runEveryAlgorithm(r, device.ForGatedLinear, r.parts(448, gatedWidth, gatedWidth), r.mild)
+	})
+}
+
+func TestKernelGatedLinearWithOneAdapter(t *testing.T) {
+	againstCPU(t, 2*roundedInside, bothAdapterModes, func(r *rig) {
 		parts := r.parts(448, gatedWidth, gatedWidth)
-		short, long := batchOf(r.random, 3), batchOf(r.random, 590)
-		short.Sequences[0].Adapter = r.adapter(parts, 16, 16)
-		long.Sequences[0].Adapter = short.Sequences[0].Adapter
-		runEveryGatedTile(r, parts, short, long)
+		adapter := r.adapter(parts, 16, 16)
+		weights := r.matrix(device.MatrixSpec{Use: device.ForGatedLinear, Parts: parts})
+		r.capacity.Tokens = 640
+		out, in := r.buffer(device.TokenRows, gatedWidth), r.buffer(device.TokenRows, 448)
+		pass := func(ops device.Ops) { ops.GatedLinear(out, in, weights) }
+		r.start(pass, nil)
+		for _, length := range []int{3, 590} {
+			batch := batchOf(r.random, length)
+			batch.Sequences[0].Adapter = adapter
+			rows, _ := r.run(batch, pass, in)
+			r.keep(fmt.Sprint(rows, " rows"), out, rows)
+		}
 	})
 }
 
@@ -249,7 +286,7 @@ func TestKernelGatedMixedAdapters(t *testing.T) {
 			againstCPU(t, 2*roundedInside, separateAdapters, func(r *rig) {
 				parts := r.parts(size[1], size[0], size[0])
 				r.unlikeAdapters(parts)
-				runEveryGatedTile(r, parts, r.mixedBatch(444))
+				runEveryAlgorithm(r, device.ForGatedLinear, parts, r.mild)
 			})
 		})
 	}

@@ -217,7 +217,7 @@ func TestSelectionIsSavedAndChecked(t *testing.T) {
 	}
 
 	for _, choices := range first.algorithms {
-		choices[0].GatedTileRows = 1
+		choices[0].Tiling = tiling{1, 1, 1, 1}
 		break
 	}
 	must(t, saveSelection(folder, first.setup(), first.algorithms))

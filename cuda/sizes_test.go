@@ -60,7 +60,7 @@ func (l loaded) towerWork(image device.Image) func(wrapper) {
 
 // BenchmarkLargest is BenchmarkDevice for the whole 27B. It needs 55 GiB of the card.
 func BenchmarkLargest(b *testing.B) {
-	l, random := loadBare(b, checkpointtest.Size27B(), 736, 2048), rand.New(rand.NewPCG(1, 1))
+	l, random := loadBare(b, checkpointtest.Size27B(), 720, 2048), rand.New(rand.NewPCG(1, 1))
 	for _, length := range []int{712, 2048} {
 		l.measure(b, fmt.Sprint("tokens=", length), length, l.promptWork(random, length))
 	}

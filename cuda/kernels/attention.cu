@@ -154,5 +154,6 @@ S1Q_ENTRY(attention, S1qAttention) {
   // A short batch has a processor for every head. The bits are the same either way.
   bool heads_pair_up = args.query_heads / args.kv_heads % 2 == 0;
   bool crowded = ceil_div(args.batch.rows, kTile) * args.query_heads > context.processors;
-  heads_pair_up&& crowded ? launch_attend<true, 2>(context, args) : launch_attend<true, 1>(context, args);
+  if (heads_pair_up && crowded) return launch_attend<true, 2>(context, args);
+  launch_attend<true, 1>(context, args);
 }

@@ -79,8 +79,6 @@ void launch_clusters(const Context& context, void (*kernel)(Work), Launch shape,
   check(cudaLaunchKernelEx(&launch.config, kernel, work));
 }
 
-DEVICE void sync_cluster() { asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory"); }
-
 DEVICE void arrive_in_block(Barrier& barrier, int block) {
   asm volatile(
       "{.reg .b32 remote; mapa.shared::cluster.u32 remote, %0, %1; mbarrier.arrive.shared::cluster.b64 _, [remote];}" ::
@@ -90,10 +88,6 @@ DEVICE void arrive_in_block(Barrier& barrier, int block) {
 }
 
 DEVICE void prefetch_map(const CUtensorMap& map) { asm volatile("prefetch.tensormap [%0];" ::"l"(&map)); }
-
-DEVICE void prefetch_box(const CUtensorMap& map, int byte, int row) {
-  asm volatile("cp.async.bulk.prefetch.tensor.2d.L2.global [%0, {%1, %2}];" ::"l"(&map), "r"(byte), "r"(row));
-}
 
 DEVICE void load_box(void* to, const CUtensorMap& map, int byte, int row, Barrier& arrived) {
   asm volatile(

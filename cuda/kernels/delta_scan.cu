@@ -298,7 +298,7 @@ DEVICE void scan(const S1qDeltaRule& args) {
     shared.reader_ring.init(kGroupThreads);
     if constexpr (Hopper) publish_barriers();
   }
-  if constexpr (Hopper) sync_pair();
+  if constexpr (Hopper) sync_cluster();
   __syncthreads();
   if (int group = group_index(); group == 0) {
     if constexpr (Hopper) take_registers<200>();

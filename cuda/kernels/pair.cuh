@@ -9,9 +9,9 @@
 #define S1Q_IN_PAIRS
 #endif
 
-DEVICE void sync_pair() { asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory"); }
+DEVICE void sync_cluster() { asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory"); }
 
-// The thread that made the barriers calls this, before sync_pair().
+// The thread that made the barriers calls this, before sync_cluster().
 DEVICE void publish_barriers() { asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory"); }
 
 // Writes a value to one block of the pair, and counts its four bytes on that block's barrier.

@@ -3,12 +3,14 @@
 #include <cstring>
 
 #include "fp8.cuh"
-#include "gated_product.cuh"
 #include "tiled_product.cuh"
 
 namespace {
 
 constexpr int kThreads = 256;
+// Timing is noisy, and takes time, so only the likeliest are timed.
+constexpr size_t kTilingsAlone = 12, kTilingsBesideBlas = 4;
+static_assert(kTilingsAlone <= S1Q_MAX_CANDIDATES);
 
 // cuBLASLt is column-major, so it sees outᵀ = weights · inᵀ.
 struct Problem {
@@ -94,7 +96,7 @@ void add_blas_candidates(const Context& context, const S1qProduct& product, S1qC
                                              sizeof no_reduction));
   check(cublasLtMatmulPreferenceSetAttribute(&preference, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, &kWorkspaceBytes,
                                              sizeof kWorkspaceBytes));
-  cublasLtMatmulHeuristicResult_t results[S1Q_MAX_CANDIDATES - std::size(kGatedTileRows)];
+  cublasLtMatmulHeuristicResult_t results[S1Q_MAX_CANDIDATES - kTilingsBesideBlas];
   int found = 0;
   cublasStatus_t status =
       cublasLtMatmulAlgoGetHeuristic(context.blas, &problem.operation, &problem.weights, &problem.in, &problem.out,
@@ -111,7 +113,6 @@ void add_blas_candidates(const Context& context, const S1qProduct& product, S1qC
 }  // namespace
 
 S1Q_ENTRY(product, S1qProduct) {
-  if (args.algorithm.gated_tile_rows) return launch_gated_product(context, args);
   if (args.algorithm.tiling.rows) return launch_tiled_product(context, args);
   Problem problem(args);
   cublasLtMatmulAlgo_t algorithm;
@@ -130,7 +131,7 @@ S1Q_ENTRY(product, S1qProduct) {
 // Lists the algorithms worth timing, cuBLASLt's favourite first.
 S1Q_ENTRY(product_candidates, S1qCandidates) {
   args.count = 0;
-  if (context.hopper && (args.product.fp8_weights.codes || args.product.beside)) return add_tilings(args);
+  if (context.hopper && (args.product.fp8_weights.codes || args.product.beside)) return add_tilings(args, kTilingsAlone);
   add_blas_candidates(context, args.product, args);
   // For a thin and deep product in FP8, cuBLASLt may offer no whole sum. A large one's algorithms serve too.
   if (args.count == 0 && args.product.fp8_weights.codes) {
@@ -138,7 +139,5 @@ S1Q_ENTRY(product_candidates, S1qCandidates) {
     large.rows = large.outputs = large.out.stride = 8192;
     add_blas_candidates(context, large, args);
   }
-  if (context.hopper && args.product.epilogue == S1Q_SWIGLU) {
-    for (int tile_rows : kGatedTileRows) args.candidates[args.count++] = {{}, tile_rows};
-  }
+  if (context.hopper) add_tilings(args, kTilingsBesideBlas);
 }

@@ -1,9 +1,10 @@
-// The large products in FP8, on wgmma and tensor copies. With the scales of fp8.cuh:
+// Our own matrix product, on wgmma and tensor copies. With ⌊⌉ for rounding to bf16:
 //
-//   y = ⌊codes of x · codes of Wᵀ⌉ × W's scale × x's scale       ⌊⌉ rounds to bf16
+//   (1) y = ⌊x·Wᵀ⌉
+//       y = ⌊codes of x · codes of Wᵀ⌉ × W's scale × x's scale      in FP8: see fp8.cuh
+//   (2) out = silu(y's gate) ⊙ y's up, in the MLP, and elsewhere out = y
 //
-// and for the gate and up weights, which alternate in runs of eight rows, out = silu(gate) ⊙ up.
-// The same kernel multiplies plain bf16 for the delta rule's gates.
+// Gate and up alternate in runs of eight rows of W, so that one thread gets both halves of an output.
 //
 // A block stays resident and takes one tile of y after another. Each of its groups of four warps
 // holds a stack of 64-row accumulators. Two more threads feed them a ring of steps, one with
@@ -11,7 +12,7 @@
 // each loads its share of what they have in common for all.
 //
 // A sum runs over the depth in order and stays in the tensor cores, so every tiling gives the same
-// bits. In FP8 they keep about 14 bits of it.
+// bits: in bf16, those of cuBLASLt without split-K. In FP8 they keep about 14 bits of a sum.
 #pragma once
 
 #include "boxes.cuh"
@@ -22,14 +23,11 @@
 constexpr int kBoxBytes = 128;
 constexpr int kSharedBytes = 227 << 10;
 
-enum class Form { kBf16, kFp8, kGatedFp8 };
-
 // A tile's shape, and its block's shared memory. A warp stores Chunk outputs at a time, and has
 // room for Buffers such chunks.
-template <Form F, int Rows, int Width, int Chunk, int Buffers>
+template <bool Fp8, bool Gated, int Rows, int Width, int Chunk, int Buffers>
 struct Tiled {
-  static constexpr Form kForm = F;
-  static constexpr bool kFp8 = F != Form::kBf16, kGated = F == Form::kGatedFp8;
+  static constexpr bool kFp8 = Fp8, kGated = Gated;
   static constexpr int kRows = Rows, kWidth = Width, kChunk = Chunk, kBuffers = Buffers;
   static constexpr int kStack = Rows == 256 ? 2 : 1, kGroups = Rows / kTile / kStack;
   static constexpr int kOutputs = kGated ? Width / 2 : Width, kThreads = (kGroups + 1) * kGroupThreads;
@@ -124,7 +122,7 @@ struct Scales {
     }
   }
 
-  // y for a run of eight columns.
+  // y of (1), for a run of eight columns.
   DEVICE uint2 apply(const float2* sums, int tile, int run) const {
     uint2 pairs = round_run(sums, run);
     if constexpr (T::kFp8) {
@@ -135,7 +133,7 @@ struct Scales {
   }
 };
 
-// A warp's 16 rows leave through shared memory, and the copies run on behind the next tile's sums.
+// (2). A warp's 16 rows leave through shared memory, and the copies run on behind the next tile's sums.
 template <class T>
 DEVICE void store_band(const TiledWork& work, T& shared, unsigned& chunks, int row, int column,
                        const uint2 (&y)[T::kWidth / 8]) {
@@ -164,6 +162,7 @@ DEVICE void store_band(const TiledWork& work, T& shared, unsigned& chunks, int r
   }
 }
 
+// One step of the sum in (1).
 template <class T>
 DEVICE void add_step(float2 (&sums)[T::kStack][T::kWidth / 4], const typename T::Slot& slot, int group, bool first) {
   using Mma = Tensor<true>;

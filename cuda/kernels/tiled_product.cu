@@ -6,20 +6,20 @@
 
 namespace {
 
-// Timing is noisy, and takes time, so only the likeliest tilings are timed.
-constexpr size_t kTimedTilings = 12;
-static_assert(kTimedTilings <= S1Q_MAX_CANDIDATES);
-
 template <class T, bool Adapted>
 __global__ __launch_bounds__(T::kThreads, 1) void tiled_product(const __grid_constant__ TiledWork work) {
   if constexpr (kHopperTarget) multiply_tiles<T, Adapted>(work);
 }
 
 struct Kernel {
-  Form form;
+  bool fp8, gated;
   int rows, width, chunk, step_bytes, threads;
   size_t shared_bytes;
   void (*plain)(TiledWork), (*adapted)(TiledWork);
+
+  bool computes(const S1qProduct& args) const {
+    return fp8 == bool(args.fp8_weights.codes) && !args.bias && args.epilogue == (gated ? S1Q_SWIGLU : S1Q_IDENTITY);
+  }
 
   int row_patches(const S1qProduct& args, const S1qTiling& tiling) const {
     return ceil_div(args.rows, rows * tiling.down);
@@ -31,42 +31,52 @@ struct Kernel {
   }
 };
 
-template <Form F, int Rows, int Width, int Chunk, int Buffers, class T = Tiled<F, Rows, Width, Chunk, Buffers>>
-constexpr Kernel kernel() {
-  return {F,
-          Rows,
-          Width,
-          Chunk,
-          T::kBoxes * kBoxBytes,
-          T::kThreads,
-          sizeof(T),
-          tiled_product<T, false>,
-          tiled_product<T, T::kGated>};
+// Adds a tile in both precisions. Tiled says what the numbers are.
+template <bool Gated, int... Numbers>
+void add_tile(std::vector<Kernel>& kernels) {
+  auto add = [&](auto fp8) {
+    using T = Tiled<fp8, Gated, Numbers...>;
+    kernels.push_back({fp8, Gated, T::kRows, T::kWidth, T::kChunk, T::kBoxes * kBoxBytes, T::kThreads, sizeof(T),
+                       tiled_product<T, false>, tiled_product<T, Gated>});
+  };
+  add(std::false_type());
+  add(std::true_type());
 }
 
 // Between them, these keep nearly every processor busy at each of the 4B's sizes.
-constexpr Kernel kKernels[] = {
-    kernel<Form::kBf16, 64, 64, 64, 1>(),       kernel<Form::kFp8, 64, 32, 32, 1>(),
-    kernel<Form::kFp8, 64, 48, 16, 3>(),        kernel<Form::kFp8, 64, 80, 40, 1>(),
-    kernel<Form::kFp8, 64, 96, 32, 3>(),        kernel<Form::kFp8, 128, 64, 64, 1>(),
-    kernel<Form::kFp8, 128, 80, 40, 1>(),       kernel<Form::kFp8, 128, 96, 32, 3>(),
-    kernel<Form::kFp8, 128, 128, 64, 2>(),      kernel<Form::kFp8, 128, 160, 32, 5>(),
-    kernel<Form::kFp8, 128, 192, 64, 3>(),      kernel<Form::kFp8, 128, 256, 64, 2>(),
-    kernel<Form::kFp8, 192, 96, 32, 3>(),       kernel<Form::kFp8, 192, 160, 32, 3>(),
-    kernel<Form::kFp8, 192, 192, 64, 1>(),      kernel<Form::kFp8, 256, 160, 32, 2>(),
-    kernel<Form::kGatedFp8, 64, 144, 72, 1>(),  kernel<Form::kGatedFp8, 128, 144, 72, 1>(),
-    kernel<Form::kGatedFp8, 192, 144, 72, 1>(), kernel<Form::kGatedFp8, 256, 144, 72, 1>(),
-    kernel<Form::kGatedFp8, 128, 256, 64, 2>(),
-};
+const std::vector<Kernel> kKernels = [] {
+  constexpr bool kPlain = false, kGated = true;
+  std::vector<Kernel> all;
+  add_tile<kPlain, 64, 32, 32, 1>(all);
+  add_tile<kPlain, 64, 48, 16, 3>(all);
+  add_tile<kPlain, 64, 64, 64, 1>(all);
+  add_tile<kPlain, 64, 80, 40, 1>(all);
+  add_tile<kPlain, 64, 96, 32, 3>(all);
+  add_tile<kPlain, 128, 64, 64, 1>(all);
+  add_tile<kPlain, 128, 80, 40, 1>(all);
+  add_tile<kPlain, 128, 96, 32, 3>(all);
+  add_tile<kPlain, 128, 128, 64, 2>(all);
+  add_tile<kPlain, 128, 160, 32, 5>(all);
+  add_tile<kPlain, 128, 192, 64, 3>(all);
+  add_tile<kPlain, 128, 256, 64, 2>(all);
+  add_tile<kPlain, 192, 96, 32, 3>(all);
+  add_tile<kPlain, 192, 160, 32, 3>(all);
+  add_tile<kPlain, 192, 192, 64, 1>(all);
+  add_tile<kPlain, 256, 160, 32, 2>(all);
+  add_tile<kGated, 64, 144, 72, 1>(all);
+  add_tile<kGated, 128, 144, 72, 1>(all);
+  add_tile<kGated, 192, 144, 72, 1>(all);
+  add_tile<kGated, 256, 144, 72, 1>(all);
+  add_tile<kGated, 128, 256, 64, 2>(all);
+  return all;
+}();
 
 // Blocks down and across.
 constexpr int2 kClusters[] = {{1, 1}, {2, 1}, {1, 2}, {1, 4}, {2, 2}};
 
-Form form_of(const S1qProduct& args) {
-  bool fp8 = args.fp8_weights.codes, gated = args.epilogue == S1Q_SWIGLU;
-  if (args.bias || args.epilogue != S1Q_IDENTITY && !(fp8 && gated))
-    throw std::runtime_error("no tiled product has that epilogue");
-  return gated ? Form::kGatedFp8 : fp8 ? Form::kFp8 : Form::kBf16;
+// What runs beside another product must fit the few processors that it leaves, wherever they are.
+bool fits_beside(const S1qTiling& tiling) {
+  return tiling.rows == kTile && tiling.width == kTile && tiling.down * tiling.across == 1;
 }
 
 // Roughly, in cycles. For each 128 bytes of depth a tile waits for the slowest of its tensor cores,
@@ -77,37 +87,36 @@ double estimate(const Kernel& kernel, const S1qProduct& args, const S1qTiling& t
   double reads = 2.8 * (tiling.rows / tiling.across + tiling.width / tiling.down);
   double step = std::max({products, loads, reads}) + 0.1 * (products + loads + reads), epilogue = 2 * products + 500;
   return ceil_div(shape.grid.y, resident_clusters(kernel.plain, shape)) *
-         (args.weights.width / kBoxBytes * step + epilogue);
+         (args.weights.width * (kernel.fp8 ? 1 : sizeof(bf16)) / kBoxBytes * step + epilogue);
 }
 
 }  // namespace
 
-void add_tilings(S1qCandidates& list) {
+void add_tilings(S1qCandidates& list, size_t most) {
   const S1qProduct& args = list.product;
   std::vector<std::pair<double, S1qTiling>> all;
   for (const Kernel& kernel : kKernels) {
     for (auto [down, across] : kClusters) {
-      // What runs beside another product must fit the processors that it leaves, wherever they are.
-      if (kernel.form != form_of(args) || args.beside && down * across > 1) continue;
       S1qTiling tiling{kernel.rows, kernel.width, down, across};
-      all.emplace_back(estimate(kernel, args, tiling), tiling);
+      if (kernel.computes(args) && (!args.beside || fits_beside(tiling)))
+        all.emplace_back(estimate(kernel, args, tiling), tiling);
     }
   }
   std::stable_sort(all.begin(), all.end(), [](auto& a, auto& b) { return a.first < b.first; });
-  for (size_t i = 0; i < std::min(all.size(), kTimedTilings) && all[i].first < 1.4 * all[0].first; i++)
-    list.candidates[list.count++] = {{}, 0, all[i].second};
+  for (size_t i = 0; i < std::min(all.size(), most) && all[i].first < 1.4 * all[0].first; i++)
+    list.candidates[list.count++] = {{}, all[i].second};
 }
 
 void launch_tiled_product(const Context& context, const S1qProduct& args) {
   const S1qTiling& tiling = args.algorithm.tiling;
-  const Kernel* kernel = std::find_if(std::begin(kKernels), std::end(kKernels), [&](const Kernel& kernel) {
-    return kernel.form == form_of(args) && kernel.rows == tiling.rows && kernel.width == tiling.width;
+  auto kernel = std::find_if(kKernels.begin(), kKernels.end(), [&](const Kernel& kernel) {
+    return kernel.computes(args) && kernel.rows == tiling.rows && kernel.width == tiling.width;
   });
   // A saved choice comes from a file, and a cluster of another shape could wait for ever.
   auto listed = [&](int2 cluster) { return cluster.x == tiling.down && cluster.y == tiling.across; };
-  if (kernel == std::end(kKernels) || std::none_of(std::begin(kClusters), std::end(kClusters), listed))
+  if (kernel == kKernels.end() || std::none_of(std::begin(kClusters), std::end(kClusters), listed))
     throw std::runtime_error("no tiled product has that tile");
-  bool fp8 = kernel->form != Form::kBf16;
+  bool fp8 = kernel->fp8;
   ByteRows in = fp8 ? bytes_of(args.fp8_in, args.rows) : bytes_of(args.in, args.rows);
   ByteRows weights = fp8 ? bytes_of(args.fp8_weights, args.outputs) : bytes_of(args.weights, args.outputs);
   Launch shape = kernel->shape(args, tiling);

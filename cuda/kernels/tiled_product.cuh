@@ -2,7 +2,7 @@
 
 #include "host.cuh"
 
-// Hopper only. Appends the tilings that are worth timing for the list's product.
-void add_tilings(S1qCandidates& list);
+// Hopper only. Appends the likeliest tilings for the list's product, if any can do it.
+void add_tilings(S1qCandidates& list, size_t most);
 
 void launch_tiled_product(const Context& context, const S1qProduct& args);
