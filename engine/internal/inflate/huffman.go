@@ -22,33 +22,43 @@ type prefixCode struct {
 func (c *prefixCode) build(lengths []byte) (valid bool) {
 	c.counts = [longestCode + 1]int{}
 	for _, length := range lengths {
-		c.counts[length]++
+		if length > 0 {
+			c.counts[length]++
+		}
 	}
-	var nextCode, nextPlace [longestCode + 1]int
-	code, used := 0, 0
+	var nextPlace [longestCode + 1]int
+	patterns, used := 0, 0
 	for length := 1; length <= longestCode; length++ {
-		code <<= 1
-		nextCode[length], nextPlace[length] = code, used
-		code, used = code+c.counts[length], used+c.counts[length]
+		nextPlace[length] = used
+		patterns, used = patterns<<1+c.counts[length], used+c.counts[length]
 	}
-	if code != 1<<longestCode && used > 0 && (used != 1 || c.counts[1] != 1) {
+	if patterns != 1<<longestCode && used > 0 && (used != 1 || c.counts[1] != 1) {
 		return false
 	}
-	clear(c.quick[:])
 	for symbol, length := range lengths {
-		if length == 0 {
-			continue
+		if length > 0 {
+			c.symbols[nextPlace[length]] = uint16(symbol)
+			nextPlace[length]++
 		}
-		// Codes are packed from their highest bit, and the stream is read from its lowest.
-		first := int(bits.Reverse16(uint16(nextCode[length])) >> (16 - length))
-		for i := first; i < len(c.quick) && length <= quickBits; i += 1 << length {
-			c.quick[i] = uint16(symbol)<<4 | uint16(length)
-		}
-		c.symbols[nextPlace[length]] = uint16(symbol)
-		nextCode[length]++
-		nextPlace[length]++
 	}
+	c.buildQuick()
 	return true
+}
+
+// buildQuick doubles the table for each further bit, and then enters the codes of that length.
+func (c *prefixCode) buildQuick() {
+	c.quick[0] = 0
+	code, symbols := uint16(0), c.symbols[:]
+	for length := 1; length <= quickBits; length++ {
+		half := 1 << (length - 1)
+		copy(c.quick[half:], c.quick[:half])
+		for _, symbol := range symbols[:c.counts[length]] {
+			// Codes are packed from their highest bit, and the stream is read from its lowest.
+			c.quick[bits.Reverse16(code)>>(16-length)] = symbol<<4 | uint16(length)
+			code++
+		}
+		code, symbols = code<<1, symbols[c.counts[length]:]
+	}
 }
 
 // decode returns the symbol that these bits begin with, or mostSymbols, and the length of its code.

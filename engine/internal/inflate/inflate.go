@@ -42,6 +42,7 @@ func New(data []byte) *Stream { return &Stream{data: data} }
 // Fill writes all of out from an offset on. Before that must lie what came last, up to WindowBytes.
 // If the stream ends first, the error is io.ErrUnexpectedEOF.
 func (s *Stream) Fill(out []byte, from int) (err error) {
+	clear(out[from:]) // at once, since most of a screenshot is runs of zeros
 	for from < len(out) && err == nil && s.at <= 8*len(s.data) {
 		switch {
 		case s.owed > 0:
@@ -199,15 +200,16 @@ func (s *Stream) readSymbols(out []byte, at int) (int, error) {
 	return at, nil
 }
 
-// repeat copies a match, which may overlap itself. It may spoil the bytes of out that follow.
+// repeat copies a match, which may overlap itself. It may spoil the 16 bytes from at, so only those
+// after them are known to be zero still.
 func repeat(out []byte, at, count, distance int) {
 	from, end := at-distance, at+count
 	switch {
 	case distance >= 8 && count <= 16 && at+16 <= len(out):
 		binary.LittleEndian.PutUint64(out[at:], word(out, from))
 		binary.LittleEndian.PutUint64(out[at+8:], word(out, from+8))
-	case distance <= 8 && at >= 8 && word(out, at-8)>>(64-8*distance) == 0:
-		clear(out[at:end]) // most of a screenshot: rows that repeat the one above
+	case distance <= 8 && at >= 8 && at+16 <= len(out) && word(out, at-8)>>(64-8*distance) == 0:
+		*(*[16]byte)(out[at:]) = [16]byte{}
 	default:
 		for at < end {
 			at += copy(out[at:end], out[from:at])

@@ -88,8 +88,7 @@ func (p *pngFile) restore(full <-chan strip, early func(raster)) (raster, error)
 			if p.colourType == pngRGB {
 				row = out.row(y)
 			}
-			copy(row, rest[1:])
-			if err := unfilter(rest[0], row, above, p.bitsPerPixel()/8); err != nil {
+			if err := unfilter(rest[0], row, rest[1:lineBytes], above, p.bitsPerPixel()/8); err != nil {
 				return raster{}, err
 			}
 			if p.colourType == pngRGBA {

@@ -5,7 +5,7 @@ import (
 	"fmt"
 )
 
-// PNG's row filters.
+// PNG's row filters. Each predicts a byte from its neighbours, and a line holds the differences.
 const (
 	filterNone = iota
 	filterSub
@@ -14,18 +14,19 @@ const (
 	filterPaeth
 )
 
-// unfilter adds each byte's prediction back, in place. A pixel has 3 or 4 bytes.
-func unfilter(filter byte, row, above []byte, pixelBytes int) error {
+// unfilter makes a row from its differences and the row above. A pixel has 3 or 4 bytes.
+func unfilter(filter byte, row, differences, above []byte, pixelBytes int) error {
 	switch filter {
 	case filterNone:
+		copy(row, differences)
 	case filterSub:
-		addLeft(row, pixelBytes)
+		addLeft(row, differences, pixelBytes)
 	case filterUp:
-		addAbove(row, above)
+		addAbove(row, differences, above)
 	case filterAverage:
-		addAverage(row, above, pixelBytes)
+		addAverage(row, differences, above, pixelBytes)
 	case filterPaeth:
-		addPaeth(row, above, pixelBytes)
+		addPaeth(row, differences, above, pixelBytes)
 	default:
 		return fmt.Errorf("a row has the unknown filter %d", filter)
 	}
@@ -33,68 +34,71 @@ func unfilter(filter byte, row, above []byte, pixelBytes int) error {
 }
 
 // addLeft keeps the running pixel in registers.
-func addLeft(row []byte, pixelBytes int) {
+func addLeft(row, differences []byte, pixelBytes int) {
 	var r, g, b, a byte
-	for ; len(row) >= pixelBytes; row = row[pixelBytes:] {
-		r, g, b = r+row[0], g+row[1], b+row[2]
-		row[0], row[1], row[2] = r, g, b
+	for i := 0; i < len(row); i += pixelBytes {
+		to, from := row[i:i+3], differences[i:i+3]
+		r, g, b = r+from[0], g+from[1], b+from[2]
+		to[0], to[1], to[2] = r, g, b
 		if pixelBytes == 4 {
-			a += row[3]
-			row[3] = a
+			a += differences[i+3]
+			row[i+3] = a
 		}
 	}
 }
 
 // addAbove adds eight bytes at a time, keeping carries from crossing them.
-func addAbove(row, above []byte) {
+func addAbove(row, differences, above []byte) {
 	const high = 0x8080808080808080
-	above = above[:len(row)]
+	copy(row, above)
 	i := 0
 	for ; i+8 <= len(row); i += 8 {
-		x, y := word(row, i), word(above, i)
-		if x == 0 {
-			i += copyOverZeros(row[i:], above[i:]) - 8
-			continue
+		if x, y := word(differences, i), word(row, i); x == 0 {
+			i += leadingZeros(differences[i:]) - 8
+		} else {
+			binary.LittleEndian.PutUint64(row[i:i+8], (x&^high+y&^high)^((x^y)&high))
 		}
-		binary.LittleEndian.PutUint64(row[i:i+8], (x&^high+y&^high)^((x^y)&high))
 	}
 	for ; i < len(row); i++ {
-		row[i] += above[i]
+		row[i] += differences[i]
 	}
 }
 
-// copyOverZeros replaces the row's leading words of zeros with what is above, and counts their bytes.
-func copyOverZeros(row, above []byte) (count int) {
-	for count+len(zeros) <= len(row) && string(row[count:count+len(zeros)]) == zeros {
-		count += len(zeros)
+// leadingZeros counts the bytes in the first words that are zero.
+func leadingZeros(data []byte) int {
+	rest := data
+	for len(rest) >= 32 && word(rest, 0)|word(rest, 8)|word(rest, 16)|word(rest, 24) == 0 {
+		rest = rest[32:]
 	}
-	for count+8 <= len(row) && word(row, count) == 0 {
-		count += 8
+	for len(rest) >= 8 && word(rest, 0) == 0 {
+		rest = rest[8:]
 	}
-	return copy(row[:count], above)
+	return len(data) - len(rest)
 }
 
-var zeros = string(make([]byte, 128))
-
-func addAverage(row, above []byte, pixelBytes int) {
+func addAverage(row, differences, above []byte, pixelBytes int) {
 	for i := range pixelBytes {
-		row[i] += above[i] / 2
+		row[i] = differences[i] + above[i]/2
 	}
 	for i := pixelBytes; i < len(row); i++ {
-		row[i] += byte((int(row[i-pixelBytes]) + int(above[i])) / 2)
+		row[i] = differences[i] + byte((int(row[i-pixelBytes])+int(above[i]))/2)
 	}
 }
 
-func addPaeth(row, above []byte, pixelBytes int) {
-	addAbove(row[:pixelBytes], above)
+func addPaeth(row, differences, above []byte, pixelBytes int) {
+	differences, above = differences[:len(row)], above[:len(row)]
+	copy(row, above)
+	for i := range pixelBytes {
+		row[i] += differences[i]
+	}
 	for i := pixelBytes; i < len(row); {
 		// Where the pixel to the left equals the one above it, the prediction is the byte above.
-		// With nothing to add, that carries on: most of a screenshot is copied by this loop.
-		if i+8 <= len(row) && (word(row, i-pixelBytes)^word(above, i-pixelBytes))<<(64-8*pixelBytes) == 0 {
-			i += copyOverZeros(row[i:], above[i:])
+		// With nothing to add, that carries on: most of a screenshot is skipped here.
+		if i+8 <= len(row) && row[i-1] == above[i-1] && row[i-2] == above[i-2] && row[i-3] == above[i-3] && row[i-pixelBytes] == above[i-pixelBytes] {
+			i += leadingZeros(differences[i:])
 		}
 		for end := min(i+8, len(row)); i < end; i++ {
-			row[i] += paeth(row[i-pixelBytes], above[i], above[i-pixelBytes])
+			row[i] = differences[i] + paeth(row[i-pixelBytes], above[i], above[i-pixelBytes])
 		}
 	}
 }
