@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from targets import Target, by_field, load_table, print_tables, target_table
+from targets import Target, by_field, growth_targets, load_table, print_tables, target_table
 
 MIB = 2**20
 
@@ -51,16 +51,7 @@ def adapter_targets(runs: dict[str, Any]) -> list[Target]:
             runs["crowded absent"]["p50_ms"] - runs["crowded resident"]["p50_ms"],
             most=10,
         ),
-        Target(
-            "200 adapters on 16 slots: card memory gained, MiB",
-            (before["device_free_bytes"] - after["device_free_bytes"]) / MIB,
-            most=0,
-        ),
-        Target(
-            "The same: host memory after over before",
-            after["host_resident_bytes"] / before["host_resident_bytes"],
-            most=1.05,
-        ),
+        *growth_targets("200 adapters on 16 slots", before, after),
         Target("Jobs that failed", sum(row["errors"] for row in runs.values()), most=0),
     ]
 

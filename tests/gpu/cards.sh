@@ -7,10 +7,12 @@ stage_cards() { python3 tests/gpu/cards.py "$results" "$programs/s1q" "${model[@
 # same source, but in this card's own compilation.
 stage_ptx() {
   export S1Q_TEST_LIBRARY=$programs/ptx/libs1q_cuda.so S1Q_CUDA_LIBRARY=$programs/ptx/libs1q_cuda.so
-  stage_kernels
+  stage_kernels >"$results/ptx-kernels.log" &
+  local kernels=$!
   expect_answers
   for mode in merged separate; do
     check_answers "ptx-$mode" "$work/jobs.jsonl" "$work/expected.jsonl" $mode "${model[@]}"
   done
   stage_identity
+  wait "$kernels"
 }

@@ -38,14 +38,12 @@ stage_fp8_tolerance() {
 
 stage_fp8_identity() { S1Q_TEST_PRECISION=fp8 stage_identity; }
 
-stage_fp8_peer() { python3 "$reference/peers.py" "$results/fp8-peer.json" --parts fp8 --model "$work/base" --fla "$(fla_wheel)"; }
-
-# The report includes the peer if its figures are there.
+# The report includes the FP8 peer if the stage peers has run.
 stage_fp8_speed() {
   for precision in bf16 fp8; do
     "$programs/s1q" bench "${model[@]}" --precision $precision --cuda-selections "$(mktemp -d -p "$work")" \
       --kinds text --cuda-adapter-mode merged --cache-bytes 32GiB --json \
       sweep fixed:tokens=712,clients=64,cache=0,duration=2s form:clients=64,jobs=384 >"$results/speed-$precision.jsonl"
   done
-  python3 tests/gpu/fp8_report.py report "$results" | tee "$results/fp8.md"
+  python3 tests/gpu/fp8_report.py report "$results" >"$results/fp8_speed.md"
 }

@@ -10,10 +10,9 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from targets import Target, benchmark_medians, by_field, load_table, print_tables, target_table
+from targets import Target, benchmark_medians, by_field, growth_targets, load_table, print_tables, target_table
 
 LENGTHS = (139, 218, 292, 712, 2048, 4096, 15446)
-GIB = 2**30
 
 
 class Figures:
@@ -162,16 +161,7 @@ def operating_targets(f: Figures) -> list[Target]:
         Target("Ready with saved selections, s", f.starts["saved"]["seconds"], most=8),
         Target("Card memory without a cache, text only, GiB", f.starts["text"]["card_mib"] / 1024, most=14),
         Target("The same with both adapters, GiB", f.starts["saved"]["card_mib"] / 1024, most=20),
-        Target(
-            "Card memory gained over 20,000 jobs, GiB",
-            (before["device_free_bytes"] - after["device_free_bytes"]) / GIB,
-            most=0,
-        ),
-        Target(
-            "Host memory after 20,000 jobs over before",
-            after["host_resident_bytes"] / before["host_resident_bytes"],
-            most=1.05,
-        ),
+        *growth_targets("20,000 jobs", before, after),
         Target("Jobs that failed", sum(row["errors"] for row in f.runs.values()), most=0),
     ]
 

@@ -15,6 +15,6 @@ stage_largest() {
   mkdir -p "$work/27b"
   python3 $reference/shapes.py 27b >"$work/27b/config.json"
   python3 $reference/peers.py "$results/largest.json" --model "$work/27b" --parts floor --lengths 712 2048
-  "$programs/cuda.test" -test.run '^$' -test.bench Largest -test.benchtime 7x >"$results/largest.txt"
+  "$programs/cuda.test" -test.run '^$' -test.bench Largest -test.benchtime 2s >"$results/largest.txt"
   python3 tests/gpu/largest.py "$results" >"$results/largest.md"
 }

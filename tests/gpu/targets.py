@@ -49,3 +49,13 @@ def benchmark_medians(path: Path) -> dict[str, float]:
     """Reads the milliseconds of each case from the output of cuda.test's benchmarks."""
     timings = re.findall(r"^Benchmark\w+/(\S+?)-\d+\s.*\s([\d.]+) median-ms", path.read_text(), re.M)
     return {name: float(ms) for name, ms in timings}
+
+
+def growth_targets(work: str, before: Any, after: Any) -> list[Target]:
+    """Compares the engine's memory in two rows of `s1q bench`."""
+    gained = (before["device_free_bytes"] - after["device_free_bytes"]) / 2**20
+    grown = after["host_resident_bytes"] / before["host_resident_bytes"]
+    return [
+        Target(f"{work}: card memory gained, MiB", gained, most=0),
+        Target("The same: host memory after over before", grown, most=1.05),
+    ]

@@ -79,14 +79,18 @@ def write_expectations(base: Path, adapters: Path, jobs: list[Json], out: Path, 
     print(f"{time.perf_counter() - started:5.1f} s  wrote {out} for weights {weights}", flush=True)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("jobs", type=Path)
-    parser.add_argument("out", type=Path)
+def parse_arguments(description: str | None, *files: str) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=description)
+    for name in files:
+        parser.add_argument(name, type=Path)
     parser.add_argument("--model", type=Path, required=True)
     parser.add_argument("--adapter", type=Path, required=True, help="folder holding text/ and multimodal/")
     parser.add_argument("--device", default="cuda")
-    arguments = parser.parse_args()
+    return parser.parse_args()
+
+
+def main() -> None:
+    arguments = parse_arguments(__doc__, "jobs", "out")
     write_expectations(arguments.model, arguments.adapter, read_lines(arguments.jobs), arguments.out, arguments.device)
 
 

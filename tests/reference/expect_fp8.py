@@ -1,12 +1,10 @@
 """Adds to expect.py's output what Transformers answers in bf16 when it simulates s1q's FP8."""
 
-import argparse
 import gc
-from pathlib import Path
 
 import torch
 
-from expect import fill
+from expect import fill, parse_arguments
 from expectations import PEERS
 from fp8 import simulated
 from jobs import read_lines, write_lines
@@ -15,15 +13,7 @@ from prompts import Prompter
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("jobs", type=Path)
-    parser.add_argument("expected", type=Path)
-    parser.add_argument("out", type=Path)
-    parser.add_argument("--model", type=Path, required=True)
-    parser.add_argument("--adapter", type=Path, required=True, help="folder holding text/ and multimodal/")
-    parser.add_argument("--device", default="cuda")
-    arguments = parser.parse_args()
-
+    arguments = parse_arguments(__doc__, "jobs", "expected", "out")
     jobs, lines, prompter = read_lines(arguments.jobs), read_lines(arguments.expected), Prompter(arguments.model)
     for kind in dict.fromkeys(line["kind"] for line in lines):
         for mode, key in PEERS["fp8"].items():

@@ -9,7 +9,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from jobs import Json
 from shapes import ATTENTION, ATTENTION_HEAD, DELTA_HEAD
-from timing import Bench, Call
+from timing import SUSTAINED_SECONDS, Bench, Call
 
 
 def matrix_sizes(config: Json, kind: str) -> list[tuple[int, int]]:
@@ -67,6 +67,6 @@ def prepare(bench: Bench, arguments: argparse.Namespace) -> None:
     bench.facts["gflop_per_token"] = 2 * sum(matrix.numel() for matrix in matrices) / 1e9
     for length in arguments.lengths:
         with bench.attempt(case := f"products_{length}"):
-            bench.add(case, bench.graph(products(bench, matrices, length)))
+            bench.add(case, bench.graph(products(bench, matrices, length)), SUSTAINED_SECONDS)
         with bench.attempt(case := f"attention_{length}"):
             bench.add(case, bench.graph(attention(bench, config, length)))

@@ -111,7 +111,7 @@ def prepare(bench: Bench, arguments: argparse.Namespace, fp8: bool = False) -> N
             ids = random_ids((prompts, length), bench.device)
             bench.add(case, bench.graph(forward(model, ids, [length] * prompts)))
     bench.note_answer(next(iter(sizes)))
-    if arguments.jobs:
+    if arguments.jobs and not fp8:
         with bench.attempt("jobs"):
             add_jobs(bench, model, arguments)
     if bench.on_gpu and not fp8:

@@ -79,7 +79,7 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("out", type=Path)
     parser.add_argument("--model", type=Path, required=True)
-    parser.add_argument("--parts", nargs="+", choices=PARTS, default=["floor", "tuned", "plain"])
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=["floor", "tuned", "fp8", "plain"])
     parser.add_argument("--lengths", nargs="+", type=int, default=LENGTHS, help="prompt tokens")
     parser.add_argument("--fla", type=Path, help="the fla-core 0.5 wheel, which only the tuned peer gets to see")
     parser.add_argument("--jobs", type=Path, help="text jobs, whose prompts the tuned peer also runs in batches")

@@ -15,7 +15,10 @@ Call = Callable[[], Any]
 
 BATCH, BATCH_LENGTH = 16, 712
 LETTERS = slice(32, 58)  # the token ids of A to Z
-LEAST_RUNS, LEAST_SECONDS = 3, 0.35
+LEAST_RUNS = 3
+# A rested card runs above its power limit for about half a second, and then swings around it. The peers get
+# that head start. The floor is timed for as long as s1q is, or their ratio would measure the swing.
+BURST_SECONDS, SUSTAINED_SECONDS = 0.35, 2.0
 
 
 def batch_sizes(lengths: list[int]) -> dict[str, tuple[int, int]]:
@@ -37,6 +40,7 @@ class Bench:
         self.on_gpu = device != "cpu"
         self.started = time.perf_counter()
         self.cases: dict[str, Call] = {}
+        self.seconds: dict[str, float] = {}
         self.errors: dict[str, str] = {}
         hardware = torch.cuda.get_device_name(device) if self.on_gpu else f"{torch.get_num_threads()} CPU threads"
         self.facts: Json = {"hardware": hardware, "torch": str(torch.__version__)}
@@ -78,10 +82,10 @@ class Bench:
 
         return replay
 
-    def add(self, case: str, call: Call) -> None:
+    def add(self, case: str, call: Call, seconds: float = BURST_SECONDS) -> None:
         call()
         self.synchronize()
-        self.cases[case] = call
+        self.cases[case], self.seconds[case] = call, seconds
         self.say(f"warmed {case}")
 
     def note_answer(self, case: str) -> None:
@@ -89,9 +93,9 @@ class Bench:
         with self.attempt(case):
             self.facts[f"probabilities_{case}"] = [round(value, 4) for value in self.cases[case]()[0].tolist()]
 
-    def median_ms(self, call: Call) -> float:
+    def median_ms(self, call: Call, least_seconds: float) -> float:
         seconds: list[float] = []
-        while len(seconds) < LEAST_RUNS or sum(seconds) < LEAST_SECONDS:
+        while len(seconds) < LEAST_RUNS or sum(seconds) < least_seconds:
             started = time.perf_counter()
             call()
             self.synchronize()
@@ -102,6 +106,6 @@ class Bench:
         medians = {}
         for case, call in self.cases.items():
             with self.attempt(case):
-                medians[case] = self.median_ms(call)
+                medians[case] = self.median_ms(call, self.seconds[case])
                 self.say(f"{case}: {medians[case]} ms")
         return {"ms": medians, "errors": self.errors, **self.facts}
