@@ -5,6 +5,8 @@ package cuda
 import (
 	"fmt"
 	"math"
+	"slices"
+	"strings"
 	"testing"
 
 	"github.com/s1q/s1q/engine/device"
@@ -189,24 +191,44 @@ func TestKernelMixedAdaptersInTheTower(t *testing.T) {
 	})
 }
 
-// everyAlgorithm calls run with each product's candidates in turn, as they are listed for few rows and for many.
+// algorithmsToCheck has a product's candidates for few rows and for many, and any tile that those leave out.
+func algorithmsToCheck(t *trial) (all []algorithm) {
+	add := func(choice algorithm, alike int) {
+		if !slices.ContainsFunc(all, func(a algorithm) bool { return slices.Equal(a.Tiling[:alike], choice.Tiling[:alike]) }) {
+			all = append(all, choice)
+		}
+	}
+	for rows := minRows; rows <= 4096; rows += minRows {
+		for _, choice := range t.candidates(rows) {
+			add(choice, len(choice.Tiling))
+		}
+	}
+	for rows := int32(64); rows <= 256 && t.product.beside == 0; rows += 64 {
+		for width := int32(16); width <= 256; width += 16 {
+			choice := algorithm{Rows: minRows, Tiling: tiling{rows, width, 2, 2}}
+			if err := t.attempt(func() { t.run(choice) }); err == nil || !strings.Contains(err.Error(), "has that tile") {
+				add(choice, 2)
+			}
+		}
+	}
+	return all
+}
+
 func (r *rig) everyAlgorithm(pass func(device.Ops), run func(algorithm)) {
 	d, onGPU := r.inspected.(*Device)
 	if !onGPU || d.card.hopper == 0 {
 		return
 	}
 	for shape, use := range d.surveyProducts([]device.Adapter{d.mergedIn(r.adapters[0])}, pass, nil) {
-		trial, seen := d.newTrial(use), map[tiling]bool{}
-		for rows := minRows; rows <= 4096; rows += minRows {
-			for _, choice := range trial.candidates(rows) {
-				if !seen[choice.Tiling] {
-					seen[choice.Tiling], d.algorithms[shape] = true, []algorithm{choice}
-					d.dropGraphs()
-					run(choice)
-				}
-			}
-		}
+		trial := d.newTrial(use)
+		all := algorithmsToCheck(trial)
 		trial.close()
+		r.Logf("%d algorithms for %s", len(all), shape)
+		for _, choice := range all {
+			d.algorithms[shape] = []algorithm{choice}
+			d.dropGraphs()
+			run(choice)
+		}
 	}
 }
 
