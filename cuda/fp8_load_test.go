@@ -30,7 +30,7 @@ func weightBytes(t *testing.T, options Options, config checkpoint.Config) (float
 	defer func() { must(t, d.Close()) }()
 	before := d.Stats().FreeBytes
 	_, err := model.Load(d, source.Checkpoint, model.Options{
-		Adapters: []checkpoint.Adapter{source.Text}, ReadOut: model.RowsOf(checkpointtest.Letters()), Capacity: device.Capacity{Tokens: block, Sequences: 1},
+		Adapters: []checkpoint.Adapter{source.Text}, ReadOut: checkpointtest.Letters, Capacity: device.Capacity{Tokens: block, Sequences: 1},
 	})
 	d.(rehearsal).dropStaging()
 	return float64(before - d.Stats().FreeBytes), err
@@ -60,7 +60,7 @@ func TestTheGatesAndTheTowerStayInBF16(t *testing.T) {
 	d, source := Simulate(Options{FP8: true}, 1<<40).(rehearsal), checkpointtest.Open(t, checkpointtest.Small(), 1)
 	defer func() { must(t, d.Close()) }()
 	capacity := device.Capacity{Tokens: block, Sequences: 1, PromptTokens: block, Patches: patchUnit, Images: 1, Slots: 1}
-	m, err := model.Load(d, source.Checkpoint, model.Options{ReadOut: model.RowsOf(checkpointtest.Letters()), Capacity: capacity})
+	m, err := model.Load(d, source.Checkpoint, model.Options{ReadOut: checkpointtest.Letters, Capacity: capacity})
 	must(t, err)
 	must(t, d.Reserve(m.Layout(), capacity, device.Pools{}))
 	left := map[int]int{}

@@ -43,8 +43,8 @@ func (d *Device) Arrange(arrangement device.Arrangement) {
 	d.options.Separate, d.options.HostEmbeddings = arrangement.AdapterMode == device.Separate, arrangement.HostEmbeddings
 }
 
-// Simulate returns a Hopper card that had this much memory free before it was opened. It needs no
-// GPU. It can be loaded, and runs out of memory as a card does, but computes nothing.
+// Simulate returns a Hopper card that had this much memory free before it was opened. It can be loaded,
+// and runs out of memory as a card does, but computes nothing. With it, tests check a plan without a GPU.
 func Simulate(options Options, freeBytes int64) device.Device {
 	card := C.S1qOpen{major: 9, hopper: flag(!options.Portable), cache_bytes: 50 << 20}
 	copy(view[byte](card.name[:]), "a simulated card")

@@ -35,7 +35,7 @@ func load(tb testing.TB, options Options, config checkpoint.Config, capacity dev
 	capacity.Slots = placer.slots
 	m, err := model.Load(d, source.Checkpoint, model.Options{
 		Adapters: []checkpoint.Adapter{source.Text, source.Multimodal}, VisionAdapter: 1, Capacity: capacity,
-		ReadOut: model.RowsOf(checkpointtest.Letters()),
+		ReadOut: checkpointtest.Letters,
 	})
 	must(tb, err)
 	must(tb, d.Reserve(m.Layout(), capacity, device.Pools{Pages: blockCount(capacity.PromptTokens), States: 2, FeatureRows: capacity.Patches}))

@@ -25,7 +25,7 @@ func loadBare(b *testing.B, config checkpoint.Config, tokens ...int) loaded {
 	d, source := openGPU(b, Options{}), checkpointtest.Open(b, config, 1)
 	placer := newPlacer(d, 1)
 	capacity := device.Capacity{Tokens: 2048, Sequences: 64, PromptTokens: 16384, Patches: screenPatches, Images: 4, Slots: placer.slots}
-	m, err := model.Load(d, source.Checkpoint, model.Options{Capacity: capacity, ReadOut: model.RowsOf(checkpointtest.Letters())})
+	m, err := model.Load(d, source.Checkpoint, model.Options{Capacity: capacity, ReadOut: checkpointtest.Letters})
 	must(b, err)
 	must(b, d.Reserve(m.Layout(), capacity, device.Pools{Pages: blockCount(capacity.PromptTokens), States: 2, FeatureRows: capacity.Patches}))
 	products := d.surveyProducts(m.Adapters(), m.Language, m.Tower(device.Steps{To: m.TowerSteps()}))

@@ -68,7 +68,7 @@ func newFineTune(t *testing.T, seed uint64) *fineTune {
 		t: t, random: rand.New(rand.NewPCG(seed, 0)), dtype: device.F32, tensors: arrays{}, merged: arrays{},
 		config: map[string]any{"peft_type": "LORA", "r": 16, "lora_alpha": 32},
 	}
-	base, err := checkpoint.Open(tinyOptions().Checkpoint)
+	base, err := checkpoint.Form{}.Open(tinyOptions().Checkpoint)
 	must(t, err)
 	for _, tensor := range base.Tensors {
 		values, err := tensor.Floats()

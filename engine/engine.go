@@ -65,10 +65,6 @@ type serving struct {
 type Tuning struct {
 	CacheBytes, HostCacheBytes int64
 	BatchTokens                int
-
-	// For tests.
-	withheldStates int // of those for work in flight, so that a short one can run out of them
-	freeCopies     bool
 }
 
 // Open loads a model onto dev, which it owns from then on, even if it fails.
@@ -92,12 +88,18 @@ func (e *Engine) serve(tuning Tuning) {
 	if tuning.CacheBytes == 0 { // also for a model that can have no cache
 		tuning.HostCacheBytes = 0
 	}
+	e.serveWith(tuning, e.schedulerConfig(tuning))
+}
+
+func (e *Engine) schedulerConfig(tuning Tuning) batch.Config {
 	config := e.memory.schedule(tuning.CacheBytes, tuning.BatchTokens)
-	config.Pools.States -= tuning.withheldStates
 	config.Host = hostTier(tuning.HostCacheBytes, e.memory.footprint)
-	config.Host.FreeCopies = tuning.freeCopies
 	layout := e.model.Layout()
 	config.Layers, config.TowerSteps, config.Observe = layout.AttentionLayers+layout.DeltaLayers, e.model.TowerSteps(), e.options.Observe
+	return config
+}
+
+func (e *Engine) serveWith(tuning Tuning, config batch.Config) {
 	e.serving.Store(&serving{batch.Start(runner{e.hostCache, e.device, e.model}, config), tuning})
 }
 

@@ -200,10 +200,8 @@ func testMixes(t *testing.T, e *Engine, size scale, random *rand.Rand) {
 			CacheBytes:     min(budgets[trial%len(budgets)], size.cacheBytes),
 			HostCacheBytes: min(hostBudgets[trial%len(hostBudgets)], size.cacheBytes),
 			BatchTokens:    device.BlockTokens * (1 + random.IntN(size.batchTokens/device.BlockTokens>>random.IntN(3))),
-			withheldStates: min(trial%3, 1) * (workingStates - 2 - random.IntN(3)),
-			freeCopies:     trial%4 != 0,
 		}
-		must(t, e.Tune(tuning))
+		strain(t, e, tuning, min(trial%3, 1)*(workingStates-2-random.IntN(3)), trial%4 != 0)
 		mix := make([]known, len(requests))
 		for i := range mix {
 			mix[i] = requests[random.IntN(len(requests))]
@@ -227,6 +225,17 @@ func testMixes(t *testing.T, e *Engine, size scale, random *rand.Rand) {
 	}
 }
 
+// strain is Tune, but withholds states so that a short trial can run out of them, and may count copies as free.
+func strain(t *testing.T, e *Engine, tuning Tuning, withheldStates int, freeCopies bool) {
+	must(t, e.Tune(tuning))
+	tuned := e.serving.Load()
+	tuned.Stop()
+	config := e.schedulerConfig(tuned.Tuning)
+	config.Pools.States -= withheldStates
+	config.Host.FreeCopies = freeCopies
+	e.serveWith(tuned.Tuning, config)
+}
+
 // testHost has nothing but host memory to keep snapshots in, and more of them than the device has states.
 func testHost(t *testing.T, e *Engine, size scale, random *rand.Rand) {
 	var requests []Request
@@ -234,7 +243,7 @@ func testHost(t *testing.T, e *Engine, size scale, random *rand.Rand) {
 		requests = append(requests, Request{Job: textJob("0", choice("next", digits(random, 64*size.episodes), 2))})
 	}
 	heads := learn(t, e, requests...)
-	must(t, e.Tune(Tuning{CacheBytes: 1, HostCacheBytes: size.cacheBytes, BatchTokens: size.batchTokens, withheldStates: workingStates - size.episodes, freeCopies: true}))
+	strain(t, e, Tuning{CacheBytes: 1, HostCacheBytes: size.cacheBytes, BatchTokens: size.batchTokens}, workingStates-size.episodes, true)
 	for round := range 3 {
 		must(t, repeat(t.Context(), e, len(heads)>>round, heads))
 	}

@@ -18,7 +18,7 @@ const (
 // reportProgress keeps the broker from redelivering what is held, however long that waits or runs.
 // On a stalled device it says nothing, so that other workers get those jobs.
 func (w *Worker) reportProgress(ctx context.Context) {
-	every(ctx, w.layout.AckWait/3, func() {
+	queue.Every(ctx, w.layout.AckWait/3, func() {
 		if !w.queue.Conn.IsConnected() || w.stalled.Load() {
 			return
 		}
@@ -34,7 +34,7 @@ func (w *Worker) watchHealth(ctx context.Context) {
 	// A process that was itself suspended sees a stall too, for as long as the call needs to finish.
 	// So the stall must also be seen in half the ticks that it would span.
 	stalledTicks, lastStall := 0, time.Duration(0)
-	every(ctx, healthTick, func() {
+	queue.Every(ctx, healthTick, func() {
 		stall := w.engine.Stalled()
 		if stall <= lastStall {
 			stalledTicks = 0

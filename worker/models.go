@@ -75,7 +75,7 @@ func (w *Worker) awaitOlderModels(ctx context.Context) {
 
 // keepModels follows the adapters that come and go, and brings back a record that was lost.
 func (w *Worker) keepModels(ctx context.Context) {
-	every(ctx, queue.HeartbeatInterval, func() {
+	queue.Every(ctx, queue.HeartbeatInterval, func() {
 		if self := w.refreshModels(); w.layout.Has(queue.Routing) && w.Ready() {
 			if w.fleet.Lost() {
 				w.requestRepair()

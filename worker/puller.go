@@ -268,7 +268,7 @@ func (p *puller) heldJobs() []*heldJob {
 
 // watch does what no message prompts: it ends rests, and replaces pulls that were lost.
 func (p *puller) watch(ctx context.Context) {
-	every(ctx, pullerTick, func() {
+	queue.Every(ctx, pullerTick, func() {
 		p.mu.Lock()
 		defer p.mu.Unlock()
 		now, reconnects, open := time.Now(), p.conn.Stats().Reconnects, 0

@@ -53,7 +53,7 @@ func (w *Worker) tidy(ctx context.Context, interval time.Duration, what string, 
 	if errors.Is(w.layout.Lacks[queue.BulkJobs], nats.ErrPermissionViolation) {
 		return
 	}
-	every(ctx, interval, func() {
+	queue.Every(ctx, interval, func() {
 		owned := w.Status().Partitions
 		if !w.Ready() || !slices.Contains(owned[messages.Text], 0) && !slices.Contains(owned[messages.Image], 0) {
 			return

@@ -107,7 +107,7 @@ func (s *writes) hearComplaint(heard queue.Complaint) {
 func (w *Worker) probeBroker(ctx context.Context) {
 	connected := time.Now()
 	reconnects := w.queue.Conn.Stats().Reconnects
-	every(ctx, probeInterval, func() {
+	queue.Every(ctx, probeInterval, func() {
 		began := time.Now()
 		if now := w.queue.Conn.Stats().Reconnects; now != reconnects {
 			reconnects, connected = now, began

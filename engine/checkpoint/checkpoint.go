@@ -35,9 +35,6 @@ type Checkpoint struct {
 }
 
 // Open reads config.json and the headers of the weights, in the full or the text-only layout.
-func Open(fsys fs.FS) (*Checkpoint, error) { return Form{}.Open(fsys) }
-
-// Open does so for a checkpoint of this form.
 func (f Form) Open(fsys fs.FS) (*Checkpoint, error) {
 	config, err := f.ReadConfig(fsys)
 	if err != nil {

@@ -123,7 +123,7 @@ func TestThePublishedConfigurationsLoad(t *testing.T) {
 		text, err := os.ReadFile(filepath.Join(data, "models", "Qwen3.5-"+name+".config.json"))
 		must(t, err)
 		base, _ := checkpointtest.Files(want, 1)
-		opened, err := checkpoint.Open(withConfig{base, text})
+		opened, err := checkpoint.Form{}.Open(withConfig{base, text})
 		must(t, err)
 		if !reflect.DeepEqual(opened.Config, want) {
 			t.Errorf("%s: got %+v, want %+v", name, opened.Config, want)
@@ -154,7 +154,7 @@ func TestWeightsDecideOnTheOptionalParts(t *testing.T) {
 	f.editHeader(weights, func(header object) {
 		maps.DeleteFunc(header, func(name string, _ any) bool { return strings.HasPrefix(name, "model.visual.") })
 	})
-	opened, err := checkpoint.Open(f)
+	opened, err := checkpoint.Form{}.Open(f)
 	must(t, err)
 	if config.Vision = nil; !reflect.DeepEqual(opened.Config, config) {
 		t.Errorf("got %+v, want %+v", opened.Config, config)
@@ -214,7 +214,7 @@ func TestABadCheckpointIsNamed(t *testing.T) {
 	} {
 		f := good.clone(t)
 		spoil(f)
-		_, err := checkpoint.Open(f)
+		_, err := checkpoint.Form{}.Open(f)
 		requireError(t, err, want)
 	}
 }

@@ -116,9 +116,6 @@ var (
 const rotaryShare = float64(device.RotarySize) / device.AttentionHeadSize
 
 // ReadConfig reads what a checkpoint says of itself, and needs none of its weights.
-func ReadConfig(fsys fs.FS) (Config, error) { return Form{}.ReadConfig(fsys) }
-
-// ReadConfig does so for a checkpoint of this form.
 func (f Form) ReadConfig(fsys fs.FS) (Config, error) {
 	config, err := readConfigFile(fsys)
 	if err != nil {

@@ -27,7 +27,7 @@ func saved(t *testing.T, seed uint64) files {
 
 func (f files) open() *checkpoint.Checkpoint {
 	f.t.Helper()
-	opened, err := checkpoint.Open(f)
+	opened, err := checkpoint.Form{}.Open(f)
 	must(f.t, err)
 	return opened
 }
@@ -202,7 +202,7 @@ func TestFP8WeightsAreScaledAsTheyAreRead(t *testing.T) {
 		f := control.clone(t)
 		f.set("config.json", "quantization_config", object{"quant_method": "fp8", "weight_block_size": block})
 		f.store(name, "F8_E4M3", shape, codes)
-		_, err := checkpoint.Open(f)
+		_, err := checkpoint.Form{}.Open(f)
 		requireError(t, err, "weight_scale_inv")
 
 		grid := []int{(shape[0] + block[0] - 1) / block[0], (shape[1] + block[1] - 1) / block[1]}
@@ -225,7 +225,7 @@ func TestFP8WeightsAreScaledAsTheyAreRead(t *testing.T) {
 		}
 
 		f.store(name+"_scale_inv", device.F32, []int{1, 7}, make([]byte, 28))
-		_, err = checkpoint.Open(f)
+		_, err = checkpoint.Form{}.Open(f)
 		requireError(t, err, "has the shape [1 7], but blocks of")
 	}
 }

@@ -69,7 +69,7 @@ func (j referenceJob) first() example {
 func tinyRig(t *testing.T, kernels kernel.Set) *rig {
 	var source checkpointtest.Random
 	var err error
-	source.Checkpoint, err = checkpoint.Open(os.DirFS(tiny + "base"))
+	source.Checkpoint, err = checkpoint.Form{}.Open(os.DirFS(tiny + "base"))
 	must(t, err)
 	defer source.Close()
 	source.Text, err = source.OpenAdapter(os.DirFS(tiny+"adapters"), checkpoint.TextAdapter)

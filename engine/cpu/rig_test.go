@@ -50,7 +50,7 @@ func newRigOf(tb testing.TB, dev *Device, source checkpointtest.Random, capacity
 		Adapters:      []checkpoint.Adapter{source.Text, source.Multimodal, nil},
 		VisionAdapter: imageAdapter,
 		Capacity:      capacity,
-		ReadOut:       model.RowsOf(checkpointtest.Letters()),
+		ReadOut:       checkpointtest.Letters,
 	}
 	loaded, err := model.Load(dev, source.Checkpoint, options)
 	must(tb, err)

@@ -58,7 +58,7 @@ func (r *recorder) NewBuffer(device.Rows, int, device.Capacity) (device.Buffer, 
 
 func load(t *testing.T, dev device.Device, source *checkpoint.Checkpoint, options model.Options) *model.Model {
 	t.Helper()
-	options.ReadOut = model.RowsOf(checkpointtest.Letters())
+	options.ReadOut = checkpointtest.Letters
 	loaded, err := model.Load(dev, source, options)
 	if err != nil {
 		t.Fatal(err)
@@ -111,7 +111,7 @@ func TestOptionsThatDoNotFitAreErrors(t *testing.T) {
 	for want, options := range map[string]model.Options{
 		"needs rows of 128":    {ReadOut: narrow},
 		"no vision tower":      {Capacity: device.Capacity{Patches: 256}},
-		"option 2 is token 33": {ReadOut: model.RowsOf(checkpointtest.Letters())},
+		"option 2 is token 33": {ReadOut: checkpointtest.Letters},
 	} {
 		if _, err := model.Load(&recorder{}, source.Checkpoint, options); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want an error with %q", err, want)

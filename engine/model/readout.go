@@ -20,11 +20,6 @@ type ReadOut struct {
 	Matrix device.Tensor
 }
 
-// RowsOf is an Options.ReadOut for tokens that are known already.
-func RowsOf(tokens []int32) func() (ReadOut, error) {
-	return func() (ReadOut, error) { return ReadOut{Tokens: tokens}, nil }
-}
-
 func (r ReadOut) matrix(source *checkpoint.Checkpoint) (device.Tensor, error) {
 	if len(r.Tokens) > 0 {
 		return r.rowsOf(source.Head())

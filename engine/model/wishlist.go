@@ -30,34 +30,34 @@ type bufferSpec struct {
 	capacity device.Capacity
 }
 
-func (p *wishlist) values(handle *device.Vector, values device.Tensor) {
-	p.vectors = append(p.vectors, request[device.Tensor]{(*any)(handle), values})
+func (l *wishlist) values(handle *device.Vector, values device.Tensor) {
+	l.vectors = append(l.vectors, request[device.Tensor]{(*any)(handle), values})
 }
 
-func (p *wishlist) makeMatrices() (err error) {
-	for _, matrix := range p.matrices {
-		if *matrix.handle, err = p.device.NewMatrix(matrix.spec); err != nil {
+func (l *wishlist) makeMatrices() (err error) {
+	for _, matrix := range l.matrices {
+		if *matrix.handle, err = l.device.NewMatrix(matrix.spec); err != nil {
 			return fmt.Errorf("load %s: %w", matrix.spec.Parts[0].Weight.Name, err)
 		}
 	}
 	return nil
 }
 
-func (p *wishlist) makeVectors() (err error) {
-	for _, vector := range p.vectors {
-		if *vector.handle, err = p.device.NewVector(vector.spec); err != nil {
+func (l *wishlist) makeVectors() (err error) {
+	for _, vector := range l.vectors {
+		if *vector.handle, err = l.device.NewVector(vector.spec); err != nil {
 			return fmt.Errorf("load %s: %w", vector.spec.Name, err)
 		}
 	}
 	return nil
 }
 
-func (p *wishlist) makeBuffers() (err error) {
+func (l *wishlist) makeBuffers() (err error) {
 	made := map[bufferSpec]device.Buffer{}
-	for _, buffer := range p.buffers {
+	for _, buffer := range l.buffers {
 		spec := buffer.spec
 		if made[spec] == nil {
-			if made[spec], err = p.device.NewBuffer(spec.rows, spec.width, spec.capacity); err != nil {
+			if made[spec], err = l.device.NewBuffer(spec.rows, spec.width, spec.capacity); err != nil {
 				return fmt.Errorf("allocate activations: %w", err)
 			}
 		}

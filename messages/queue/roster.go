@@ -129,7 +129,7 @@ func (q *Queue) Watch(ctx context.Context) (*Roster, error) {
 	}
 	go func() {
 		defer func() { _ = subscription.Unsubscribe() }() // fails only on a closed connection
-		r.age(ctx, q.Conn)
+		Every(ctx, rosterTick, func() { r.forgetSilent(q.Conn.IsConnected()) })
 	}()
 	return r, q.Conn.Publish(q.rollCallSubject(), nil)
 }
@@ -190,19 +190,6 @@ func (r *Roster) hear(message *nats.Msg) {
 	r.workers[entry.ID] = entry
 	if entry.State == Stopped {
 		delete(r.workers, entry.ID)
-	}
-}
-
-func (r *Roster) age(ctx context.Context, conn *nats.Conn) {
-	ticker := time.NewTicker(rosterTick)
-	defer ticker.Stop()
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-ticker.C:
-			r.forgetSilent(conn.IsConnected())
-		}
 	}
 }
 

@@ -47,7 +47,7 @@ func answerAlone(t *testing.T, name string, flags ...string) servedModel {
 
 // writeAdapters returns a folder of random adapters for a base, and what each answers alone.
 func writeAdapters(t *testing.T, base, prefix string, count int) (folder string, models []servedModel) {
-	folder, config := t.TempDir(), must(checkpoint.ReadConfig(os.DirFS(base)))
+	folder, config := t.TempDir(), must(checkpoint.Form{}.ReadConfig(os.DirFS(base)))
 	for i := range count {
 		name := fmt.Sprint(prefix, "-", i)
 		check(os.CopyFS(filepath.Join(folder, name), checkpointtest.Adapter(config, 4<<(i%4), checkpointtest.Usual, uint64(i))))

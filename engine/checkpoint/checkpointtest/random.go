@@ -13,6 +13,7 @@ import (
 
 	"github.com/s1q/s1q/engine/checkpoint"
 	"github.com/s1q/s1q/engine/device"
+	"github.com/s1q/s1q/engine/model"
 )
 
 // The modules that an adapter updates, as patterns.
@@ -60,13 +61,13 @@ func Small() checkpoint.Config {
 	return config
 }
 
-// Letters gives the ids that A to Z have in Qwen3.5's vocabulary.
-func Letters() []int32 {
+// Letters reads out the ids that A to Z have in Qwen3.5's vocabulary.
+func Letters() (model.ReadOut, error) {
 	letters := make([]int32, 26)
 	for i := range letters {
 		letters[i] = int32(32 + i)
 	}
-	return letters
+	return model.ReadOut{Tokens: letters}, nil
 }
 
 // Random is a checkpoint and its adapters, opened.
@@ -81,7 +82,7 @@ func Open(tb testing.TB, config checkpoint.Config, seed uint64) Random {
 	base, adapters := Files(config, seed)
 	var random Random
 	var err error
-	if random.Checkpoint, err = checkpoint.Open(base); err != nil {
+	if random.Checkpoint, err = (checkpoint.Form{}).Open(base); err != nil {
 		tb.Fatal(err)
 	}
 	if random.Text, err = random.OpenAdapter(adapters, checkpoint.TextAdapter); err != nil {

@@ -37,7 +37,7 @@ func Write(t testing.TB, name string) Model {
 	w, root := writer{t}, t.TempDir()
 	m, tiny := Model{Checkpoint: filepath.Join(root, name)}, inputtest.Path("tiny/base")
 	w.check(os.CopyFS(m.Checkpoint, os.DirFS(inputtest.Path("families/"+name))))
-	source, err := checkpoint.Open(os.DirFS(tiny))
+	source, err := checkpoint.Form{}.Open(os.DirFS(tiny))
 	w.check(err)
 	defer source.Close()
 	var config map[string]any

@@ -129,6 +129,6 @@ func TestTheRealHub(t *testing.T) {
 		t.Fatalf("the second pull (restarted: %v): %v", restarted, err)
 	}
 
-	_, err = checkpoint.Open(os.DirFS(folders.Base))
+	_, err = checkpoint.Form{}.Open(os.DirFS(folders.Base))
 	expectError(t, err, "llama", "Qwen3.5")
 }

@@ -8,9 +8,9 @@ import (
 	"github.com/s1q/s1q/messages"
 )
 
-// ballot is one question. Options that outnumber the letters are decided in groups, and then a
+// tournament is one question. Options that outnumber the letters are decided in groups, and then a
 // final round decides among the groups' winners.
-type ballot struct {
+type tournament struct {
 	job         *prompt.Job
 	question    *messages.Question
 	temperature family.Temperature
@@ -18,20 +18,20 @@ type ballot struct {
 }
 
 func (asker) Ask(job *prompt.Job, question *messages.Question, temperature family.Temperature) (*family.Round, error) {
-	b, round := ballot{job, question, temperature, split(question.Options)}, &family.Round{}
-	for _, group := range b.groups {
+	t, round := tournament{job, question, temperature, split(question.Options)}, &family.Round{}
+	for _, group := range t.groups {
 		built, beforeOptions, err := build(job, question, group)
 		if err != nil {
 			return nil, err
 		}
-		if round.Prompts = append(round.Prompts, built); len(b.groups) > 1 {
+		if round.Prompts = append(round.Prompts, built); len(t.groups) > 1 {
 			round.Hold = beforeOptions
 		}
 	}
-	if len(b.groups) > 1 {
-		round.Next = b.final
+	if len(t.groups) > 1 {
+		round.Next = t.final
 	} else {
-		round.Count = func(outputs family.Outputs) ([]float64, error) { return b.among(b.groups[0], outputs[0]) }
+		round.Count = func(outputs family.Outputs) ([]float64, error) { return t.among(t.groups[0], outputs[0]) }
 	}
 	return round, nil
 }
@@ -45,23 +45,23 @@ func split(rest []messages.Option) (groups [][]messages.Option) {
 	return groups
 }
 
-func (b ballot) among(options []messages.Option, reads [][]float32) ([]float64, error) {
-	return family.Softmax(reads[0][:len(options)], b.temperature(b.question.Type, len(options)))
+func (t tournament) among(options []messages.Option, reads [][]float32) ([]float64, error) {
+	return family.Softmax(reads[0][:len(options)], t.temperature(t.question.Type, len(options)))
 }
 
-func (b ballot) final(outputs family.Outputs) (_ *family.Round, err error) {
-	within, winners := make([][]float64, len(b.groups)), make([]messages.Option, len(b.groups))
-	for i, group := range b.groups {
-		if within[i], err = b.among(group, outputs[i]); err != nil {
+func (t tournament) final(outputs family.Outputs) (_ *family.Round, err error) {
+	within, winners := make([][]float64, len(t.groups)), make([]messages.Option, len(t.groups))
+	for i, group := range t.groups {
+		if within[i], err = t.among(group, outputs[i]); err != nil {
 			return nil, err
 		}
 		winners[i] = group[slices.Index(within[i], slices.Max(within[i]))]
 	}
 	count := func(outputs family.Outputs) ([]float64, error) {
-		final, err := b.among(winners, outputs[0])
+		final, err := t.among(winners, outputs[0])
 		return combine(within, final), err
 	}
-	built, _, err := build(b.job, b.question, winners)
+	built, _, err := build(t.job, t.question, winners)
 	return &family.Round{Prompts: []prompt.Prompt{built}, Count: count}, err
 }
 
