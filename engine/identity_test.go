@@ -244,8 +244,9 @@ func testHost(t *testing.T, e *Engine, size scale, random *rand.Rand) {
 	}
 	heads := learn(t, e, requests...)
 	strain(t, e, Tuning{CacheBytes: 1, HostCacheBytes: size.cacheBytes, BatchTokens: size.batchTokens}, workingStates-size.episodes, true)
-	for round := range 3 {
-		must(t, repeat(t.Context(), e, len(heads)>>round, heads))
+	// Quick passes outrun the copies, and a snapshot that finds no room is dropped, so it may take more rounds.
+	for round := 0; round < 3 || round < 8 && e.Stats().HostCache.Fetches < int64(len(heads)); round++ {
+		must(t, repeat(t.Context(), e, max(len(heads)>>round, 1), heads))
 	}
 	if stats := e.Stats(); stats.HostCache.Fetches < int64(len(heads)) || stats.Snapshots != 0 {
 		t.Errorf("%d snapshots are kept on the device, and the host has %+v", stats.Snapshots, stats.HostCache)

@@ -40,8 +40,10 @@ stage_tolerance() {
 }
 
 stage_identity() {
+  local separate status=0
   for separate in 0 1; do
     S1Q_TEST_SEPARATE=$separate S1Q_TEST_MODEL=$work/base S1Q_TEST_ADAPTER=$work/adapters \
-      "$programs/engine.test" -test.v -test.timeout 5m -test.run '^TestBitIdentity$'
+      "$programs/engine.test" -test.v -test.timeout 5m -test.run '^TestBitIdentity$' || status=1
   done
+  return $status
 }

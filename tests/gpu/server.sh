@@ -15,6 +15,7 @@ await() {
 start_server() {
   local log=$results/$1.serve.log address
   address=127.0.0.1:$(free_port)
+  rm -f "$log" # an earlier run's would say "started" too soon
   "$programs/s1q" serve --log-format json --listen "$address" --http "127.0.0.1:$(free_port)" \
     --store "$(mktemp -d -p "$work")" "${@:2}" 2>"$log" &
   server=$! nats=nats://$address
