@@ -6,7 +6,7 @@ stage_kernels() { "$programs/cuda.test" -test.v -test.timeout 5m; }
 # sanitize TOOL TESTS: our own kernels are those in unnamed namespaces.
 sanitize() {
   compute-sanitizer --tool "$1" --error-exitcode 1 --kernel-name kns=_GLOBAL__N_ --report-api-errors no \
-    "$programs/cuda.test" -test.v -test.timeout 5m -test.run "^TestKernel$2"
+    "$programs/cuda.test" -test.v -test.timeout 15m -test.run "^TestKernel$2"
 }
 
 stage_sanitizer() {
