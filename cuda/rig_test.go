@@ -115,8 +115,6 @@ func newRig(t *testing.T, dev inspected) *rig {
 	}
 }
 
-func (r *rig) reseed() { r.random = rand.New(rand.NewPCG(3, 4)) }
-
 // normal draws values that bf16 holds exactly, so that both devices start from the same ones.
 func (r *rig) normal(count int, mean, deviation float64) []float32 {
 	values := make([]float32, count)
