@@ -3,11 +3,14 @@
 package fleet
 
 import (
+	"errors"
 	"fmt"
 	"strings"
 	"syscall"
 	"testing"
 	"time"
+
+	"github.com/nats-io/nats.go"
 
 	"github.com/s1q/s1q/tests/harness"
 )
@@ -70,7 +73,7 @@ func TestJobsFlowSoonAfterAWorkersDeath(t *testing.T) {
 			f := newFleet(t)
 			victim := f.startStandIns(4, "-pass", "100ms")[0]
 			f.awaitOldPulls()
-			episodes := episodesOf("gpu-0", f.owners(4))
+			episodes, victimsSubject := episodesOf("gpu-0", f.owners(4)), f.DrainSubject(f.idOf("gpu-0"))
 			l := f.startLoad(c.episodes, 0, plainStep)
 			l.await(5 * c.episodes)
 			var held, fresh []func() outcome
@@ -82,6 +85,11 @@ func TestJobsFlowSoonAfterAWorkersDeath(t *testing.T) {
 			})
 			victim.Kill()
 			death := time.Now()
+			// Until the broker sees the connection close, it still hands jobs to the victim's open pulls.
+			harness.Eventually(t, "the broker to drop the victim", func() bool {
+				_, err := f.Conn.Request(victimsSubject, nil, 20*time.Millisecond)
+				return errors.Is(err, nats.ErrNoResponders)
+			})
 			for _, episode := range episodes {
 				fresh = append(fresh, f.send(episode, "step"))
 			}
@@ -98,6 +106,18 @@ func TestJobsFlowSoonAfterAWorkersDeath(t *testing.T) {
 			}
 		})
 	}
+}
+
+func (f *fleet) idOf(name string) (id string) {
+	harness.Eventually(f.t, name+" to answer a roll call", func() bool {
+		for _, w := range must(f.Workers(f.t.Context())) {
+			if w.Name == name {
+				id = w.ID
+			}
+		}
+		return id != ""
+	})
+	return id
 }
 
 func TestARollingRestartUnderLoadRedeliversNothing(t *testing.T) {
