@@ -78,7 +78,7 @@ test-api: $(APIDIFF)
 	.ci/compare-api "$(APIDIFF)" $(FIRST_RELEASE) messages messages/client
 
 # The package's other tests are part of make test.
-FAULT_TESTS = $(shell grep -l 'go:build.*faults' tests/fleet/*.go | xargs sed -n 's/^func \(Test[[:alnum:]]*\).*/\1/p' | paste -s -d '|' -)
+FAULT_TESTS = $(shell grep -l 'go:build.*faults' tests/fleet/*.go | xargs sed -n 's/^func \(Test[[:alnum:]_]*\).*/\1/p' | paste -s -d '|' -)
 test-faults: binary
 	$(TEST) -tags '$(TAGS),faults' $(if $(BRIEF),-short) -timeout 30m -run '^($(FAULT_TESTS))$$' ./tests/fleet
 
