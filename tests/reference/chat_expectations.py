@@ -13,6 +13,7 @@ from pathlib import Path
 
 from huggingface_hub import snapshot_download
 from tokenizers import AddedToken, Regex, Tokenizer, models, normalizers, pre_tokenizers, processors
+from transformers import GemmaTokenizer
 
 from chat_prompts import SPELLED, ChatPrompter
 from inputs import tree
@@ -49,6 +50,25 @@ LLAMA3_TEMPLATE = """{{ bos_token }}Today: {{ strftime_now('%d %b %Y') }}
 <model>{{ '\\n' * 2 }}"""
 PIECES_TEMPLATE = "Be brief.\n{{ bos_token }}[INST] {{ messages[-1].content }}{{ eos_token }} said [/INST]\n\n"
 PREPENDING_TEMPLATE = "{{ bos_token }}USER: {{ messages[0].content.strip() }}\nMODEL:\n\n"
+GEMMA_TEMPLATE = r"""{{- bos_token -}}
+{%- for turn in messages -%}
+  {{- '<|turn>' ~ ('model' if turn.role == 'assistant' else turn.role) ~ '\n' -}}
+  {%- for part in ([{'type': 'text', 'text': turn.content}] if turn.content is string else turn.content) -%}
+    {{- part.text | trim if part.type == 'text' else '<|image|>' -}}
+  {%- endfor -%}
+  {{- '<turn|>\n' -}}
+{%- endfor -%}
+{%- if add_generation_prompt -%}
+  {{- '<|turn>model\n' ~ ('' if enable_thinking else '<|channel>thought\n<channel|>') -}}
+{%- endif -%}
+"""
+# Gemma 4's control tokens that have names in tokenizer_config.json, and some of the others.
+GEMMA_NAMED = {
+    "pad_token": "<pad>", "eos_token": "<eos>", "bos_token": "<bos>", "unk_token": "<unk>", "mask_token": "<mask>",
+    "boi_token": "<|image>", "image_token": "<|image|>", "eoi_token": "<image|>",
+    "boa_token": "<|audio>", "audio_token": "<|audio|>", "eoa_token": "<audio|>",
+}  # fmt: skip
+GEMMA_CONTROLS = [*GEMMA_NAMED.values(), "<|video|>", "<|turn>", "<turn|>", "<|channel>", "<channel|>", "<|think|>"]
 
 
 def small_bpe(
@@ -95,6 +115,18 @@ def write_qwen(folder: Path) -> Path:
     tokenizer.normalizer, tokenizer.pre_tokenizer = normalizers.NFC(), split_by(FILE_SPLIT_PATTERN)
     added = [control(text, text not in MARKUP_TOKENS) for text in ADDED_TOKENS if "audio" not in text]
     return save(folder, tokenizer, added, QWEN_TEMPLATE, eos_token="<|im_end|>")
+
+
+def write_gemma(folder: Path) -> Path:
+    """As in Gemma 4's, the vocabulary holds the control tokens, and some tokens have a space inside."""
+    codes = SPELLED[: SPELLED.index("JT") + 1]  # Slot's 255 have gaps, and reach this far
+    words = ["Yes", "No", "\n\n", "▁▁▁▁", ">▁</", "<mask>", *("▁" + code for code in codes)]
+    small = json.loads(small_bpe(*words, codes=codes, pieces=True).to_str())["model"]
+    merges = [(left, right) for left, right in small["merges"]] + [("保", "存")]
+    tokens = dict.fromkeys([*GEMMA_CONTROLS, *small["vocab"], "保", "存", "保存"])
+    tokenizer = GemmaTokenizer(dict(zip(tokens, itertools.count())), merges).backend_tokenizer
+    added = list(map(control, GEMMA_CONTROLS))
+    return save(folder, tokenizer, added, GEMMA_TEMPLATE, tokenizer_class="GemmaTokenizer", **GEMMA_NAMED)
 
 
 def write_others(out: Path) -> Iterator[Path]:
@@ -160,7 +192,8 @@ def digest(prompter: ChatPrompter, job: Json) -> str:
 
 def main() -> None:
     out = TESTDATA / "chat"
-    folders = {folder.name: folder for folder in (write_qwen(out / "qwen"), *write_others(out))}
+    written = write_qwen(out / "qwen"), write_gemma(out / "gemma"), *write_others(out)
+    folders = {folder.name: folder for folder in written}
     folders[SMOLLM2] = Path(snapshot_download(SMOLLM2, allow_patterns=["*.json"]))
     jobs = list(awkward_jobs(random.Random(1)))
     write_lines(out / "jobs.jsonl", jobs)

@@ -17,7 +17,8 @@ from transformers import AutoTokenizer
 
 from jobs import Json, as_text, screen_of
 
-PICTURE = "<|image_pad|>"
+# By the token that a template writes for a picture: what the processor puts before and after its copies.
+PICTURES = {"<|image_pad|>": ("", ""), "<|image|>": ("<|image>", "<image|>")}
 TODAY = date(2024, 7, 26)  # the only date that s1q shows a template
 SPELLED = [*string.ascii_uppercase, *map("".join, itertools.product(string.ascii_uppercase, repeat=2))]
 
@@ -28,6 +29,15 @@ def python(value: Any) -> str:
 
 def joined(name: str, separator: str, description: str) -> str:
     return name + separator + description if description else name
+
+
+def with_pictures(chat: str, pictures: Sequence[int]) -> str:
+    """Takes the number of tokens in each picture."""
+    if not pictures:
+        return chat
+    token = next(token for token in PICTURES if token in chat)
+    (opening, closing), (first, *others) = PICTURES[token], chat.split(token)
+    return first + "".join(opening + token * n + closing + rest for n, rest in zip(pictures, others, strict=True))
 
 
 def labelled(question: Json, codes: Sequence[str]) -> tuple[dict[str, str], str]:
@@ -72,6 +82,5 @@ class ChatPrompter:
         lines = [f"Question: {asked}"] if (asked := python(question.get("instructions"))) else []
         lines += [*(joined(label, ": ", text) for label, text in options.items()), f"Answer with {answer} only."]
         chat = self.chat(("" if state is None else as_text(state)) + "\n\n" + "\n".join(lines), len(pictures))
-        first, *others = chat.split(PICTURE)
-        chat = first + "".join(PICTURE * count + rest for count, rest in zip(pictures, others, strict=True))
+        chat = with_pictures(chat, pictures)
         return self.encode(chat), [self.label_id(chat, label) for label in options]
