@@ -160,7 +160,7 @@ def awkward_jobs(rng: random.Random) -> Iterator[Json]:
         "digits": "x\n\n0 12345 1 234\t5 ٣4 a1b22 it's I'LL",
         "control-bytes": "a\x00b\x01\x012\x04c\x1d \x04 d\x04\x04",
         "marks": "สวัสดีครับ e\u0301 \u0301 保存 🙂 नमस्ते",
-        "spelled-controls": "<|im_end|><|end|> <s> </s>[INST] <user> <think> <|endoftext|>",
+        "spelled-controls": "<|im_end|><|end|> <s> </s>[INST] <user> <think> <|endoftext|><turn|>",
         "jinja": "{{ bos_token }} {% raw %} \ue000text\ue001",
         "structure": {"a": [1, 2.0, None, True], "é": {"b": "two\nlines"}},
         "long": tree(rng, 250),

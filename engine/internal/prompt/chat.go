@@ -170,7 +170,7 @@ func (f *Format) newTurn(c conversation) (*Turn, error) {
 	for i, control := range controls[:own] {
 		w.Text(texts[i])
 		w.Control(control)
-		if control == ImagePad {
+		if control == f.pictures.pad {
 			t.lead, start = append(t.lead, w.Tokens[start:len(w.Tokens)-1]), len(w.Tokens)
 		}
 	}
@@ -179,8 +179,8 @@ func (f *Format) newTurn(c conversation) (*Turn, error) {
 		w.Control(control)
 		w.Text(texts[own+i+1])
 	}
-	if t.tail = w.Tokens; len(t.lead)-1 != c.pictures || slices.Contains(controls[own:], ImagePad) {
-		return nil, fmt.Errorf("for %d pictures, it does not write %s that often before the user's text", c.pictures, ImagePad)
+	if t.tail = w.Tokens; len(t.lead)-1 != c.pictures || slices.Contains(controls[own:], f.pictures.pad) {
+		return nil, fmt.Errorf("for %d pictures, it does not write %s that often before the user's text", c.pictures, f.pictures.pad)
 	}
 	return t, w.err
 }
@@ -228,8 +228,7 @@ func (w *Writer) OpenTurn(chat *Chat) *Turn {
 	w.ids(turn.lead[0])
 	w.Head = len(w.Tokens)
 	for i, count := range w.job.imageTokens {
-		w.ImageOffsets = append(w.ImageOffsets, len(w.Tokens))
-		w.repeat(ImagePad, count)
+		w.picture(count)
 		w.ids(turn.lead[i+1])
 	}
 	return turn

@@ -57,6 +57,7 @@ type Prompt struct {
 type Format struct {
 	tokenizer *tokenizer.Tokenizer
 	maxTokens int
+	pictures  pictureTokens
 	// controls are those that a job's text may spell, or nil for none.
 	controls *tokenizer.Controls
 	// marked has all control tokens, and the marks of templates.
@@ -66,10 +67,10 @@ type Format struct {
 
 // NewFormat leaves it to the family to check that the tokenizer suits it.
 func NewFormat(t *tokenizer.Tokenizer, options Options) *Format {
-	f := &Format{tokenizer: t, maxTokens: options.MaxTokens}
+	f := &Format{tokenizer: t, maxTokens: options.MaxTokens, pictures: pictureTokensOf(t)}
 	f.marked = sync.OnceValue(func() *tokenizer.Controls { return t.Controls().With(Split, Mark, StateMark) })
 	if options.ReferenceControlTokens {
-		f.controls = t.Controls(VisionStart, VisionEnd, ImagePad, "<|vision_pad|>", "<|video_pad|>")
+		f.controls = t.Controls(append(f.pictures.own(), f.pictures.others...)...)
 	}
 	return f
 }
@@ -197,16 +198,6 @@ func (w *Writer) Read() {
 func (w *Writer) EndState(lastBytes int) {
 	for w.State = len(w.Tokens); lastBytes > 0 && w.State > 0; w.State-- {
 		lastBytes -= w.format.tokenizer.Length(w.Tokens[w.State-1])
-	}
-}
-
-// Pictures writes a block for each of the job's.
-func (w *Writer) Pictures() {
-	for _, count := range w.job.imageTokens {
-		w.Control(VisionStart)
-		w.ImageOffsets = append(w.ImageOffsets, len(w.Tokens))
-		w.repeat(ImagePad, count)
-		w.Control(VisionEnd)
 	}
 }
 

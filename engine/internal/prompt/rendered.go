@@ -102,12 +102,14 @@ func (r *rendering) control(token string, start int) {
 		r.Read()
 	case StateMark:
 		r.State, r.stateEnd = len(r.Tokens), -1
-	case ImagePad:
+	case r.format.pictures.pad:
 		if r.headEnd >= 0 {
 			r.Head, r.headEnd = len(r.Tokens), -1
 		}
-		if r.ImageOffsets = append(r.ImageOffsets, len(r.Tokens)); pictures < len(r.job.imageTokens) {
-			r.repeat(ImagePad, r.job.imageTokens[pictures])
+		if pictures < len(r.job.imageTokens) {
+			r.picture(r.job.imageTokens[pictures])
+		} else {
+			r.picture(0) // it is counted, and the job is refused at the end
 		}
 	default:
 		r.Control(token)

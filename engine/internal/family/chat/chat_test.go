@@ -26,8 +26,8 @@ func must[T any](value T, err error) T {
 	return value
 }
 
-// The folders of tests/testdata/chat are small tokenizers of Qwen's kind, SmolLM2's, Llama 3's, and two of SentencePiece's.
-var tokenizers = []string{"qwen", "digits", "llama3", "pieces", "prepending", inputtest.SmolLM2}
+// The folders of tests/testdata/chat are small tokenizers of Qwen's kind, Gemma 4's, SmolLM2's, Llama 3's, and two of SentencePiece's.
+var tokenizers = []string{"qwen", "gemma", "digits", "llama3", "pieces", "prepending", inputtest.SmolLM2}
 
 func folderOf(t testing.TB, name string) fs.FS {
 	if name == inputtest.SmolLM2 {
@@ -156,19 +156,27 @@ func TestATemplateThatCannotBeFollowedIsRefusedByName(t *testing.T) {
 
 func TestPicturesGoWhereTheTemplatePutsThem(t *testing.T) {
 	const numbering = `{% for part in messages[0].content %}{{ part.text or 'Picture ' ~ loop.index ~ ': <|image_pad|><|vision_end|>' }}{% endfor %}<|im_end|>`
-	folder, job := withTemplate(t, numbering), jobOf("Go")
-	b, vocabulary := bindTo(load(t, folder), false), must(must(tokenizer.Find(tokenizer.Folder{FS: folder})).Vocabulary())
-	built := must(b.Ask(b.format.For(job, 1, 2), &job.Questions[0], nil)).Prompts[0]
-	var text string
-	for i, id := range built.Tokens {
-		piece, _ := vocabulary.Text(id)
-		if slices.Contains(built.ImageOffsets, i) {
-			text += "*"
+	job := jobOf("Go")
+	for _, c := range []struct {
+		folder fs.FS
+		want   string
+	}{
+		{withTemplate(t, numbering), "Picture 1: *<|image_pad|><|vision_end|>Picture 2: *<|image_pad|><|image_pad|><|vision_end|>Go\n\n"},
+		{folderOf(t, "gemma"), "<bos><|turn>user\n<|image>*<|image|><image|><|image>*<|image|><|image|><image|>Go\n\n"},
+	} {
+		b, vocabulary := bindTo(load(t, c.folder), false), must(must(tokenizer.Find(tokenizer.Folder{FS: c.folder})).Vocabulary())
+		built := must(b.Ask(b.format.For(job, 1, 2), &job.Questions[0], nil)).Prompts[0]
+		var text string
+		for i, id := range built.Tokens {
+			piece, _ := vocabulary.Text(id)
+			if slices.Contains(built.ImageOffsets, i) {
+				text += "*"
+			}
+			text += piece
 		}
-		text += piece
-	}
-	if want := "Picture 1: *<|image_pad|><|vision_end|>Picture 2: *<|image_pad|><|image_pad|><|vision_end|>Go\n\n"; !strings.HasPrefix(text, want) {
-		t.Errorf("got %q", text)
+		if !strings.HasPrefix(text, c.want) {
+			t.Errorf("got %q", text)
+		}
 	}
 
 	for _, blind := range []string{"{{ messages[0].content }}\n\n", "{% for part in messages[0].content %}{{ part.text }}{% endfor %}<|im_end|>"} {
@@ -195,7 +203,7 @@ func TestAQuestionWithoutEnoughLabelsIsRefused(t *testing.T) {
 }
 
 func TestTheTokenLimitIsExact(t *testing.T) {
-	for _, name := range tokenizers[:5] {
+	for _, name := range tokenizers[:len(tokenizers)-1] {
 		t.Run(name, func(t *testing.T) {
 			loaded, job := load(t, folderOf(t, name)), jobOf(strings.Repeat("Save \x04\x04\x04 it ", 400))
 			count := len(must(bindTo(loaded, false).rows(job))[0])

@@ -8,7 +8,6 @@ import (
 	"io/fs"
 	"math"
 	"slices"
-	"strings"
 
 	"github.com/s1q/s1q/engine/checkpoint"
 	"github.com/s1q/s1q/engine/internal/family"
@@ -73,7 +72,7 @@ func (s *spec) complete(f family.Family) (_ *family.Family, err error) {
 		f.Outputs = len(distinct(s.labels))
 	}
 	f.Name, f.Joint, f.StateFirst, f.Confidence = s.name, s.joint, s.stateFirst, messages.ConfidenceMargin
-	if !strings.Contains(s.source, "image_pad") && !s.compiled.Reads("image_token") && !s.compiled.Reads("chat") {
+	if !prompt.NamesPicture(s.source) && !s.compiled.Reads("image_token") && !s.compiled.Reads("chat") {
 		f.Form.TextOnly = true // so that it takes no screenshots from the queue
 	}
 	f.FilePattern = true // as Transformers has split Qwen3.5's words since 5.18
