@@ -104,11 +104,19 @@ func Adapter(config checkpoint.Config, rank int, targets string, seed uint64) fs
 }
 
 func addAdapter(files folder, name string, config checkpoint.Config, rank int, targets string, source *source) {
-	multimodal, adapted := config.Vision != nil, regexp.MustCompile(`(`+targets+`)\.weight$`)
-	updates := map[string]tensor{}
+	shapes := map[string][]int{}
 	for weight, shape := range config.Shapes() {
+		shapes[storedName(weight, config.Vision != nil)] = shape
+	}
+	addUpdates(files, name, shapes, rank, ".*("+targets+")", source)
+}
+
+// addUpdates takes weights by their stored names, and a pattern for the whole names of their modules.
+func addUpdates(files folder, name string, shapes map[string][]int, rank int, targets string, source *source) {
+	adapted, updates := regexp.MustCompile(`^(`+targets+`)\.weight$`), map[string]tensor{}
+	for weight, shape := range shapes {
 		if adapted.MatchString(weight) {
-			module := "base_model.model." + strings.TrimSuffix(storedName(weight, multimodal), ".weight")
+			module := "base_model.model." + strings.TrimSuffix(weight, ".weight")
 			a, b := lowRankRecipe(weight, shape[1], rank)
 			updates[module+".lora_A.weight"] = tensor{[]int{rank, shape[1]}, a}
 			updates[module+".lora_B.weight"] = tensor{[]int{shape[0], rank}, b}
@@ -116,7 +124,7 @@ func addAdapter(files folder, name string, config checkpoint.Config, rank int, t
 	}
 	files.addLarge(path.Join(name, "adapter_model.safetensors"), source.safetensors(updates))
 	files.add(path.Join(name, "adapter_config.json"), toJSON(object{
-		"peft_type": "LORA", "r": rank, "lora_alpha": 2 * rank, "target_modules": ".*(" + targets + ")",
+		"peft_type": "LORA", "r": rank, "lora_alpha": 2 * rank, "target_modules": targets,
 	}))
 }
 

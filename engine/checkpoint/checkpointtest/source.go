@@ -110,6 +110,19 @@ func (f folder) add(name string, data []byte) {
 	f.entries[name] = &fstest.MapFile{Data: data, Mode: 0o644}
 }
 
+// addAll takes the files at the top of another folder.
+func (f folder) addAll(from fs.FS) {
+	entries, err := fs.ReadDir(from, ".")
+	for i := 0; err == nil && i < len(entries); i++ {
+		var data []byte
+		data, err = fs.ReadFile(from, entries[i].Name())
+		f.add(entries[i].Name(), data)
+	}
+	if err != nil {
+		panic(err)
+	}
+}
+
 func (f folder) addLarge(name string, file largeFile) {
 	f.add(name, nil)
 	f.large[name] = file
