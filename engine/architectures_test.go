@@ -2,9 +2,7 @@ package engine
 
 import (
 	"bytes"
-	"encoding/json"
 	"io/fs"
-	"math"
 	"os"
 	"path/filepath"
 	"testing"
@@ -13,7 +11,6 @@ import (
 	"github.com/s1q/s1q/engine/checkpoint/checkpointtest"
 	"github.com/s1q/s1q/engine/device"
 	"github.com/s1q/s1q/engine/families/familytest"
-	"github.com/s1q/s1q/engine/internal/inputtest"
 )
 
 const plainFolder = "../tests/testdata/plain"
@@ -31,23 +28,8 @@ func writePlain(t *testing.T, folder string, config checkpoint.Config) Options {
 	return options
 }
 
-// plainExpectation also has each question's label mass, by precision.
-type plainExpectation struct {
-	Questions []struct {
-		LabelMass map[string]float64 `json:"label_mass"`
-	}
-}
-
-func plainExpectations(t *testing.T, name string) (all []expectation, masses []plainExpectation) {
-	lines := inputtest.Read(t, filepath.Join(plainFolder, name+".jsonl"))
-	first, second := json.NewDecoder(bytes.NewReader(lines)), json.NewDecoder(bytes.NewReader(lines))
-	for job := range bytes.Lines(inputtest.Read(t, filepath.Join(plainFolder, "jobs.jsonl"))) {
-		x, mass := expectation{job: decodeJob(t, string(job))}, plainExpectation{}
-		must(t, first.Decode(&x))
-		must(t, second.Decode(&mass))
-		all, masses = append(all, x), append(masses, mass)
-	}
-	return all, masses
+func plainExpectations(t *testing.T, name string) []expectation {
+	return readExpectations(t, filepath.Join(plainFolder, name+".jsonl"), filepath.Join(plainFolder, "jobs.jsonl"))
 }
 
 // TestPlainArchitectures runs on the device that the environment names. `make reference` has it save
@@ -60,21 +42,7 @@ func TestPlainArchitectures(t *testing.T) {
 				t.Skip("saved the model in", folder)
 			}
 			e := openChosen(t, &tap{}, writePlain(t, t.TempDir(), config))
-			expected, masses := plainExpectations(t, name)
-			must(t, judge(t, e, expected))
-
-			// On a GPU the logarithm's error is held to the limit that a probability's has.
-			var ours, bf16 float64
-			for i, x := range expected {
-				for q, answer := range decide(t, e, x.job).Answers {
-					want := masses[i].Questions[q].LabelMass
-					ours = max(ours, math.Abs(math.Log(*answer.LabelMass/want["probabilities"])))
-					bf16 = max(bf16, math.Abs(math.Log(want["bf16_merged"]/want["probabilities"])))
-				}
-			}
-			if t.Logf("the label mass is off by a factor of at most %.6f", math.Exp(ours)); !(ours <= cpuTolerance || onGPU && ours <= 2*bf16+0.01) {
-				t.Errorf("the reference in bf16 is off by %.6f", math.Exp(bf16))
-			}
+			must(t, judge(t, e, plainExpectations(t, name)))
 		})
 	}
 }
@@ -145,7 +113,7 @@ func TestPlainArchitecturesNoticeFaults(t *testing.T) {
 			options := writePlain(t, folder, checkpointtest.SmallPlain()[c.model])
 			familytest.Edit(t, filepath.Join(folder, "base"), "config.json", c.config)
 			c.device.inspectable = chosenDevice(t)
-			expected, _ := plainExpectations(t, c.model)
+			expected := plainExpectations(t, c.model)
 			notices(t, judge(t, open(t, &tap{inspectable: c.device}, options), expected[:6]))
 		})
 	}

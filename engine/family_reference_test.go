@@ -55,27 +55,55 @@ func familyOptions(m familytest.Model) Options {
 	return options
 }
 
-// expectation is a job with what its family's reference answers, in fp32 and in bf16.
+// expectation is a job with what its family's reference answers.
 type expectation struct {
 	job         *messages.Job
 	Name        string
 	InputTokens int `json:"input_tokens"`
-	Questions   []struct {
-		Probabilities []float64
-		BF16          []float64 `json:"bf16_merged"`
-	}
+	Questions   []expectedAnswer
 }
 
-func expectations(t *testing.T, m familytest.Model, keep func(expectation) bool) (all []expectation) {
+// expectedAnswer has the reference's probabilities in fp32, and in each way that a GPU computes.
+type expectedAnswer struct {
+	Probabilities []float64
+	BF16          []float64          `json:"bf16_merged"`
+	BF16Separate  []float64          `json:"bf16_separate"`
+	FP8           []float64          `json:"fp8_merged"`
+	FP8Separate   []float64          `json:"fp8_separate"`
+	LabelMass     map[string]float64 `json:"label_mass"`
+}
+
+// peer is the answer in the way that the environment names, and that way's key. Some files have only the first.
+func (a expectedAnswer) peer() ([]float64, string) {
+	switch fp8, separate := os.Getenv("S1Q_TEST_PRECISION") == "fp8", os.Getenv("S1Q_TEST_SEPARATE") == "1"; {
+	case fp8 && separate:
+		return a.FP8Separate, "fp8_separate"
+	case fp8:
+		return a.FP8, "fp8_merged"
+	case separate && a.BF16Separate != nil:
+		return a.BF16Separate, "bf16_separate"
+	}
+	return a.BF16, "bf16_merged"
+}
+
+// readExpectations takes a file of answers, with a line for each job in the other files.
+func readExpectations(t *testing.T, answers string, jobs ...string) (all []expectation) {
 	t.Helper()
-	decoder := json.NewDecoder(bytes.NewReader(inputtest.Read(t, filepath.Join(m.Own(), "expected.jsonl"))))
-	for line := range bytes.Lines(inputtest.Read(t, filepath.Join(m.Own(), "jobs.jsonl"))) {
-		x := expectation{job: decodeJob(t, string(line))}
-		if must(t, decoder.Decode(&x)); keep(x) {
+	decoder := json.NewDecoder(bytes.NewReader(inputtest.Read(t, answers)))
+	for _, file := range jobs {
+		for line := range bytes.Lines(inputtest.Read(t, file)) {
+			x := expectation{job: decodeJob(t, string(line))}
+			must(t, decoder.Decode(&x))
 			all = append(all, x)
 		}
 	}
 	return all
+}
+
+func expectations(t *testing.T, m familytest.Model, keep func(expectation) bool) []expectation {
+	t.Helper()
+	all := readExpectations(t, filepath.Join(m.Own(), "expected.jsonl"), filepath.Join(m.Own(), "jobs.jsonl"))
+	return slices.DeleteFunc(all, func(x expectation) bool { return !keep(x) })
 }
 
 func decodeJob(t *testing.T, body string) *messages.Job {
@@ -107,7 +135,8 @@ func judge(t *testing.T, e *Engine, expected []expectation) error {
 		})
 	}
 	must(t, group.Wait())
-	var largest, sum, bf16Largest, bf16Sum, count, flippedLead float64
+	var largest, sum, peerLargest, peerSum, count, flippedLead, mass, peerMass float64
+	var way string
 	for i, x := range expected {
 		if got := results[i].Usage.InputTokens; got != x.InputTokens {
 			t.Fatalf("%s has %d tokens, and the reference %d", x.Name, got, x.InputTokens)
@@ -118,22 +147,39 @@ func judge(t *testing.T, e *Engine, expected []expectation) error {
 			if answer.Rounds != 0 || len(got) != len(want.Probabilities) {
 				t.Fatalf("%s: %+v", x.Name, answer)
 			}
+			if x.job.LabelMass && answer.LabelMass == nil {
+				t.Fatalf("%s has no label mass", x.Name)
+			}
+			var peer []float64
+			if peer, way = want.peer(); answer.LabelMass != nil && want.LabelMass != nil {
+				mass = max(mass, math.Abs(math.Log(*answer.LabelMass/want.LabelMass["probabilities"])))
+				peerMass = max(peerMass, math.Abs(math.Log(want.LabelMass[way]/want.LabelMass["probabilities"])))
+			}
 			for option, p := range want.Probabilities {
-				ours, theirs := math.Abs(got[option]-p), math.Abs(want.BF16[option]-p)
-				largest, bf16Largest, sum, bf16Sum, count = max(largest, ours), max(bf16Largest, theirs), sum+ours, bf16Sum+theirs, count+1
+				ours, theirs := math.Abs(got[option]-p), math.Abs(peer[option]-p)
+				largest, peerLargest, sum, peerSum, count = max(largest, ours), max(peerLargest, theirs), sum+ours, peerSum+theirs, count+1
 			}
 			if ranked := slices.Sorted(slices.Values(want.Probabilities)); want.Probabilities[slices.Index(got, slices.Max(got))] != ranked[len(ranked)-1] {
 				flippedLead = max(flippedLead, ranked[len(ranked)-1]-ranked[len(ranked)-2])
 			}
 		}
 	}
-	figures := fmt.Sprintf("%d jobs: largest error %.7f, mean %.7f; the reference in bf16 has %.5f and %.7f", len(expected), largest, sum/count, bf16Largest, bf16Sum/count)
-	allowance := 2*bf16Largest + 0.01
-	if !onGPU && largest <= cpuTolerance || onGPU && largest <= allowance && sum <= 1.5*bf16Sum && flippedLead <= 2*allowance {
+	figures := fmt.Sprintf("%d jobs: largest error %.7f, mean %.7f; the reference in %s has %.5f and %.7f", len(expected), largest, sum/count, way, peerLargest, peerSum/count)
+	allowance := 2*peerLargest + 0.01
+	if peerMass > 0 { // its logarithm is held to the limit that a probability has
+		figures += fmt.Sprintf("; label mass off by a factor of %.6f, and there by %.6f", math.Exp(mass), math.Exp(peerMass))
+	}
+	if !onGPU && max(largest, mass) <= cpuTolerance || onGPU && mass <= 2*peerMass+0.01 && largest <= allowance && sum <= 1.5*peerSum && flippedLead <= 2*allowance {
 		t.Log(figures)
 		return nil
 	}
 	return fmt.Errorf("%w: %s", errDiffers, figures)
+}
+
+func parallelOnCPU(t *testing.T) {
+	if !onGPU {
+		t.Parallel()
+	}
 }
 
 // showingOtherQuestions have a prompt that depends on what else the job asks.
@@ -143,9 +189,7 @@ var showingOtherQuestions = []string{"d3-ultra", "knowline", "karpo", "sieve", "
 func TestFamilies(t *testing.T) {
 	for _, name := range familytest.Names {
 		t.Run(name, func(t *testing.T) {
-			if !onGPU {
-				t.Parallel()
-			}
+			parallelOnCPU(t)
 			m, dev := familyModel(t, name), &tap{}
 			e := openChosen(t, dev, familyOptions(m))
 			for _, kind := range allKinds {
