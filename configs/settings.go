@@ -42,6 +42,7 @@ type Settings struct {
 	NATSDomain      string `key:"nats_domain" help:"the JetStream domain that has the queue, such as a hub's when the broker is a leaf node"`
 	Namespace       string `key:"namespace" help:"the first word of every subject"`
 	Team            string `key:"team" help:"the team whose jobs a command sends or cancels on NATS; empty means the default team"`
+	Key             Secret `key:"key" help:"the key that a command sends to the gateway at --url"`
 
 	Name   string  `key:"name" help:"this worker's name; empty makes one from the host's"`
 	Listen Address `key:"listen" help:"the embedded broker's address"`
@@ -49,7 +50,8 @@ type Settings struct {
 	HTTP   Address `key:"http" help:"the address of the gateway's API, or of a worker's health and metrics, for which the default port is 9464"`
 
 	Record      string `key:"record" help:"a file to which the gateway writes every request and result, users' screens included"`
-	RecordBytes Size   `key:"record_bytes" min:"1" help:"the size at which that recording ends"`
+	RecordBytes Size   `key:"record_bytes" min:"1" help:"the size at which that file is renamed with a number, and a new one begun"`
+	RecordFiles int    `key:"record_files" min:"0" help:"the most files that a recording keeps, past which the oldest is deleted with its feedback; 0 keeps all"`
 
 	Log     Log     `key:"log"`
 	CUDA    CUDA    `key:"cuda"`

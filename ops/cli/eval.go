@@ -32,7 +32,7 @@ func (a *app) evalCommand() *cobra.Command {
 
 A row of a FILE is {"id": …, "request": JOB, "expected": {QUESTION: LABEL}}, or a job that has its
 labels in x_expected. A label is an option's key, true or false, or a level counted from 0. A trace
-of s1q gateway --record is such a file, without labels. The rows of JevBench, Kev and the Decision
+of s1q gateway --record is such a file, with its feedback as labels. The rows of JevBench, Kev and the Decision
 Index are read as they are published.
 
 The exit status is 1 if a job failed, or if the accuracy is under --min-accuracy.`,
@@ -44,6 +44,7 @@ The exit status is 1 if a job failed, or if the accuracy is under --min-accuracy
 		RunE: func(command *cobra.Command, paths []string) error { return a.runEval(command, paths, flags) },
 	}
 	flags.addTo(command, 32)
+	flags.addLabelsTo(command)
 	set := command.Flags()
 	set.Lookup("output").Usage = "save the results in this `file`, for a later --baseline or --results"
 	set.StringVar(&flags.baseline, "baseline", "", "compare with the results in this `file`, or with the responses in a trace")
@@ -63,7 +64,7 @@ func (a *app) runEval(command *cobra.Command, paths []string, flags evalFlags) e
 	if err := flags.checkWith(paths); err != nil {
 		return err
 	}
-	run, size, err := a.runOver(command, paths, flags.image)
+	run, err := a.openInput(command, paths, flags.inputFlags)
 	if err != nil {
 		return err
 	}
@@ -77,7 +78,7 @@ func (a *app) runEval(command *cobra.Command, paths []string, flags evalFlags) e
 	if flags.results != "" {
 		err = scoreSaved(command, run, flags.results, &evaluation)
 	} else {
-		if size > 0 { // files can be read twice, so a bad label need not wait for the model
+		if !slices.ContainsFunc(run.Files, func(file jobfile.File) bool { return file.Size == 0 }) { // files can be read twice, so a bad label need not wait for the model
 			err = evaluation.CheckLabels(command.Context(), run)
 		}
 		if err == nil {
@@ -128,11 +129,11 @@ func (f *evalFlags) checkWith(paths []string) error {
 }
 
 func openSaved(command *cobra.Command, path string, rows jobfile.Run) (*eval.Saved, error) {
-	files, _, err := findJobFiles([]string{path}, command.InOrStdin())
+	files, err := findJobFiles([]string{path}, command.InOrStdin())
 	if err != nil {
 		return nil, err
 	}
-	return eval.OpenSaved(command.Context(), files[0], rows), nil
+	return eval.OpenSaved(command.Context(), files, rows), nil
 }
 
 func scoreSaved(command *cobra.Command, run jobfile.Run, path string, evaluation *eval.Evaluation) error {

@@ -20,7 +20,8 @@ func (a *app) gatewayCommand() *cobra.Command {
 		Use:   "gateway",
 		Short: "Serve the HTTP API in front of a queue",
 		Long: `Answers POST /v1/systemone, GET /v1/models, OpenAI's POST /v1/decisions and Cua Driver's
-POST /decide through the workers of a broker.
+POST /decide through the workers of a broker. With --record, POST /v1/feedback adds the right
+answers to the recording.
 
 To listen beyond loopback, set bearer keys in S1Q_GATEWAY_KEYS, with commas between, or name
 a file of teams and their keys with --gateway-teams. SIGHUP then reads that file again.`,
@@ -30,7 +31,7 @@ a file of teams and their keys with --gateway-teams. SIGHUP then reads that file
 		RunE: a.runGateway,
 	}
 	addSettingFlags(command, natsFlags...)
-	addSettingFlags(command, "http", "gateway.teams", "gateway.access_log", "gateway.allow_open", "gateway.max_requests", "gateway.timeout", "record")
+	addSettingFlags(command, "http", "gateway.teams", "gateway.access_log", "gateway.allow_open", "gateway.max_requests", "gateway.timeout", "record", "record_files")
 	return command
 }
 

@@ -5,10 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net/http"
-	"os"
-	"path/filepath"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -23,18 +19,19 @@ names its line, the others go on, and the exit status is 1.`
 
 // jobFlags are what decide and submit share.
 type jobFlags struct {
-	image, output string
-	resume        bool
-	mixModels     bool
-	concurrency   int
-	timeout       time.Duration
+	inputFlags
+	output      string
+	resume      bool
+	mixModels   bool
+	concurrency int
+	timeout     time.Duration
 	// use, if set, gets the results in place of standard output.
 	use func(jobfile.Entry, jobfile.Decoded, *messages.Result) error
 }
 
 func (f *jobFlags) addTo(command *cobra.Command, concurrency int) {
 	flags := command.Flags()
-	flags.StringVar(&f.image, "image", "", "a PNG, JPEG or WebP `file` to use as the state of every job")
+	f.inputFlags.addTo(command)
 	flags.StringVarP(&f.output, "output", "o", "", "write the results to this `file` instead of standard output")
 	flags.BoolVar(&f.resume, "resume", false, "skip the jobs whose results are in the --output file already")
 	flags.BoolVar(&f.mixModels, "mix-models", false, "let --resume add the answers of another model than the file holds")
@@ -73,9 +70,13 @@ func (a *app) answerFiles(command *cobra.Command, paths []string, flags jobFlags
 	if err := flags.check(); err != nil {
 		return err
 	}
-	run, inputBytes, err := a.runOver(command, paths, flags.image)
+	run, err := a.openInput(command, paths, flags.inputFlags)
 	if err != nil {
 		return err
+	}
+	var inputBytes int64
+	for _, file := range run.Files {
+		inputBytes += file.Size
 	}
 	run.Concurrency, run.Output, run.MixModels = flags.concurrency, command.OutOrStdout(), flags.mixModels
 	if flags.use != nil {
@@ -113,15 +114,6 @@ func (a *app) answerFiles(command *cobra.Command, paths []string, flags jobFlags
 	return err
 }
 
-// runOver returns a run that can read the files, and their size as findJobFiles gives it.
-func (a *app) runOver(command *cobra.Command, paths []string, image string) (run jobfile.Run, size int64, err error) {
-	run.Limits = a.limits()
-	if run.Files, size, err = findJobFiles(paths, command.InOrStdin()); err == nil {
-		run.Screenshot, err = readScreenshot(image, run.Limits.ImageBytes)
-	}
-	return run, size, err
-}
-
 func withTimeout(answer answerFunc, timeout time.Duration) answerFunc {
 	if timeout == 0 {
 		return answer
@@ -149,69 +141,6 @@ func rewriting(answer answerFunc, change func(*messages.Job) bool) answerFunc {
 		}
 		return result, err
 	}
-}
-
-// findJobFiles also returns their total size, or 0 if one of them is a stream.
-func findJobFiles(paths []string, stdin io.Reader) (files []jobfile.File, size int64, err error) {
-	streams := false
-	for _, path := range paths {
-		if path == "-" {
-			streams = true
-			files = append(files, jobfile.Stream("standard input", stdin))
-			continue
-		}
-		info, err := os.Stat(path)
-		if err != nil {
-			return nil, 0, wrongCall("cannot read %s: %w", path, errors.Unwrap(err))
-		} else if info.IsDir() {
-			return nil, 0, wrongCall("%s is a folder; name the files of jobs in it", path)
-		} else if info.Mode().IsRegular() && isPicture(path) {
-			return nil, 0, wrongCall("%s is a picture; give it with --image, beside a file of questions", path)
-		}
-		streams = streams || !info.Mode().IsRegular()
-		size += info.Size()
-		file := jobfile.File{Name: path, Open: func() (io.ReadCloser, error) { return os.Open(path) }}
-		if info.Mode().IsRegular() {
-			file.Folder = filepath.Dir(path)
-		}
-		files = append(files, file)
-	}
-	if streams {
-		size = 0
-	}
-	return files, size, nil
-}
-
-// isPicture leaves a file that cannot be read to whoever reads the jobs, which will say why.
-func isPicture(path string) bool {
-	file, err := os.Open(path)
-	if err != nil {
-		return false
-	}
-	defer file.Close()
-	start, _ := io.ReadAll(io.LimitReader(file, 32))
-	return strings.HasPrefix(http.DetectContentType(start), "image/")
-}
-
-func readScreenshot(path string, limit int) ([]byte, error) {
-	if path == "" {
-		return nil, nil
-	}
-	file, err := os.Open(path)
-	if err != nil {
-		return nil, wrongCall("--image: %w", err)
-	}
-	defer file.Close()
-	image, err := io.ReadAll(io.LimitReader(file, int64(limit)+1))
-	switch {
-	case err != nil:
-		return nil, wrongCall("--image: %w", err)
-	case len(image) == 0:
-		return nil, wrongCall("--image: %s is empty", path)
-	case len(image) > limit:
-		return nil, wrongCall("--image: %s is over limits.image_body, %d bytes", path, limit)
-	}
-	return image, nil
 }
 
 func openOutput(flags jobFlags) (*jobfile.Output, error) {

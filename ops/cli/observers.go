@@ -40,7 +40,7 @@ func (a *app) startRecording() (err error) {
 	if path == "" {
 		return nil
 	}
-	if a.observers.recorder, err = recording.Open(path, int64(a.settings.RecordBytes), a.log); err != nil {
+	if a.observers.recorder, err = recording.Open(path, recording.Bounds{Bytes: int64(a.settings.RecordBytes), Files: a.settings.RecordFiles}, a.log); err != nil {
 		return wrongCall("--record: %w", err)
 	}
 	a.log.Warn().Str("file", path).Msg("recording every request, with whatever is on its screen")
@@ -69,7 +69,7 @@ func (a *app) startAccessLog() (err error) {
 // observed adds the recording, the access log and spans to a gateway.
 func (a *app) observed(options gateway.Options) gateway.Options {
 	if recorder := a.observers.recorder; recorder != nil {
-		options.Observe = recorder.Observe
+		options.Observe, options.Label = recorder.Observe, recorder.Label
 	}
 	if lines := a.observers.accessLog; lines != nil {
 		options.AccessLog = lines

@@ -30,7 +30,7 @@ running fleet. The columns are those of s1q bench.`,
 			if clients < 0 {
 				return wrongCall("--clients cannot be %d", clients)
 			}
-			files, _, err := findJobFiles(paths, command.InOrStdin())
+			files, err := findJobFiles(paths, command.InOrStdin())
 			if err != nil {
 				return err
 			}

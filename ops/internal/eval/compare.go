@@ -1,6 +1,10 @@
 package eval
 
-import "math"
+import (
+	"math"
+
+	"github.com/s1q/s1q/ops/internal/jobfile"
+)
 
 // Comparison sets a run beside its baseline, question by question.
 type Comparison struct {
@@ -48,7 +52,7 @@ func (c *comparer) add(r row, before, after []prediction) {
 	c.labelled += r.lostLabels
 	for i, label := range r.labels {
 		old, current := before[i], after[i]
-		if label != unlabelled {
+		if label != jobfile.Unlabelled {
 			c.labelled++
 			c.fixed += oneIf(current.isRight(label) && !old.isRight(label))
 			c.broken += oneIf(old.isRight(label) && !current.isRight(label))
@@ -69,7 +73,7 @@ func (c *comparer) add(r row, before, after []prediction) {
 		question := &r.job.Questions[i]
 		describe := func() Shift {
 			s := Shift{r.Place, question.Key, shift, pick(question, old, old.chosen), pick(question, current, current.chosen), nil}
-			if label != unlabelled {
+			if label != jobfile.Unlabelled {
 				s.Expected = new(question.Options[label].Key)
 			}
 			return s

@@ -42,10 +42,8 @@ func newRow(entry jobfile.Entry, job jobfile.Decoded) (row, error) {
 		return r, nil
 	}
 	var err error
-	if r.labels, err = readLabels(job.Job, entry.Row.Labels); err != nil {
-		return r, fmt.Errorf("%s: %w", r.Place, err)
-	}
-	return r, nil
+	r.labels, err = entry.Labels(job.Job)
+	return r, err
 }
 
 func placeOf(entry jobfile.Entry) Place {

@@ -22,10 +22,10 @@ func fileOf(name, text string) jobfile.File {
 func evaluate(t *testing.T, rows, results, baseline string) (*Summary, error) {
 	run := jobfile.Run{Files: []jobfile.File{fileOf("rows", rows)}, Limits: messages.DefaultLimits()}
 	var evaluation Evaluation
-	saved := OpenSaved(t.Context(), fileOf("results", results), run)
+	saved := OpenSaved(t.Context(), []jobfile.File{fileOf("results", results)}, run)
 	defer saved.Close()
 	if baseline != "" {
-		evaluation.Baseline = OpenSaved(t.Context(), fileOf("baseline", baseline), run)
+		evaluation.Baseline = OpenSaved(t.Context(), []jobfile.File{fileOf("baseline", baseline)}, run)
 		defer evaluation.Baseline.Close()
 	}
 	if err := evaluation.AddSaved(t.Context(), run, saved); err != nil {
@@ -161,7 +161,7 @@ func TestLabels(t *testing.T) {
 		`{"c":"a","c":7}`:                "two labels",
 		`"a"`:                            "must be an object",
 	} {
-		if got, err := readLabels(job, json.RawMessage(labels)); !strings.Contains(fmt.Sprint(got, err), want) {
+		if got, err := jobfile.ReadLabels(job, json.RawMessage(labels)); !strings.Contains(fmt.Sprint(got, err), want) {
 			t.Errorf("%s: got %v and %v, want %s", labels, got, err, want)
 		}
 	}

@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/s1q/s1q/messages"
+	"github.com/s1q/s1q/ops/internal/jobfile"
 )
 
 // Run describes one set of results.
@@ -98,7 +99,7 @@ func (s *scorer) add(r row, result *messages.Result, predicted []prediction) {
 	s.warn(r, result)
 	s.all.failed += r.lostLabels // which have no type
 	for i, label := range r.labels {
-		if label == unlabelled {
+		if label == jobfile.Unlabelled {
 			s.run.Unlabelled++
 			continue
 		}

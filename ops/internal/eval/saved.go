@@ -19,12 +19,12 @@ type Saved struct {
 	Close func()
 }
 
-// OpenSaved starts to read a file with the results of some rows.
-func OpenSaved(ctx context.Context, file jobfile.File, rows jobfile.Run) *Saved {
+// OpenSaved starts to read a file with the results of some rows. A recording may be several files.
+func OpenSaved(ctx context.Context, files []jobfile.File, rows jobfile.Run) *Saved {
 	ctx, cancel := context.WithCancel(ctx)
-	reader := jobfile.Run{Files: []jobfile.File{file}, Limits: rows.Limits}
+	reader := jobfile.Run{Files: files, Limits: rows.Limits}
 	pull, stop := iter.Pull2(reader.Entries(ctx))
-	return &Saved{name: file.Name, rows: rows, pull: pull, Close: func() { cancel(); stop() }}
+	return &Saved{name: files[len(files)-1].Name, rows: rows, pull: pull, Close: func() { cancel(); stop() }}
 }
 
 // Next returns the row's result, and an error if the file goes on with another job's.
@@ -37,10 +37,10 @@ func (s *Saved) Next(row jobfile.Entry, job jobfile.Decoded) (*messages.Result, 
 	}
 	result, err := resultIn(entry)
 	if err != nil {
-		return nil, fmt.Errorf("line %d of %s: %w", entry.Line, s.name, err)
+		return nil, fmt.Errorf("line %d of %s: %w", entry.Line, entry.File, err)
 	}
 	if digest := result.Meta.RequestSHA256; digest != "" && !row.HasDigest(digest, job, s.rows.Screenshot, s.rows.Limits) {
-		return nil, fmt.Errorf("line %d of %s is the result of another job than that on %s", entry.Line, s.name, placeOf(row))
+		return nil, fmt.Errorf("line %d of %s is the result of another job than that on %s", entry.Line, entry.File, placeOf(row))
 	}
 	return result, nil
 }
@@ -61,7 +61,7 @@ func resultIn(entry jobfile.Entry) (*messages.Result, error) {
 func (s *Saved) CheckEnd() error {
 	entry, err, found := s.pull()
 	if found && err == nil {
-		return fmt.Errorf("%s has more results than there are jobs, from line %d", s.name, entry.Line)
+		return fmt.Errorf("%s has more results than there are jobs, from line %d", entry.File, entry.Line)
 	}
 	return err
 }

@@ -23,11 +23,12 @@ type Exchange struct {
 	Encoding messages.Encoding
 	Limits   messages.Limits
 
-	Team     string
-	Episode  string // as the caller named it, or else the hash of its goal
-	Received time.Time
-	Status   int
-	Result   *messages.Result // a worker's, or the gateway's own refusal
+	Team      string
+	Episode   string // as the caller named it, or else the hash of its goal
+	RequestID string // its X-Request-Id
+	Received  time.Time
+	Status    int
+	Result    *messages.Result // a worker's, or the gateway's own refusal
 }
 
 func overloaded(format string, args ...any) error {
@@ -49,27 +50,37 @@ func (g *Gateway) deciding(read protocol) handler {
 	}
 }
 
+func (g *Gateway) shareOf(c *caller) *share {
+	return &share{budget: g.budget, team: c.team.Name, fraction: c.roster.Fraction(c.team), maxRequests: c.team.MaxRequests}
+}
+
 func (g *Gateway) decide(w http.ResponseWriter, r *http.Request, c *caller, read protocol) {
-	share := &share{budget: g.budget, team: c.team.Name, fraction: c.roster.Fraction(c.team), maxRequests: c.team.MaxRequests}
+	share := g.shareOf(c)
 	defer share.release()
 	t, err := g.receive(w, r, c, read, share)
-	isJob := err == nil
+	exchange := Exchange{
+		Body: t.Body, Encoding: t.Encoding, Limits: g.options.Limits,
+		Team: c.team.Name, Episode: t.Episode, RequestID: w.Header().Get(headerRequest), Received: c.received,
+	}
+	if err == nil && g.options.Observe != nil {
+		// Feedback can follow as soon as the caller has the reply, and must find its request.
+		w = noting{w, func(status int) {
+			exchange.Status = status
+			g.options.Observe(r.Context(), exchange)
+		}}
+	}
 	var response *client.Response
-	if isJob {
+	if err == nil {
 		response, err = g.forward(r.Context(), c.team, t, share)
 	}
-	exchange := Exchange{Body: t.Body, Encoding: t.Encoding, Limits: g.options.Limits, Team: c.team.Name, Episode: t.Episode, Received: c.received}
 	if err != nil {
 		exchange.Result = g.refusal(w, t.warnings, err)
-		exchange.Status = writeFailure(w, r, t.replyIn, exchange.Result)
+		writeFailure(w, r, t.replyIn, exchange.Result)
 	} else {
 		exchange.Result = response.Result
-		exchange.Status = g.answer(w, r, t, response)
+		g.answer(w, r, t, response)
 	}
 	g.note(c, exchange.Result)
-	if isJob && g.options.Observe != nil {
-		g.options.Observe(r.Context(), exchange)
-	}
 }
 
 // ticket is all that a request keeps while it waits. The decoded job is not part of it, as that can
@@ -127,12 +138,9 @@ func ticketOf(o order, wishes wishes) ticket {
 		Kind: job.Kind(), ID: job.ID, Model: job.Model, Encoding: o.encoding, Body: o.body,
 		Priority: cmp.Or(wishes.priority, job.Priority), Traceparent: wishes.traceparent, Tracestate: wishes.tracestate,
 	}
-	switch given := cmp.Or(wishes.episode, job.Episode); {
-	case messages.ValidName(given):
-		t.Episode = given
-	case given != "":
-		t.Episode = hashedName(given)
-	case len(job.Questions) > 0:
+	if given := cmp.Or(wishes.episode, job.Episode); given != "" {
+		t.Episode = episodeName(given)
+	} else if len(job.Questions) > 0 {
 		t.Episode, t.derived = hashedName(cmp.Or(o.cacheKey, job.Questions[0].Instructions.Text())), true
 	}
 	return t
@@ -188,16 +196,16 @@ func (g *Gateway) note(c *caller, result *messages.Result) {
 	}
 }
 
-func (g *Gateway) answer(w http.ResponseWriter, r *http.Request, t ticket, response *client.Response) (status int) {
+func (g *Gateway) answer(w http.ResponseWriter, r *http.Request, t ticket, response *client.Response) {
 	meta := response.Result.Meta
 	w.Header().Set("Server-Timing", fmt.Sprintf("queue;dur=%.3f, compute;dur=%.3f", meta.QueueMS, meta.ComputeMS))
 	g.options.Log.Debug().Str("request", w.Header().Get(headerRequest)).Str("episode", meta.Episode).Str("id", meta.ID).Msg("forwarded")
 	if response.Result.Error != nil && speaksOpenAI(r) {
-		return writeFailure(w, r, messages.JSON, response.Result)
+		writeFailure(w, r, messages.JSON, response.Result)
+		return
 	}
 	status, body := t.reply(response)
 	write(w, status, t.replyIn, body)
-	return status
 }
 
 // refusal returns the result of a job that no worker answered.
@@ -208,13 +216,14 @@ func (g *Gateway) refusal(w http.ResponseWriter, warnings []string, err error) *
 	case errors.Is(err, context.Canceled):
 		failure = messages.Errorf(messages.CodeCancelled, "the caller hung up")
 	default:
-		g.options.Log.Warn().Err(err).Str("request", w.Header().Get(headerRequest)).Msg("could not queue a job")
+		g.options.Log.Warn().Err(err).Str("request", w.Header().Get(headerRequest)).Msg("could not serve a request")
 		failure = messages.Errorf(messages.CodeOverloaded, "%v", err)
 	}
 	return &messages.Result{Error: failure, Warnings: warnings}
 }
 
-func (g *Gateway) fail(w http.ResponseWriter, encoding messages.Encoding, err error) {
+func (g *Gateway) fail(w http.ResponseWriter, encoding messages.Encoding, err error) (code string) {
 	result := g.refusal(w, nil, err)
 	write(w, statusOf(result), encoding, result.Encode(encoding))
+	return string(result.Error.Code)
 }

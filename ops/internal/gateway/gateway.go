@@ -38,8 +38,10 @@ type Options struct {
 	Metrics   prometheus.Gatherer // the process's others, which only an operator's team sees
 	// Wrap goes around the routes that take jobs, inside the check of keys.
 	Wrap func(http.Handler) http.Handler
-	// Observe is told of each valid job, once its response has been written.
+	// Observe is told of each valid job just before its response is written, and must not block.
 	Observe func(context.Context, Exchange)
+	// Label keeps feedback on an exchange. Without it, feedback is refused.
+	Label func(context.Context, Feedback) error
 }
 
 // Gateway is the API.

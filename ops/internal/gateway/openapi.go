@@ -21,6 +21,15 @@ type operation struct {
 	reply, failure   string
 	replyType        string // in place of reply, if it is not JSON
 	mayBeUnavailable bool
+	parameter        string // which the URL must have
+	refusals         []int  // of a route that takes no jobs
+}
+
+func bodyRefusals() []int {
+	return []int{
+		http.StatusBadRequest, http.StatusForbidden, http.StatusRequestEntityTooLarge, http.StatusUnprocessableEntity,
+		http.StatusTooManyRequests, http.StatusServiceUnavailable,
+	}
 }
 
 var meanings = map[int]string{
@@ -28,7 +37,8 @@ var meanings = map[int]string{
 	http.StatusBadRequest:            "The request is malformed or, on OpenAI's route, invalid",
 	http.StatusUnauthorized:          "The key is missing or wrong",
 	http.StatusForbidden:             "The team may not use that priority, or the request comes from another site's page",
-	http.StatusNotFound:              "The model is not served",
+	http.StatusNotFound:              "The model is not served, or the recording has no such request of the team",
+	http.StatusConflict:              "The gateway does not record, or several requests had the id",
 	http.StatusRequestEntityTooLarge: "The request is over a limit",
 	http.StatusUnprocessableEntity:   "The request is well-formed, but cannot be answered",
 	http.StatusTooManyRequests:       "The team is over its bound",
@@ -47,6 +57,8 @@ func (g *Gateway) showOpenAPI(w http.ResponseWriter, _ *http.Request, c *caller)
 	schemas := object{
 		"Job": messages.JobSchema(g.options.Limits), "Models": schema.Written[modelList](), "Health": schema.Written[health](),
 		"Fleet": schema.Written[page.Overview](), "OpenAPI": object{"type": "object"},
+		"Feedback": feedbackSchema(), "FeedbackKept": schema.Written[feedbackReply](),
+		"Cancel": cancelSchema(), "Cancelled": schema.Written[cancelReply](), "CancelState": schema.Written[cancelState](),
 	}
 	schemas["Result"], schemas["Error"], _ = messages.ResultSchemas()
 	schemas["DecisionRequest"], schemas["Decision"], schemas["DecisionError"] = openai.Schemas(g.options.Limits)
@@ -88,7 +100,13 @@ func (r route) describe(needsKey bool) object {
 	if needsKey && !r.public {
 		described["security"] = []object{{"key": []string{}}}
 	}
+	if r.parameter != "" {
+		described["parameters"] = []object{{"in": "query", "name": r.parameter, "required": true, "schema": object{"type": "string"}}}
+	}
 	if r.takesJobs() {
+		described["parameters"] = jobParameters()
+	}
+	if r.request != "" {
 		content := r.content(r.request)
 		if r.request == "Job" {
 			content["multipart/form-data"] = object{"schema": object{
@@ -96,7 +114,7 @@ func (r route) describe(needsKey bool) object {
 				"additionalProperties": object{"description": "A picture that one of the job's assets names", "contentMediaType": "application/octet-stream"},
 			}}
 		}
-		described["requestBody"], described["parameters"] = object{"required": true, "content": content}, jobParameters()
+		described["requestBody"] = object{"required": true, "content": content}
 	}
 	return described
 }
@@ -110,7 +128,7 @@ func (r route) statuses() []int {
 		statuses = append(statuses, http.StatusServiceUnavailable)
 	}
 	if !r.takesJobs() {
-		return statuses
+		return append(statuses, r.refusals...)
 	}
 	for _, code := range []messages.Code{
 		messages.CodeMalformed, messages.CodeForbidden, messages.CodeTooLarge, messages.CodeRateLimited,

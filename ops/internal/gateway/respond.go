@@ -47,21 +47,20 @@ const decisionsPath = "/v1/decisions"
 
 func speaksOpenAI(r *http.Request) bool { return r.URL.Path == decisionsPath }
 
-func writeOpenAIError(w http.ResponseWriter, status int, code, detail string, retryable bool) int {
+func writeOpenAIError(w http.ResponseWriter, status int, code, detail string, retryable bool) {
 	status, body := openai.Refusal(status, code, detail)
 	w.Header().Set("X-Should-Retry", strconv.FormatBool(retryable)) // or the SDKs would repeat every 500
 	write(w, status, messages.JSON, body)
-	return status
 }
 
 // writeFailure writes a result that is an error, in the shape of the request's route.
-func writeFailure(w http.ResponseWriter, r *http.Request, encoding messages.Encoding, result *messages.Result) (status int) {
+func writeFailure(w http.ResponseWriter, r *http.Request, encoding messages.Encoding, result *messages.Result) {
 	failure := result.Error
 	if speaksOpenAI(r) {
-		return writeOpenAIError(w, failure.Status(), string(failure.Code), failure.Detail, failure.Retryable())
+		writeOpenAIError(w, failure.Status(), string(failure.Code), failure.Detail, failure.Retryable())
+		return
 	}
 	write(w, failure.Status(), encoding, result.Encode(encoding))
-	return failure.Status()
 }
 
 // refuse writes an error that only HTTP has, in the shape of a job's.

@@ -19,7 +19,7 @@ type route struct {
 	operation
 }
 
-func (r route) takesJobs() bool { return r.method == http.MethodPost }
+func (r route) takesJobs() bool { return r.method == http.MethodPost && r.refusals == nil }
 
 func (g *Gateway) routes() []route {
 	const get, post = http.MethodGet, http.MethodPost
@@ -32,6 +32,18 @@ func (g *Gateway) routes() []route {
 		}},
 		{method: post, path: "/decide", handle: g.deciding(readCuaDriver), operation: operation{
 			id: "decide", summary: "Chooses Cua Driver's next step", request: "CuaStep", reply: "CuaChoice", failure: "Error",
+		}},
+		{method: post, path: "/v1/feedback", handle: g.takeFeedback, operation: operation{
+			id: "giveFeedback", summary: "Records the right answers for one of the team's recorded requests", request: "Feedback", reply: "FeedbackKept", failure: "Error",
+			refusals: append(bodyRefusals(), http.StatusNotFound, http.StatusConflict),
+		}},
+		{method: post, path: "/v1/cancel", handle: g.cancelEpisode, operation: operation{
+			id: "cancel", summary: "Withdraws the jobs that one of the team's episodes has sent so far", request: "Cancel", reply: "Cancelled", failure: "Error",
+			refusals: bodyRefusals(),
+		}},
+		{method: get, path: "/v1/cancelled", handle: g.showCancel, polled: true, operation: operation{
+			id: "showCancel", summary: "Whether one of the team's episodes has been cancelled", parameter: "episode", reply: "CancelState", failure: "Error",
+			refusals: []int{http.StatusUnprocessableEntity, http.StatusTooManyRequests, http.StatusServiceUnavailable},
 		}},
 		{method: get, path: "/v1/models", handle: g.listModels, operation: operation{
 			id: "listModels", summary: "The live models that the key may use", reply: "Models", failure: "Error", mayBeUnavailable: true,
@@ -102,6 +114,12 @@ func (c *caller) teamName() string {
 	return c.team.Name
 }
 
+// refuse writes an error that only HTTP has, and notes it.
+func (c *caller) refuse(w http.ResponseWriter, r *http.Request, status int, code, detail string) {
+	c.refusal = code
+	refuse(w, r, status, code, detail)
+}
+
 // maySee hides a model from a caller without a key if it is hidden from any team, which could
 // otherwise leave its key out.
 func (c *caller) maySee(model catalog.Model) bool {
@@ -116,14 +134,14 @@ func (c *caller) maySee(model catalog.Model) bool {
 	return true
 }
 
-// noting keeps a response's status.
+// noting tells of a response's status before any of it is written.
 type noting struct {
 	http.ResponseWriter
-	status *int
+	note func(status int)
 }
 
 func (w noting) WriteHeader(status int) {
-	*w.status = status
+	w.note(status)
 	w.ResponseWriter.WriteHeader(status)
 }
 
@@ -131,15 +149,13 @@ func (w noting) WriteHeader(status int) {
 func (g *Gateway) serve(route route) http.Handler {
 	return identified(func(w http.ResponseWriter, r *http.Request) {
 		c := &caller{roster: g.teams.Roster(), received: time.Now(), status: http.StatusOK}
-		c.team, w = c.roster.Find(r.Header.Get("Authorization")), noting{w, &c.status}
+		c.team, w = c.roster.Find(r.Header.Get("Authorization")), noting{w, func(status int) { c.status = status }}
 		switch {
-		case route.takesJobs() && crossSite.Check(r) != nil:
-			c.refusal = "forbidden"
-			refuse(w, r, http.StatusForbidden, c.refusal, "a browser may not send jobs from another site's page")
+		case route.method == http.MethodPost && crossSite.Check(r) != nil:
+			c.refuse(w, r, http.StatusForbidden, "forbidden", "a browser may not send jobs from another site's page")
 		case c.team == nil && !route.public:
-			c.refusal = "unauthorized"
 			w.Header().Set("WWW-Authenticate", "Bearer")
-			refuse(w, r, http.StatusUnauthorized, c.refusal, "Authorization: needs Bearer and one of this gateway's keys")
+			c.refuse(w, r, http.StatusUnauthorized, "unauthorized", "Authorization: needs Bearer and one of this gateway's keys")
 		default:
 			route.handle(w, r, c)
 		}

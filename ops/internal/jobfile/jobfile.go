@@ -20,9 +20,10 @@ type Entry struct {
 	Body []byte // in UTF-8; nil if it was over the limit
 	Row  Row
 
-	former []byte          // the Body with its row's id and its questions' labels still in it, if it had any
-	folder string          // where the picture files that it names are
-	fault  *messages.Error // of the row or the array around the job
+	former   []byte          // the Body with its row's id and its questions' labels still in it, if it had any
+	feedback object          // the line, if it is feedback and no job
+	folder   string          // where the picture files that it names are
+	fault    *messages.Error // of the row or the array around the job
 	// A broken or overlong entry may have swallowed others.
 	jobs, lastLine int
 }

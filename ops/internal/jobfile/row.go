@@ -26,22 +26,31 @@ type Row struct {
 const traceFormat = "s1-trace/1"
 
 // rowReader takes the jobs of one file out of their rows.
-type rowReader struct{ inTrace bool }
+type rowReader struct {
+	inTrace  bool
+	feedback feedback
+}
 
 // unwrap leaves the bare job in the entry's Body. It returns false for the lines of a trace that hold none.
 func (r *rowReader) unwrap(e *Entry) (isJob bool) {
-	if !r.inTrace && !mentions(e.Body, `"request"`, `expected"`, `"format"`, `"id"`, `"label`) {
+	if !r.inTrace && !mentions(e.Body, `"request"`, `expected"`, `"format"`, `"id"`, `"label`, `"feedback"`) {
 		return true
 	}
 	row, isObject := parseObject(e.Body)
 	if !isObject {
 		return true
 	}
+	// A filter may have dropped a trace's header.
+	r.inTrace = r.inTrace || row.get(knownAs) != nil
 	switch {
 	case row.get("questions") != nil, isJevBenchRow(row):
 		e.unwrapJob(row)
 	case row.get("request") != nil:
-		e.unwrapRequest(row, r.inTrace)
+		e.unwrapRequest(row.without(knownAs), r.inTrace)
+		r.feedback.label(e, row)
+	case isFeedback(row):
+		e.feedback = row
+		return false
 	case r.inTrace || row.text("format") == traceFormat:
 		r.inTrace = true
 		return row.text("type") == "request" || row.text("type") == ""
@@ -75,6 +84,9 @@ func (e *Entry) unwrapRequest(row object, recorded bool) {
 	whole := e.takeQuestionLabels(job)
 	// What was meant for the job joins it, to be read or refused there.
 	for _, f := range row.without(slices.Concat([]string{"request", "response", "id"}, labelFields, pictureFields)...) {
+		if recorded && f.key == "think_ms" {
+			continue // only some steps have it, so it would pass for stray labels
+		}
 		if messages.IgnoresField(f.key, f.value) || recorded && f.key == "model" { // which says who answered
 			e.Row.beside = append(e.Row.beside, f)
 		} else if !bytes.Equal(job.get(f.key), f.value) {

@@ -18,6 +18,8 @@ type File struct {
 	// Folder is where the names of picture files start from. Empty means the working folder.
 	Folder string
 	Open   func() (io.ReadCloser, error)
+	// Size is that of a file that can be read again, and 0 for a stream.
+	Size int64
 }
 
 // Stream returns a File that can be read once.
@@ -44,6 +46,8 @@ type Run struct {
 	Observe func(Done)
 	// Use, if set, is given each job and its result in order. An error ends the run.
 	Use func(Entry, Decoded, *messages.Result) error
+
+	feedback feedback // nil unless the labels are wanted
 }
 
 // Done describes one line of the output.
@@ -174,30 +178,38 @@ func (r *Run) Entries(ctx context.Context) iter.Seq2[Entry, error] {
 	}
 }
 
-// readFile reads through a pipe, as a read from a terminal or from another program cannot be interrupted.
+// entriesOf reads through a pipe, as a read from a terminal or from another program cannot be interrupted.
+func (r *Run) entriesOf(ctx context.Context, file File) iter.Seq2[Entry, error] {
+	return func(yield func(Entry, error) bool) {
+		reader, writer := io.Pipe()
+		defer reader.Close()
+		defer context.AfterFunc(ctx, func() { writer.CloseWithError(ctx.Err()) })()
+		go func() {
+			input, err := file.Open()
+			if err == nil {
+				defer input.Close()
+				_, err = io.Copy(writer, input)
+			}
+			writer.CloseWithError(err)
+		}()
+		Read(file.Name, reader, max(r.Limits.TextBytes, r.Limits.ImageBytes))(yield)
+	}
+}
+
 func (r *Run) readFile(ctx context.Context, file File, yield func(Entry, error) bool) (more bool) {
-	reader, writer := io.Pipe()
-	defer reader.Close()
-	defer context.AfterFunc(ctx, func() { writer.CloseWithError(ctx.Err()) })()
-	go func() {
-		input, err := file.Open()
-		if err == nil {
-			defer input.Close()
-			_, err = io.Copy(writer, input)
-		}
-		writer.CloseWithError(err)
-	}()
-	var rows rowReader
+	rows := rowReader{feedback: r.feedback}
 	var jobs int
-	for entry, err := range Read(file.Name, reader, max(r.Limits.TextBytes, r.Limits.ImageBytes)) {
+	for entry, err := range r.entriesOf(ctx, file) {
 		if entry.folder = file.Folder; err == nil && !rows.unwrap(&entry) {
-			continue
+			if err = r.feedback.check(entry, file); err == nil {
+				continue
+			}
 		}
 		if jobs++; !yield(entry, err) {
 			return false
 		}
 	}
-	return jobs > 0 || yield(Entry{File: file.Name, Line: 1, Body: []byte{}}, nil) // a trace of no requests
+	return jobs > 0 || rows.inTrace && len(r.Files) > 1 || yield(Entry{File: file.Name, Line: 1, Body: []byte{}}, nil) // a trace of no requests
 }
 
 func (r *Run) answer(ctx context.Context, t task) outcome {

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 
 	"github.com/gofrs/flock"
@@ -37,17 +36,17 @@ func OpenPrivate(path string, flag int) (*os.File, error) {
 }
 
 // openTrace goes on with an earlier recording, so that a gateway can restart.
-func openTrace(path string) (_ io.WriteCloser, size int64, err error) {
+func openTrace(path string) (_ lockedFile, size int64, err error) {
 	opened, err := OpenPrivate(path, os.O_RDWR|os.O_CREATE|os.O_APPEND)
 	if err != nil {
-		return nil, 0, err
+		return lockedFile{}, 0, err
 	}
 	file := lockedFile{opened, flock.New(path)}
 	if locked, err := file.lock.TryLock(); err == nil && !locked {
-		return nil, 0, errors.Join(fmt.Errorf("another gateway is recording to %s", path), file.Close())
+		return lockedFile{}, 0, errors.Join(fmt.Errorf("another gateway is recording to %s", path), file.Close())
 	}
 	if size, err = keepWholeLines(opened); err != nil {
-		return nil, 0, errors.Join(err, file.Close())
+		return lockedFile{}, 0, errors.Join(err, file.Close())
 	}
 	return file, size, nil
 }

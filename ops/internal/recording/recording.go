@@ -1,18 +1,21 @@
-// Package recording writes a gateway's traffic to a file, in the format s1-trace/1.
+// Package recording writes a gateway's traffic, and feedback on it, to files in the format s1-trace/1.
 package recording
 
 import (
 	"bytes"
+	"cmp"
 	"context"
+	"crypto/rand"
 	"encoding/json"
+	"errors"
 	"fmt"
-	"io"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/rs/zerolog"
 	"golang.org/x/sync/semaphore"
+	"golang.org/x/time/rate"
 
 	"github.com/s1q/s1q/messages"
 	"github.com/s1q/s1q/ops/internal/gateway"
@@ -31,6 +34,7 @@ const (
 type Recorder struct {
 	log     zerolog.Logger
 	backlog chan exchange
+	errands chan func() // each runs once the backlog before it has been written
 	room    *semaphore.Weighted
 	missed  atomic.Int64
 	stopped atomic.Bool
@@ -38,11 +42,13 @@ type Recorder struct {
 	closing, closed chan struct{}
 	closeOnce       sync.Once
 
+	files *files
+	index index
+	began time.Time
+
 	// These are the writing goroutine's.
-	file      io.WriteCloser
-	bytesLeft int64
-	began     time.Time
-	episodes  map[string]lastStep // by group
+	complaints rate.Sometimes
+	episodes   map[string]lastStep // by group
 }
 
 type exchange struct {
@@ -56,21 +62,23 @@ type lastStep struct {
 	answered time.Time
 }
 
-// Open starts to record, after what an earlier run left in the file, until that holds maxBytes.
-func Open(path string, maxBytes int64, log zerolog.Logger) (*Recorder, error) {
-	file, size, err := openTrace(path)
+// Open starts to record, after what an earlier run left in the file.
+func Open(path string, bounds Bounds, log zerolog.Logger) (*Recorder, error) {
+	files, err := openFiles(path, bounds)
 	if err != nil {
 		return nil, err
 	}
-	return start(file, maxBytes-size, log), nil
+	return start(files, log), nil
 }
 
-func start(file io.WriteCloser, bytesLeft int64, log zerolog.Logger) *Recorder {
+func start(files *files, log zerolog.Logger) *Recorder {
 	r := &Recorder{
-		log: log, backlog: make(chan exchange, backlogRequests), room: semaphore.NewWeighted(backlogBytes),
+		log: log, backlog: make(chan exchange, backlogRequests), errands: make(chan func()), room: semaphore.NewWeighted(backlogBytes),
 		closing: make(chan struct{}), closed: make(chan struct{}),
-		file: file, bytesLeft: bytesLeft, began: time.Now(), episodes: map[string]lastStep{},
+		files: files, began: time.Now(), episodes: map[string]lastStep{}, complaints: rate.Sometimes{Interval: time.Minute},
 	}
+	r.index.end, r.index.restored = place{files.number, files.size}, make(chan struct{})
+	files.header = fmt.Appendf(nil, `%s,"capture":"s1q gateway","began":%q,"clock":"ms since began"}`+"\n", headerStart, r.began.UTC().Format(time.RFC3339Nano))
 	go r.run()
 	return r
 }
@@ -106,23 +114,38 @@ func (r *Recorder) Close() {
 
 func (r *Recorder) run() {
 	defer close(r.closed)
-	defer r.file.Close()
-	r.write(fmt.Appendf(nil, `%s,"capture":"s1q gateway","began":%q,"clock":"ms since began"}`, headerStart, r.began.UTC().Format(time.RFC3339Nano)))
+	defer r.files.close()
+	r.check(r.files.begin())
 	var noted int64
 	for open := true; open || len(r.backlog) > 0; {
 		select {
 		case e := <-r.backlog:
 			r.record(e)
-			r.room.Release(e.size)
+		case errand := <-r.errands:
+			for range len(r.backlog) {
+				r.record(<-r.backlog)
+			}
+			errand()
 		case <-r.closing:
 			open = false
 		}
 		if missed := r.missed.Load(); missed > noted {
-			r.write(fmt.Appendf(nil, `{"type":"gap","requests":%d}`, missed-noted))
-			noted = missed
+			if _, err := r.write(gapLine{"gap", missed - noted}); err == nil {
+				noted = missed
+			}
 		}
 	}
 }
+
+type gapLine struct {
+	Type     string `json:"type"`
+	Requests int64  `json:"requests"`
+}
+
+func milliseconds(d time.Duration) float64 { return float64(d.Microseconds()) / 1000 }
+
+// sameTeam counts a gateway without keys as the default team's.
+func sameTeam(a, b string) bool { return cmp.Or(a, teams.Default) == cmp.Or(b, teams.Default) }
 
 type requestLine struct {
 	Type     string          `json:"type"`
@@ -130,6 +153,7 @@ type requestLine struct {
 	Team     string          `json:"team,omitempty"`
 	Group    string          `json:"group"`
 	Step     int             `json:"step"`
+	KnownAs  *knownAs        `json:"known_as,omitempty"`
 	SentMS   float64         `json:"t_send_ms"`
 	DoneMS   float64         `json:"t_recv_ms"`
 	ThinkMS  *float64        `json:"think_ms"` // since the episode's last answer
@@ -139,6 +163,7 @@ type requestLine struct {
 }
 
 func (r *Recorder) record(e exchange) {
+	defer r.room.Release(e.size)
 	if r.stopped.Load() {
 		return
 	}
@@ -147,10 +172,9 @@ func (r *Recorder) record(e exchange) {
 		return // its picture's base64 is broken, which the gateway leaves to a worker
 	}
 	group := e.Episode
-	if e.Team != "" && e.Team != teams.Default {
+	if !sameTeam(e.Team, teams.Default) {
 		group = e.Team + "/" + e.Episode // so that a replay keeps two teams' episodes of one name apart
 	}
-	milliseconds := func(d time.Duration) float64 { return float64(d.Microseconds()) / 1000 }
 	line := requestLine{
 		Type: "request", Team: e.Team, Group: group, Status: e.Status,
 		SentMS: milliseconds(e.Received.Sub(r.began)), DoneMS: milliseconds(e.answered.Sub(r.began)),
@@ -165,28 +189,46 @@ func (r *Recorder) record(e exchange) {
 	if e.Result != nil {
 		line.Response = e.Result.Encode(messages.JSON)
 	}
-	var text bytes.Buffer
-	encoder := json.NewEncoder(&text)
-	encoder.SetEscapeHTML(false)
+	if e.Result != nil && e.Result.Error == nil {
+		line.KnownAs = &knownAs{Key: rand.Text(), ID: e.Result.Meta.ID, Episode: e.Result.Meta.Episode}
+		if len(e.RequestID) <= longestRequestID {
+			line.KnownAs.RequestID = e.RequestID
+		}
+	}
+	var at place
 	if line.Request, err = job.Encode(messages.JSON); err == nil {
-		err = encoder.Encode(line)
+		at, err = r.write(line)
 	}
 	if err != nil {
 		r.missed.Add(1)
-		return
+	} else if line.KnownAs != nil {
+		r.index.add(entryOf(line, at))
 	}
-	r.write(bytes.TrimSpace(text.Bytes()))
 }
 
-// write ends the recording at the first line that does not fit or cannot be written.
-func (r *Recorder) write(line []byte) {
+var errEnded = errors.New("the recording has ended, as the gateway's log explains")
+
+// write adds a line, and says where.
+func (r *Recorder) write(line any) (place, error) {
 	if r.stopped.Load() {
-		return
+		return place{}, errEnded
 	}
-	if r.bytesLeft -= int64(len(line) + 1); r.bytesLeft < 0 {
-		r.stopped.Store(true)
-		r.log.Warn().Msg("the recording has reached record_bytes, and ends here")
-	} else if _, err := r.file.Write(append(line, '\n')); err != nil {
+	var text bytes.Buffer
+	encoder := json.NewEncoder(&text)
+	encoder.SetEscapeHTML(false)
+	if err := encoder.Encode(line); err != nil {
+		return place{}, err
+	}
+	at, err := r.files.write(text.Bytes())
+	r.check(err)
+	return at, err
+}
+
+// check ends the recording if its file failed, since that may have left half a line.
+func (r *Recorder) check(err error) {
+	if errors.Is(err, errDiskFull) {
+		r.complaints.Do(func() { r.log.Error().Err(err).Msg("the recording leaves requests out until there is room") })
+	} else if err != nil {
 		r.stopped.Store(true)
 		r.log.Error().Err(err).Msg("the recording ends here")
 	}

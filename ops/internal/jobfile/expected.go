@@ -1,4 +1,4 @@
-package eval
+package jobfile
 
 import (
 	"bytes"
@@ -11,11 +11,21 @@ import (
 	"github.com/s1q/s1q/messages"
 )
 
-const unlabelled = -1
+// Unlabelled stands for the label of a question that has none.
+const Unlabelled = -1
 
-// readLabels returns, for each of the job's questions, the place of its right option, or -1.
-func readLabels(job *messages.Job, raw json.RawMessage) ([]int, error) {
-	labels := slices.Repeat([]int{unlabelled}, len(job.Questions))
+// Labels is ReadLabels for the entry's row. An error names its line.
+func (e Entry) Labels(job *messages.Job) ([]int, error) {
+	labels, err := ReadLabels(job, e.Row.Labels)
+	if err != nil {
+		return nil, fmt.Errorf("line %d of %s: %w", e.Line, e.File, err)
+	}
+	return labels, nil
+}
+
+// ReadLabels returns, for each of a valid job's questions, the place of its right option, or Unlabelled.
+func ReadLabels(job *messages.Job, raw json.RawMessage) ([]int, error) {
+	labels := slices.Repeat([]int{Unlabelled}, len(job.Questions))
 	if len(raw) == 0 || string(raw) == "null" {
 		return labels, nil
 	}
@@ -48,7 +58,7 @@ func readLabels(job *messages.Job, raw json.RawMessage) ([]int, error) {
 func findLabel(question *messages.Question, label any) (int, error) {
 	switch label.(type) {
 	case nil:
-		return unlabelled, nil
+		return Unlabelled, nil
 	case []any, map[string]any:
 		return 0, fmt.Errorf("must be one of %s, and not a list or an object", optionKeys(question))
 	}
