@@ -152,7 +152,7 @@ typedef struct {
 
 typedef struct {
   S1qUpdates updates;
-  S1qRows out, product;  // the same rows, unless the epilogue is SwiGLU
+  S1qRows out, product;  // the same rows, unless the epilogue is gated
   int32_t epilogue;
 } S1qExpand;
 
@@ -167,7 +167,8 @@ typedef struct {
   S1qTiling tiling;
 } S1qAlgorithm;
 
-enum { S1Q_IDENTITY, S1Q_GELU_TANH, S1Q_GELU_ERF, S1Q_SWIGLU };
+// The last two are gated: silu(gate) ⊙ up, and the same with the tanh GELU.
+enum { S1Q_IDENTITY, S1Q_GELU_TANH, S1Q_GELU_ERF, S1Q_SWIGLU, S1Q_GEGLU };
 
 #define S1Q_MAX_CANDIDATES 16
 
@@ -175,7 +176,7 @@ typedef struct {
   S1qRows out, in, weights;
   S1qFp8Rows fp8_in, fp8_weights;  // read in place of in and weights, if they have codes
   S1Q_POINTER(const bf16) bias;
-  S1Q_POINTER(bf16) ungated;  // scratch for a SwiGLU product through cuBLASLt
+  S1Q_POINTER(bf16) ungated;  // scratch for a gated product through cuBLASLt
   int32_t rows, outputs, epilogue;
   int32_t beside;  // whether it needs nothing from the tiled product before it, and may run meanwhile
   S1qAlgorithm algorithm;
@@ -191,7 +192,7 @@ typedef struct {
 typedef struct {
   S1qRows out, sums;  // the same rows, unless they are gated
   S1Q_POINTER(const bf16) bias;
-  int32_t rows, gated;
+  int32_t rows, epilogue;
 } S1qAddBias;
 
 // Trial inputs repeat after this many rows. A prime, so that each meets every place in a tile.
@@ -260,13 +261,29 @@ typedef struct {
 typedef struct {
   S1qBatch batch;
   S1qRows out, table, features;
+  float scale;
 } S1qEmbed;
+
+typedef struct {
+  S1qBatch batch;
+  S1qRows rows, table;
+  S1Q_POINTER(const float) norm;
+  int32_t width;  // of one layer's piece
+  float projection_scale, table_scale, epsilon;
+} S1qEmbedLayerInputs;
+
+typedef struct {
+  S1qRows gates, inputs;
+  int32_t rows;
+} S1qGateLayerInput;
 
 typedef struct {
   S1qRows out, residual, update;
   S1qFp8Rows fp8_out;  // add_norm also writes these, if they have codes
   S1Q_POINTER(const float) weight;
   S1Q_POINTER(const float) bias;
+  S1Q_POINTER(const float) update_weight;  // sandwich_norm's two
+  S1Q_POINTER(const float) scalar;
   int32_t rows;
   float epsilon;
 } S1qAddNorm;
@@ -291,15 +308,42 @@ typedef struct {
   float epsilon;
 } S1qDeltaRule;
 
+// The places that a token sees in a sliding layer. A place is 64 × its block + its row there.
+typedef struct {
+  int32_t from, to;
+} S1qReach;
+
+// One layer's keys and values. The page table's entry n is block n of pages, and its entry ~n is block n of fresh.
+// For a sliding layer the pages are the slots of states.
+typedef struct {
+  S1Q_POINTER(char) pages;
+  S1Q_POINTER(char) fresh;
+  int64_t page_bytes, fresh_bytes;
+} S1qKeys;
+
+// A copy between two such entries.
+typedef struct {
+  int32_t from, to;
+} S1qWindowCopy;
+
+typedef struct {
+  S1qKeys keys;
+  S1Q_POINTER(const int32_t) count;
+  S1Q_POINTER(const S1qWindowCopy) copies;
+} S1qSaveWindows;
+
+// What follows the queries in a projected row.
+enum { S1Q_KEYS_AND_VALUES, S1Q_KEYS_AS_VALUES, S1Q_QUERIES_ONLY };
+
 typedef struct {
   S1qBatch batch;
   S1qRows out, projected;
   S1Q_POINTER(const float) query_norm;  // null without the norms
   S1Q_POINTER(const float) key_norm;
   S1Q_POINTER(void) queries;
-  S1Q_POINTER(char) pages;  // this layer's share of page 0
-  int64_t page_bytes;
-  int32_t query_heads, kv_heads, head_size, gated, reads_only;
+  S1qKeys keys;
+  S1Q_POINTER(const S1qReach) reach;  // for each row, or null unless the layer slides
+  int32_t query_heads, kv_heads, head_size, gated, reads_only, projects, norms_values;
   float scale, epsilon;
 } S1qAttention;
 
@@ -326,6 +370,7 @@ typedef struct {
   S1Q_POINTER(const int32_t) rows;  // of in
   S1Q_POINTER(float) out;           // [row][run]
   int32_t count, vocabulary;
+  float cap;  // or 0
 } S1qLogSumExp;
 
 // ---- An image batch
@@ -395,15 +440,20 @@ typedef struct {
   X(compare_trial, S1qTrial)             \
   X(flush_cache, S1qMemory)              \
   X(embed, S1qEmbed)                     \
+  X(embed_layer_inputs, S1qEmbedLayerInputs) \
+  X(gate_layer_input, S1qGateLayerInput) \
+  X(spread_reads, S1qKeepReads)          \
   X(keep_reads, S1qKeepReads)            \
   X(store_features, S1qVision)           \
   X(add_norm, S1qAddNorm)                \
+  X(sandwich_norm, S1qAddNorm)           \
   X(add_layer_norm, S1qAddNorm)          \
   X(delta_solve, S1qDeltaRule)           \
   X(delta_scan, S1qDeltaRule)            \
   X(rotations, S1qBatch)                 \
   X(attention_prepare, S1qAttention)     \
   X(attention, S1qAttention)             \
+  X(save_windows, S1qSaveWindows)        \
   X(read_out, S1qReadOut)                \
   X(log_sum_exp, S1qLogSumExp)           \
   X(cut_patches, S1qVision)              \

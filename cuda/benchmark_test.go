@@ -146,9 +146,9 @@ func (l *labelling) Linear(out, in device.Buffer, weights device.Matrix, activat
 	l.Ops.Linear(out, in, weights, activation)
 }
 
-func (l *labelling) GatedLinear(out, in device.Buffer, weights device.Matrix) {
+func (l *labelling) GatedLinear(out, in device.Buffer, weights device.Matrix, activation device.Activation) {
 	l.product, l.rows = weights.(*matrix), in.(*buffer).kind
-	l.Ops.GatedLinear(out, in, weights)
+	l.Ops.GatedLinear(out, in, weights, activation)
 }
 
 // profile runs the work kernel by kernel between time marks. The marks cost a few microseconds

@@ -46,7 +46,7 @@ func TestBothWaysPackingAndPausingChangeNoBit(t *testing.T) {
 			if replays := l.Stats().GraphReplays; replays != 4 {
 				t.Errorf("%d graphs were replayed for 4 short prompts", replays)
 			}
-			for layer := range l.layout.AttentionLayers + l.layout.DeltaLayers {
+			for layer := range l.layout.Steps {
 				must(t, l.Poison(nil, nil))
 				got = l.run(l.textAdapter, prompts[:3]...)
 				for track := range device.Track(3) {

@@ -41,6 +41,7 @@ type Device struct {
 	slots     slots
 	residents device.Residents
 	text      textBatch
+	window    windowBatch
 	logSums   logSums
 	images    imageBatch
 	segments  [device.MergedRows + 1]segmentList // for each kind of row

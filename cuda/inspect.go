@@ -57,7 +57,7 @@ func (d *Device) Poison(pages []device.Page, states []device.State) error {
 	for _, state := range states {
 		d.fill(d.stateAddress(state, 0), int(footprint.State), poisonByte)
 	}
-	whole := []address{d.scratch.deltaKeys, d.scratch.deltaValues, d.scratch.queries, d.scratch.wholeKeys, d.scratch.visionTiles, d.scratch.ungated, d.slots.shrunk, d.fp8.rows.codes}
+	whole := []address{d.scratch.deltaKeys, d.scratch.deltaValues, d.scratch.queries, d.scratch.wholeKeys, d.scratch.windowKeys, d.scratch.visionTiles, d.scratch.ungated, d.slots.shrunk, d.fp8.rows.codes}
 	for _, b := range d.buffers {
 		if b.kind == device.TokenRows && !d.capacity.Uncut() || b.kind == device.ReadRows {
 			whole = append(whole, b.rows.data)

@@ -38,7 +38,7 @@ func TestKernelEmbedAndHead(t *testing.T) {
 		features, tokens, final := r.buffer(device.MergedRows, 320), r.buffer(device.TokenRows, 320), r.buffer(device.ReadRows, 320)
 		tower := func(ops device.Ops) { ops.StoreFeatures(features) }
 		pass := func(ops device.Ops) {
-			ops.Embed(tokens, table)
+			ops.Embed(tokens, table, 17.875)
 			ops.KeepReads(final, tokens)
 			ops.ReadOut(final, letters)
 		}

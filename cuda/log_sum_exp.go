@@ -41,7 +41,7 @@ func (d *Device) LogSumExp(in device.Buffer, head device.Matrix, rows []int) (su
 		}
 		launch(d, &entry.log_sum_exp, &C.S1qLogSumExp{
 			in: rowsOf(in), head: table.base, rows: s.rows.address(), out: s.sums.address(),
-			count: C.int32_t(len(some)), vocabulary: C.int32_t(table.vocabulary),
+			count: C.int32_t(len(some)), vocabulary: C.int32_t(table.vocabulary), cap: C.float(d.layout.LogitCap),
 		})
 		d.synchronize()
 		for i := range some {

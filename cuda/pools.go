@@ -36,6 +36,7 @@ type scratch struct {
 	deltaKeys, deltaValues address
 	queries                address
 	wholeKeys              address // one layer's pages for a batch that attends both ways
+	windowKeys             address // one sliding layer's blocks of the running batch
 	visionTiles            address
 	ungated                address
 }
@@ -51,17 +52,21 @@ func (d *Device) NewBuffer(kind device.Rows, width int, capacity device.Capacity
 // Footprint counts bf16 keys, values, convolution rows and features, and an fp32 recurrent state.
 func (d *Device) Footprint(layout device.Layout) device.Footprint {
 	return device.Footprint{
-		Page:       int64(layout.AttentionLayers * layerPageBytes(layout)),
-		State:      int64(layout.DeltaLayers * layerStateBytes(layout)),
+		Page:       int64(layout.AttentionLayers * layerPageBytes(layout.Heads)),
+		State:      int64(stateBytes(layout)),
 		FeatureRow: int64(layout.Hidden * bf16Bytes),
 		Slot:       int64(d.slotBytes(layout)),
 	}
 }
 
 // headBytes is one block of one head's queries, keys or values.
-func headBytes(layout device.Layout) int { return device.BlockTokens * layout.HeadSize * bf16Bytes }
+func headBytes(heads device.Heads) int { return device.BlockTokens * heads.HeadSize * bf16Bytes }
 
-func layerPageBytes(layout device.Layout) int { return 2 * layout.KVHeads * headBytes(layout) }
+func layerPageBytes(heads device.Heads) int { return 2 * heads.KVHeads * headBytes(heads) }
+
+func stateBytes(layout device.Layout) int {
+	return layout.DeltaLayers*layerStateBytes(layout) + layout.Window.Slots()*windowSlotBytes(layout.Window)
+}
 
 func recurrentValues(layout device.Layout) int {
 	return layout.ValueHeads * device.DeltaHeadSize * device.DeltaHeadSize
@@ -93,15 +98,17 @@ func (d *Device) Reserve(layout device.Layout, capacity device.Capacity, size de
 	d.scratch = scratch{
 		deltaKeys:   d.allocate(blocks * layout.KeyHeads * C.S1Q_DELTA_KEY_BYTES),
 		deltaValues: d.allocate(blocks * layout.ValueHeads * C.S1Q_DELTA_VALUE_BYTES),
-		queries:     d.allocate(blocks * layout.QueryHeads * headBytes(layout)),
+		queries:     d.allocate(blocks * layout.QueryHeads * max(headBytes(layout.Heads), headBytes(layout.Window.Heads))),
+		windowKeys:  d.allocate(blocks * layerPageBytes(layout.Window.Heads)),
 		ungated:     d.allocate(max(padded.Rows(device.TokenRows), padded.Reads) * d.ungatedWidth * bf16Bytes),
 	}
 	if capacity.BothWays {
-		d.scratch.wholeKeys = d.allocate(blocks * layerPageBytes(layout))
+		d.scratch.wholeKeys = d.allocate(blocks * layerPageBytes(layout.Heads))
 	}
 	d.reserveFP8()
 	d.reserveSlots()
 	d.reserveTextBatch()
+	d.reserveWindowBatch(blocks)
 	d.reserveLogSumExp()
 	if capacity.Patches > 0 {
 		d.scratch.visionTiles = d.allocate(maxPatchBlocks(padded.Patches, capacity.Images) * visionBlockBytes(layout))
@@ -111,9 +118,9 @@ func (d *Device) Reserve(layout device.Layout, capacity device.Capacity, size de
 }
 
 func (d *Device) stateAddress(state device.State, layer int) address {
-	return d.pools.states + address((int(state)*d.layout.DeltaLayers+layer)*layerStateBytes(d.layout))
+	return d.pools.states + address(int(state)*stateBytes(d.layout)+layer*layerStateBytes(d.layout))
 }
 
 func (d *Device) pageAddress(page device.Page, layer int) address {
-	return d.pools.pages + address((int(page)*d.layout.AttentionLayers+layer)*layerPageBytes(d.layout))
+	return d.pools.pages + address((int(page)*d.layout.AttentionLayers+layer)*layerPageBytes(d.layout.Heads))
 }

@@ -11,6 +11,8 @@ import (
 	"github.com/s1q/s1q/engine/device"
 )
 
+func isGated(epilogue C.int32_t) bool { return epilogue >= C.S1Q_SWIGLU }
+
 // project is out = epilogue(weights·in + bias + updates). The updates of separate adapters are
 // computed around the large product, which knows nothing of them unless it is our gated kernel.
 func (p *pass) project(out, in *buffer, m *matrix, epilogue C.int32_t) {
@@ -28,12 +30,12 @@ func (p *pass) project(out, in *buffer, m *matrix, epilogue C.int32_t) {
 	}
 	// A product in FP8 takes no bias, so a kernel of its own adds that.
 	product.bias, product.epilogue = 0, C.S1Q_IDENTITY
-	if epilogue == C.S1Q_SWIGLU {
+	if isGated(epilogue) {
 		product.out = rowsAt(p.scratch.ungated, m.outputs, m.outputs)
 	}
 	p.multiply(product, in, m)
 	launch(p.Device, &entry.add_bias, &C.S1qAddBias{
-		out: out.rows, sums: product.out, bias: m.bias, rows: product.rows, gated: flag(epilogue == C.S1Q_SWIGLU),
+		out: out.rows, sums: product.out, bias: m.bias, rows: product.rows, epilogue: epilogue,
 	})
 }
 
@@ -79,7 +81,7 @@ func (p *pass) launchProducts(products []C.S1qProduct) {
 func (p *pass) launchUpdated(products []C.S1qProduct, updates C.S1qUpdates, out C.S1qRows, epilogue C.int32_t) {
 	first, sums := &products[0], out
 	launch(p.Device, &entry.shrink, &C.S1qShrink{updates: updates, in: first.in})
-	if epilogue == C.S1Q_SWIGLU {
+	if isGated(epilogue) {
 		if first.algorithm.tiling.rows > 0 {
 			first.updates = updates
 			p.launchProducts(products)

@@ -117,7 +117,7 @@ func TestKernelBiasedParts(t *testing.T) {
 		in, out, product := r.buffer(device.TokenRows, 320), r.buffer(device.TokenRows, 256), r.buffer(device.TokenRows, 128)
 		pass := func(ops device.Ops) {
 			ops.Linear(out, in, plainWeights, device.Identity)
-			ops.GatedLinear(product, in, gatedWeights)
+			ops.GatedLinear(product, in, gatedWeights, device.SiLU)
 		}
 		r.start(pass, nil)
 		batch := batchOf(r.random, 70)
@@ -280,7 +280,7 @@ func runEveryAlgorithm(r *rig, use device.MatrixUse, parts []device.MatrixPart, 
 	out, in := r.buffer(device.TokenRows, width), r.buffer(device.TokenRows, depth)
 	pass := func(ops device.Ops) {
 		if use == device.ForGatedLinear {
-			ops.GatedLinear(out, in, weights)
+			ops.GatedLinear(out, in, weights, device.SiLU)
 		} else {
 			ops.Linear(out, in, weights, device.Identity)
 		}
@@ -321,7 +321,7 @@ func TestKernelGatedLinearWithOneAdapter(t *testing.T) {
 		weights := r.matrix(device.MatrixSpec{Use: device.ForGatedLinear, Parts: parts})
 		r.capacity.Tokens = 640
 		out, in := r.buffer(device.TokenRows, gatedWidth), r.buffer(device.TokenRows, 448)
-		pass := func(ops device.Ops) { ops.GatedLinear(out, in, weights) }
+		pass := func(ops device.Ops) { ops.GatedLinear(out, in, weights, device.SiLU) }
 		r.start(pass, nil)
 		for _, length := range []int{3, 590} {
 			batch := batchOf(r.random, length)

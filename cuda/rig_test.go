@@ -108,8 +108,8 @@ func newRig(t *testing.T, dev inspected) *rig {
 	return &rig{
 		TB: t, inspected: dev, placer: placer, inputSize: 1, random: rand.New(rand.NewPCG(1, 2)), widths: map[device.Buffer]int{},
 		layout: device.Layout{
-			Hidden: 320, Outputs: 26, Epsilon: 1e-6, AttentionLayers: 2, QueryHeads: 4, KVHeads: 2,
-			HeadSize: 256, Frequencies: device.RotaryFrequencies(1e7, 32),
+			Hidden: 320, Outputs: 26, Epsilon: 1e-6, AttentionLayers: 2, QueryHeads: 4,
+			Heads:       device.Heads{KVHeads: 2, HeadSize: 256, Frequencies: device.RotaryFrequencies(1e7, 32)},
 			DeltaLayers: 2, KeyHeads: 2, ValueHeads: 4, VisionHeads: 2, VisionHeadSize: 64,
 		},
 		capacity: device.Capacity{Tokens: 1024, Sequences: 12, PromptTokens: 2048, Patches: 1536, Images: 3, Slots: placer.slots},

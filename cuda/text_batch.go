@@ -46,13 +46,16 @@ func (d *Device) reserveTextBatch() {
 		d.takeSegments(m, capacity.Sequences, device.TokenRows, device.ReadRows)
 		p.pageTable, p.onCard.page_table = take[device.Page](m, capacity.Sequences*capacity.PromptBlocks())
 	})
-	pairs := len(d.layout.Frequencies)
-	p.onCard.rotary_pairs, p.onCard.frequencies = C.int32_t(pairs), d.uploadFloats(device.Tensor{
-		DType: device.F32, Shape: []int{pairs}, Data: bytes.NewReader(view[byte](d.layout.Frequencies)),
-	})
-	p.onCard.rotations = d.allocate(tokens * pairs * 2 * floatBytes)
+	d.reserveRotations(&p.onCard, d.layout.Frequencies)
 	p.sizes, p.longRows = textSizes(capacity), longRows(capacity)
 	p.outputs = d.allocatePinned(reads * max(d.layout.Outputs, 1) * floatBytes)
+}
+
+func (d *Device) reserveRotations(batch *C.S1qBatch, frequencies []float32) {
+	pairs := len(frequencies)
+	batch.rotary_pairs = C.int32_t(pairs)
+	batch.frequencies = d.uploadFloats(device.Tensor{DType: device.F32, Shape: []int{pairs}, Data: bytes.NewReader(view[byte](frequencies))})
+	batch.rotations = d.allocate(d.capacity.Rows(device.TokenRows) * pairs * 2 * floatBytes)
 }
 
 func blockCount(tokens int) int { return roundUp(tokens, device.BlockTokens) / device.BlockTokens }
@@ -112,6 +115,7 @@ func (d *Device) sendText(batch *device.Batch) (textSize, error) {
 	p.addLineages(batch, places, d.capacity)
 	p.orderByWork()
 	d.send(p.mirror, (len(p.pageTable)-pages)*sizeOf[device.Page]())
+	d.sendWindow(batch, places)
 	return size, nil
 }
 

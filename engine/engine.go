@@ -92,8 +92,7 @@ func (e *Engine) serve(tuning Tuning) {
 func (e *Engine) schedulerConfig(tuning Tuning) batch.Config {
 	config := e.memory.schedule(tuning.CacheBytes, tuning.BatchTokens)
 	config.Host = hostTier(tuning.HostCacheBytes, e.memory.footprint)
-	layout := e.model.Layout()
-	config.Layers, config.TowerSteps, config.Observe = layout.AttentionLayers+layout.DeltaLayers, e.model.TowerSteps(), e.options.Observe
+	config.Layers, config.TowerSteps, config.Observe = e.model.Layout().Steps, e.model.TowerSteps(), e.options.Observe
 	return config
 }
 

@@ -13,13 +13,16 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/s1q/s1q/engine/device"
 	"github.com/s1q/s1q/engine/internal/jsonconfig"
 )
 
 type architecture struct {
 	// read takes the language model's part of config.json.
-	read    func(text []byte) (Config, error)
-	decoder func(s scope, c Config) *Decoder
+	read func(text []byte) (Config, error)
+	// nested says that this part may be config.json's text_config.
+	nested  bool
+	decoder func(s scope, c Config, tracks bool) Decoder
 
 	// These are nil for a model that sees no pictures.
 	readVision func(text []byte) (*VisionConfig, error)
@@ -28,11 +31,24 @@ type architecture struct {
 
 // architectures goes by config.json's model_type.
 var architectures = map[string]architecture{
-	"llama":        llama,
-	"qwen2":        qwen2,
-	"qwen3":        qwen3,
-	"qwen3_5":      qwen35,
-	"qwen3_5_text": qwen35,
+	"gemma4":              gemma4,
+	"gemma4_text":         gemma4,
+	"gemma4_unified":      gemma4Unified,
+	"gemma4_unified_text": gemma4Unified,
+	"llama":               llama,
+	"qwen2":               qwen2,
+	"qwen3":               qwen3,
+	"qwen3_5":             qwen35,
+	"qwen3_5_text":        qwen35,
+}
+
+// Decoder is a language model.
+type Decoder interface {
+	// Forward takes a batch through some of its steps, or through all if steps is zero. After the last,
+	// it multiplies the read rows by readOut.
+	Forward(ops device.Ops, steps device.Steps, readOut device.Vector)
+	// Head is the whole output head, and the read rows that the last layer has left for it.
+	Head() (device.Matrix, device.Buffer)
 }
 
 // Parse reads a config.json.
@@ -56,7 +72,7 @@ func Parse(text []byte) (Config, error) {
 		return Config{}, fmt.Errorf("the architecture is %q (model_type %q), but s1q runs only these: %s",
 			file.Classes, file.Type, strings.Join(slices.Sorted(maps.Keys(architectures)), ", "))
 	}
-	if a.tower != nil && jsonconfig.IsPresent(file.Text) {
+	if a.nested && jsonconfig.IsPresent(file.Text) {
 		text = file.Text
 	}
 	c, err := a.read(text)
@@ -78,13 +94,8 @@ func Parse(text []byte) (Config, error) {
 }
 
 // Decoder builds the language model. With tracks, a batch can pause between two layers.
-func (c Config) Decoder(source Source, tracks bool) *Decoder {
-	s := scope{source: source}
-	d := architectures[c.Type].decoder(s, c)
-	if tracks {
-		d.addTracks(s, c)
-	}
-	return d
+func (c Config) Decoder(source Source, tracks bool) Decoder {
+	return architectures[c.Type].decoder(scope{source: source}, c, tracks)
 }
 
 // Tower builds the vision tower of a model that has Vision.

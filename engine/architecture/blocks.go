@@ -6,6 +6,22 @@ import (
 	"github.com/s1q/s1q/engine/device"
 )
 
+// tables have a row for each token of the vocabulary.
+type tables struct {
+	embeddings, head device.Matrix
+}
+
+func newTables(s scope, c Config) (t tables) {
+	table := func(name string) device.Matrix {
+		return s.matrix(device.ForLookup, Module{Name: name, Shape: []int{c.Vocabulary, c.Hidden}})
+	}
+	t.embeddings = table("embed_tokens")
+	if t.head = t.embeddings; c.Untied {
+		t.head = table("lm_head")
+	}
+	return t
+}
+
 // attention is grouped-query attention with rotary positions, and what an architecture adds to it.
 type attention struct {
 	inputBias, outputBias bool
@@ -33,12 +49,12 @@ func (a attention) build(s scope, c Config, at place) mixer {
 	return m
 }
 
-// mlp is down·(silu(gate·x) ⊙ up·x).
+// mlp is down·(activation(gate·x) ⊙ up·x).
 type mlp struct {
 	gateUp, down device.Matrix
 }
 
-func swiGLU(s scope, c Config, bias bool) mlp {
+func gatedMLP(s scope, c Config, bias bool) mlp {
 	return mlp{
 		gateUp: s.matrix(device.ForGatedLinear, linear("gate_proj", c.MLP, c.Hidden, bias), linear("up_proj", c.MLP, c.Hidden, bias)),
 		down:   s.matrix(device.ForLinear, linear("down_proj", c.Hidden, c.MLP, bias)),

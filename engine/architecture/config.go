@@ -20,6 +20,7 @@ type LayerKind string
 const (
 	DeltaLayer     LayerKind = "linear_attention"
 	AttentionLayer LayerKind = "full_attention"
+	SlidingLayer   LayerKind = "sliding_attention"
 )
 
 // Config is a model's sizes and settings, under the names that config.json gives them.
@@ -45,6 +46,8 @@ type Config struct {
 	KeyHeads   int `json:"linear_num_key_heads"`
 	ValueHeads int `json:"linear_num_value_heads"`
 
+	Gemma `json:"-"`
+
 	// Vision is nil in a text-only checkpoint, and where UnfitVision says why s1q cannot use the tower.
 	Vision      *VisionConfig `json:"-"`
 	UnfitVision error         `json:"-"`
@@ -53,23 +56,30 @@ type Config struct {
 // Layout is what the language model's operations need. It leaves the vision tower out.
 func (c Config) Layout() device.Layout {
 	layout := device.Layout{
-		Hidden: c.Hidden, Epsilon: c.Epsilon,
-		QueryHeads: c.QueryHeads, KVHeads: c.KVHeads, HeadSize: c.HeadSize, Frequencies: c.Rotary.frequencies(),
+		Hidden: c.Hidden, Epsilon: c.Epsilon, Steps: c.steps(), LogitCap: c.LogitCap, PicturesBothWays: c.PicturesBothWays,
+		FlatPositions: c.isGemma(),
+		QueryHeads:    c.QueryHeads, Heads: device.Heads{KVHeads: c.KVHeads, HeadSize: c.HeadSize, Frequencies: c.Rotary.frequencies()},
 		KeyHeads: c.KeyHeads, ValueHeads: c.ValueHeads,
 	}
-	for _, kind := range c.Layers {
-		if kind == AttentionLayer {
-			layout.AttentionLayers++
-		} else {
-			layout.DeltaLayers++
-		}
+	count := map[LayerKind]int{}
+	for _, kind := range c.Layers[:c.layersWithKeys()] {
+		count[kind]++
+	}
+	layout.AttentionLayers, layout.DeltaLayers = count[AttentionLayer], count[DeltaLayer]
+	if s := c.Sliding; count[SlidingLayer] > 0 {
+		heads := device.Heads{KVHeads: s.KVHeads, HeadSize: s.HeadSize, Frequencies: s.Rotary.frequencies()}
+		layout.Window = device.Window{Layers: count[SlidingLayer], Tokens: s.Window, Heads: heads}
 	}
 	return layout
 }
 
 // RegularLayers lists count layers, in which each run of attentionEvery ends with attention.
 func RegularLayers(count, attentionEvery int) []LayerKind {
-	layers := slices.Repeat([]LayerKind{DeltaLayer}, count)
+	return regularLayers(count, attentionEvery, DeltaLayer)
+}
+
+func regularLayers(count, attentionEvery int, other LayerKind) []LayerKind {
+	layers := slices.Repeat([]LayerKind{other}, count)
 	for i := range layers {
 		if (i+1)%attentionEvery == 0 {
 			layers[i] = AttentionLayer
@@ -109,16 +119,25 @@ func (f form) read(text []byte) (Config, error) {
 	if c.Layers == nil {
 		c.Layers = RegularLayers(file.LayerCount, cmp.Or(file.AttentionEvery, f.attentionEvery, 1))
 	}
-	if len(c.Layers) != file.LayerCount {
-		return Config{}, fmt.Errorf("layer_types has %d entries, but num_hidden_layers is %d", len(c.Layers), file.LayerCount)
-	}
-	for _, kind := range c.Layers {
-		if kind != AttentionLayer && (kind != DeltaLayer || f.attentionEvery == 0) {
-			return Config{}, fmt.Errorf("layer_types has the kind %q, which s1q does not run in a %s", kind, c.Type)
-		}
+	other := AttentionLayer
+	if f.attentionEvery > 0 {
+		other = DeltaLayer
 	}
 	c.Rotary.Size = cmp.Or(c.Rotary.Size, c.HeadSize)
-	return c, c.Rotary.read(file.rotarySettings, f.fixedRotary)
+	return c, cmp.Or(c.checkLayers(file.LayerCount, other), c.Rotary.read(file.rotarySettings, f.fixedRotary))
+}
+
+// checkLayers allows attention, and one other kind.
+func (c Config) checkLayers(count int, other LayerKind) error {
+	if len(c.Layers) != count {
+		return fmt.Errorf("layer_types has %d entries, but num_hidden_layers is %d", len(c.Layers), count)
+	}
+	for _, kind := range c.Layers {
+		if kind != AttentionLayer && kind != other {
+			return fmt.Errorf("layer_types has the kind %q, which s1q does not run in a %s", kind, c.Type)
+		}
+	}
+	return nil
 }
 
 func (c Config) check() error {

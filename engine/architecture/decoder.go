@@ -6,12 +6,12 @@ import (
 	"github.com/s1q/s1q/engine/device"
 )
 
-// Decoder is a language model. Each block leaves its output in update, and the next norm adds that to
+// preNormDecoder has a norm before each block. A block leaves its output in update, and the next norm adds that to
 // the residual, so that the sum and the norm are one operation.
-type Decoder struct {
-	embeddings, head device.Matrix
-	layers           []*layer
-	norm             device.Vector
+type preNormDecoder struct {
+	tables
+	layers []*layer
+	norm   device.Vector
 
 	tokens, reads stream
 	readsMixed    device.Buffer
@@ -42,16 +42,14 @@ type mixer struct {
 	projected, mixed device.Buffer
 }
 
-// Forward takes a batch through some of the layers, or through all if steps is zero. After the last,
-// it multiplies the read rows by readOut.
-func (d *Decoder) Forward(ops device.Ops, steps device.Steps, readOut device.Vector) {
+func (d *preNormDecoder) Forward(ops device.Ops, steps device.Steps, readOut device.Vector) {
 	rows := &d.tracks[steps.Track]
 	if steps.To == 0 {
 		rows, steps.To = &d.tokens, len(d.layers)
 	}
 	pending := rows.update
 	if steps.From == 0 {
-		ops.Embed(rows.residual, d.embeddings)
+		ops.Embed(rows.residual, d.embeddings, 1)
 		pending = nil
 	}
 	for _, layer := range d.layers[steps.From:steps.To] {
@@ -68,7 +66,7 @@ func (d *Decoder) Forward(ops device.Ops, steps device.Steps, readOut device.Vec
 		ops.Linear(rows.update, mixed, mixer.output, device.Identity)
 
 		ops.AddNorm(rows.normed, rows.residual, rows.update, layer.mlpNorm)
-		ops.GatedLinear(rows.gated, rows.normed, layer.mlp.gateUp)
+		ops.GatedLinear(rows.gated, rows.normed, layer.mlp.gateUp, device.SiLU)
 		ops.Linear(rows.update, rows.gated, layer.mlp.down, device.Identity)
 		pending = rows.update
 	}
@@ -78,8 +76,7 @@ func (d *Decoder) Forward(ops device.Ops, steps device.Steps, readOut device.Vec
 	}
 }
 
-// Head is the whole output head, and the read rows that the last layer has left for it.
-func (d *Decoder) Head() (device.Matrix, device.Buffer) {
+func (d *preNormDecoder) Head() (device.Matrix, device.Buffer) {
 	return d.head, d.reads.normed
 }
 
@@ -90,16 +87,10 @@ type place struct {
 	last  bool
 }
 
-func newDecoder(s scope, c Config, norm normKind, newLayer func(s scope, at place) *layer) *Decoder {
-	table := func(name string) device.Matrix {
-		return s.matrix(device.ForLookup, Module{Name: name, Shape: []int{c.Vocabulary, c.Hidden}})
-	}
-	d := &Decoder{
-		embeddings: table("embed_tokens"), norm: norm(s, "norm", c.Hidden),
+func newDecoder(s scope, c Config, tracks bool, norm normKind, newLayer func(s scope, at place) *layer) Decoder {
+	d := &preNormDecoder{
+		tables: newTables(s, c), norm: norm(s, "norm", c.Hidden),
 		tokens: newStream(s, device.TokenRows, c), reads: newStream(s, device.ReadRows, c),
-	}
-	if d.head = d.embeddings; c.Untied {
-		d.head = table("lm_head")
 	}
 	seen := map[LayerKind]int{}
 	for i, kind := range c.Layers {
@@ -107,6 +98,9 @@ func newDecoder(s scope, c Config, norm normKind, newLayer func(s scope, at plac
 		seen[kind]++
 	}
 	d.readsMixed = s.buffer("mixed", device.ReadRows, d.layers[len(d.layers)-1].mixer.width)
+	if tracks {
+		d.addTracks(s, c)
+	}
 	return d
 }
 
@@ -117,12 +111,15 @@ func newStream(s scope, rows device.Rows, c Config) stream {
 	}
 }
 
-func (d *Decoder) addTracks(s scope, c Config) {
+func (d *preNormDecoder) addTracks(s scope, c Config) {
 	for track := range device.Track(device.Tracks) {
 		d.tracks[track] = d.tokens
-		d.tracks[track].residual = s.trackBuffer("residual", track, device.TokenRows, c.Hidden)
-		d.tracks[track].update = s.trackBuffer("update", track, device.TokenRows, c.Hidden)
+		d.tracks[track].residual, d.tracks[track].update = s.pausedRows(track, c)
 	}
+}
+
+func (s scope) pausedRows(track device.Track, c Config) (residual, update device.Buffer) {
+	return s.trackBuffer("residual", track, device.TokenRows, c.Hidden), s.trackBuffer("update", track, device.TokenRows, c.Hidden)
 }
 
 // newMixer fuses the modules that project a mixer's input. The caller sets mix.

@@ -7,20 +7,20 @@ var llama = architecture{
 		fixed:       map[string]any{"partial_rotary_factor": 1, "rope_interleaved": false},
 		fixedRotary: wholeHeadTurns,
 	}.read,
-	decoder: func(s scope, c Config) *Decoder {
-		return llamaDecoder(s, c, attention{inputBias: c.AttentionBias, outputBias: c.AttentionBias}, c.MLPBias)
+	decoder: func(s scope, c Config, tracks bool) Decoder {
+		return llamaDecoder(s, c, tracks, attention{inputBias: c.AttentionBias, outputBias: c.AttentionBias}, c.MLPBias)
 	},
 }
 
 var wholeHeadTurns = map[string]any{"partial_rotary_factor": 1}
 
-func llamaDecoder(s scope, c Config, attention attention, mlpBias bool) *Decoder {
-	return newDecoder(s, c, plainNorm, func(s scope, at place) *layer {
+func llamaDecoder(s scope, c Config, tracks bool, attention attention, mlpBias bool) Decoder {
+	return newDecoder(s, c, tracks, plainNorm, func(s scope, at place) *layer {
 		return &layer{
 			mixerNorm: plainNorm(s, "input_layernorm", c.Hidden),
 			mixer:     attention.build(s.within("self_attn"), c, at),
 			mlpNorm:   plainNorm(s, "post_attention_layernorm", c.Hidden),
-			mlp:       swiGLU(s.within("mlp"), c, mlpBias),
+			mlp:       gatedMLP(s.within("mlp"), c, mlpBias),
 		}
 	})
 }

@@ -7,7 +7,7 @@ var qwen3 = architecture{
 		fixed:       map[string]any{"partial_rotary_factor": 1, "use_sliding_window": false},
 		fixedRotary: wholeHeadTurns,
 	}.read,
-	decoder: func(s scope, c Config) *Decoder {
-		return llamaDecoder(s, c, attention{inputBias: c.AttentionBias, outputBias: c.AttentionBias, headNorm: plainNorm}, false)
+	decoder: func(s scope, c Config, tracks bool) Decoder {
+		return llamaDecoder(s, c, tracks, attention{inputBias: c.AttentionBias, outputBias: c.AttentionBias, headNorm: plainNorm}, false)
 	},
 }

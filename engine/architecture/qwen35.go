@@ -9,7 +9,7 @@ import (
 
 // qwen35 is the dense Qwen3.5. Three layers in four mix by the gated delta rule, and the fourth by
 // gated attention. A quarter of each head turns, by a token's place in time, height and width.
-var qwen35 = architecture{read: readQwen35, decoder: qwen35Decoder, readVision: readQwen35Vision, tower: qwen35Tower}
+var qwen35 = architecture{read: readQwen35, nested: true, decoder: qwen35Decoder, readVision: readQwen35Vision, tower: qwen35Tower}
 
 func readQwen35(text []byte) (Config, error) {
 	const headSize, rotaryShare = 256, 0.25
@@ -31,15 +31,15 @@ func readQwen35(text []byte) (Config, error) {
 		jsonconfig.CheckCount("linear_num_value_heads", c.ValueHeads, max(c.KeyHeads, 1)))
 }
 
-func qwen35Decoder(s scope, c Config) *Decoder {
-	return newDecoder(s, c, zeroCentredNorm, func(s scope, at place) *layer {
+func qwen35Decoder(s scope, c Config, tracks bool) Decoder {
+	return newDecoder(s, c, tracks, zeroCentredNorm, func(s scope, at place) *layer {
 		l := &layer{mixerNorm: zeroCentredNorm(s, "input_layernorm", c.Hidden)}
 		if at.kind == AttentionLayer {
 			l.mixer = attention{headNorm: zeroCentredNorm, gated: true}.build(s.within("self_attn"), c, at)
 		} else {
 			l.mixer = gatedDeltaNet(s.within("linear_attn"), c, at)
 		}
-		l.mlpNorm, l.mlp = zeroCentredNorm(s, "post_attention_layernorm", c.Hidden), swiGLU(s.within("mlp"), c, false)
+		l.mlpNorm, l.mlp = zeroCentredNorm(s, "post_attention_layernorm", c.Hidden), gatedMLP(s.within("mlp"), c, false)
 		return l
 	})
 }

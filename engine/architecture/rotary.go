@@ -14,25 +14,34 @@ import (
 type Rotary struct {
 	Size int     `json:"-"`
 	Base float64 `json:"rope_theta"`
-	// Scaling is "default" or "llama3". The rest is for the second.
-	Scaling           string  `json:"rope_type"`
-	Factor            float64 `json:"factor"`
+	// Scaling is "default", "proportional" or "llama3".
+	Scaling string  `json:"rope_type"`
+	Factor  float64 `json:"factor"`
+	// Of "proportional", which turns only this share of the pairs.
+	Share float64 `json:"partial_rotary_factor,omitempty"`
+	// Of "llama3".
 	LowFactor         float64 `json:"low_freq_factor"`
 	HighFactor        float64 `json:"high_freq_factor"`
 	OriginalPositions float64 `json:"original_max_position_embeddings"`
 }
 
+const proportional = "proportional"
+
 // frequencies has each pair's turn for one position. Llama 3 slows the pairs that made fewer than
 // LowFactor turns over its first context, leaves those that made more than HighFactor, and blends between.
 func (r Rotary) frequencies() []float32 {
 	frequencies := device.RotaryFrequencies(r.Base, r.Size/2)
-	if r.Scaling != "llama3" {
-		return frequencies
-	}
 	for i, frequency := range frequencies {
-		turns := r.OriginalPositions * float64(frequency) / (2 * math.Pi)
-		kept := min(max((turns-r.LowFactor)/(r.HighFactor-r.LowFactor), 0), 1)
-		frequencies[i] = float32(float64(frequency) * (kept + (1-kept)/r.Factor))
+		switch r.Scaling {
+		case proportional:
+			if frequencies[i] /= float32(r.Factor); i >= int(r.Share*float64(r.Size))/2 {
+				frequencies[i] = 0
+			}
+		case "llama3":
+			turns := r.OriginalPositions * float64(frequency) / (2 * math.Pi)
+			kept := min(max((turns-r.LowFactor)/(r.HighFactor-r.LowFactor), 0), 1)
+			frequencies[i] = float32(float64(frequency) * (kept + (1-kept)/r.Factor))
+		}
 	}
 	return frequencies
 }

@@ -6,6 +6,8 @@ import "github.com/s1q/s1q/engine/device"
 const (
 	// Embeddings is the table of token embeddings.
 	Embeddings = "embed_tokens.weight"
+	// LayerEmbeddings is the table of what each layer of Gemma's E2B and E4B gets.
+	LayerEmbeddings = "embed_tokens_per_layer.weight"
 	// OutputHead exists only in an untied checkpoint.
 	OutputHead = "lm_head.weight"
 	// VisionPrefix starts the name of every tensor in the vision tower.

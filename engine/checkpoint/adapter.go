@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/s1q/s1q/engine/architecture"
 	"github.com/s1q/s1q/engine/device"
 )
 
@@ -87,7 +88,7 @@ func (c *Checkpoint) matchChanges(tensors []device.Tensor, config adapterConfig)
 		}
 		var err error
 		switch isUpdate := role == "lora_A" || role == "lora_B"; {
-		case strings.HasPrefix(name, VisionPrefix) && c.Config.Vision == nil: // no job can reach it
+		case strings.HasPrefix(name, VisionPrefix) && c.Config.Vision == nil, c.Config.Ignores(name): // no job can reach it
 		case trainingState.MatchString(tensor.Name):
 		case isUpdate && (name == OutputHead || IsProjection(name, c.Tensors[name].Shape)):
 			err = c.addHalf(adapter, name, tensor, role == "lora_B", config, module)
@@ -184,7 +185,7 @@ func equalValues(a, b device.Tensor) (bool, error) {
 // IsProjection says whether a tensor is the weight of a product that an adapter may update. The
 // patch embedding is a convolution in name only.
 func IsProjection(name string, shape []int) bool {
-	return len(shape) == 2 && name != Embeddings && name != OutputHead && name != "visual.pos_embed.weight" ||
+	return len(shape) == 2 && name != Embeddings && name != architecture.LayerEmbeddings && name != OutputHead && name != "visual.pos_embed.weight" ||
 		len(shape) > 2 && name == "visual.patch_embed.proj.weight"
 }
 

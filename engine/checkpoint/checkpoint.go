@@ -121,7 +121,7 @@ func (c *Checkpoint) needs(name, shard string) bool {
 		return c.Config.Vision != nil && (c.form.TowerFolder == "" || shard == c.form.towerShard())
 	}
 	isHead := strings.HasPrefix(name, "lm_head.") || strings.HasPrefix(name, jevHead)
-	return !strings.HasPrefix(name, "mtp.") && !strings.HasSuffix(name, "rotary_emb.inv_freq") && (!c.form.OwnHead || !isHead)
+	return !c.Config.Ignores(name) && !strings.HasPrefix(name, "mtp.") && !strings.HasSuffix(name, "rotary_emb.inv_freq") && (!c.form.OwnHead || !isHead)
 }
 
 // followWeights lets the weights overrule config.json on the two optional parts. A stored output

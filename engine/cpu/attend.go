@@ -40,6 +40,7 @@ type attention struct {
 	blocks       int
 	block        func(i int) keyBlock
 	visible      func(row int) int // how many places, from the first, a row sees
+	hidden       func(row int) int // unless it is nil, how many of those have left its window
 	gap          device.TokenRange // the places that a short block among them leaves empty
 }
 
@@ -63,6 +64,9 @@ func (p *pass) attend(t *thread, a attention) {
 		weights := scores.Row(row, keys)
 		fill(weights[a.visible(row):], float32(math.Inf(-1)))
 		fill(weights[a.gap.From:a.gap.To], float32(math.Inf(-1)))
+		if a.hidden != nil {
+			fill(weights[:a.hidden(row)], float32(math.Inf(-1)))
+		}
 		sums[row] = p.kernels.Exponentiate(weights)
 	}
 	for i := range a.blocks {

@@ -37,7 +37,7 @@ func TestBothWaysPackingAndPausingChangeNoBit(t *testing.T) {
 		prompts, want = append(prompts, prompt), append(want, r.run(textAdapter, prompt)...)
 	}
 	var got [][]float32
-	for layer := range r.layout.AttentionLayers + r.layout.DeltaLayers {
+	for layer := range r.layout.Steps {
 		must(t, r.Poison(nil, nil))
 		got = r.run(textAdapter, prompts[:3]...)
 		for track, prompt := range prompts[3:] {

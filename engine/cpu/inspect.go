@@ -67,7 +67,7 @@ func transposeHeads(heads []float32) []float32 {
 // Poison implements device.Inspector. It also spoils the operations' own scratch.
 func (d *Device) Poison(pages []device.Page, states []device.State) error {
 	return d.inspect(func() {
-		spoilt := [][]float32{d.scratch.shrunk, d.scratch.queries, d.scratch.wholeKeys, d.scratch.visionKeys}
+		spoilt := [][]float32{d.scratch.shrunk, d.scratch.queries, d.scratch.wholeKeys, d.scratch.windowKeys, d.scratch.visionKeys}
 		for _, page := range pages {
 			spoilt = append(spoilt, d.pools.pages.Row(int(page), d.pools.pages.Stride))
 		}
@@ -75,7 +75,7 @@ func (d *Device) Poison(pages []device.Page, states []device.State) error {
 			spoilt = append(spoilt, d.pools.states.Row(int(state), d.pools.states.Stride))
 		}
 		for _, b := range d.buffers {
-			if b.kind == device.TokenRows && !d.capacity.BothWays || b.kind == device.ReadRows {
+			if b.kind == device.TokenRows && !d.capacity.Uncut() || b.kind == device.ReadRows {
 				spoilt = append(spoilt, b.Values)
 			}
 		}

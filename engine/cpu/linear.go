@@ -48,14 +48,14 @@ func (p *pass) Linear(out, in device.Buffer, weights device.Matrix, activation d
 	})
 }
 
-func (p *pass) GatedLinear(out, in device.Buffer, weights device.Matrix) {
+func (p *pass) GatedLinear(out, in device.Buffer, weights device.Matrix, activation device.Activation) {
 	outputs := out.(*buffer)
 	operands := p.operands(outputs, in.(*buffer), weights.(*matrix))
 	p.eachTile(p.rows[outputs.kind], operands[0].weight.count(), func(t *thread, tile tile) {
 		gates, ups := t.tiles[0], t.tiles[1]
 		width := p.project(t, gates, &operands[0], tile)
+		p.activate(gates.Values[:tile.rows*panelWidth], ups.Values, activation)
 		p.project(t, ups, &operands[1], tile)
-		p.silu(gates.Values[:tile.rows*panelWidth])
 		for row := range tile.rows {
 			gated, up := outputs.row(tile.firstRow + row)[tile.panel*panelWidth:][:width], ups.Row(row, width)
 			for i, gate := range gates.Row(row, width) {
@@ -127,6 +127,8 @@ func (p *pass) project(t *thread, sums kernel.Rows, o *operand, whole tile) int 
 func (p *pass) activate(values, scratch []float32, activation device.Activation) {
 	switch activation {
 	case device.Identity:
+	case device.SiLU:
+		p.silu(values)
 	case device.GELUTanh:
 		// ½(1 + tanh u) = σ(2u)
 		const twiceRootTwoOverPi = 2 * math.Sqrt2 / math.SqrtPi

@@ -25,6 +25,7 @@ func (d *Device) LogSumExp(in device.Buffer, head device.Matrix, rows []int) ([]
 	})
 	sums := make([]float32, len(rows))
 	for i := range sums {
+		d.layout.Cap(logits[i*vocabulary:][:vocabulary])
 		sums[i] = device.LogSumExp(logits[i*vocabulary:][:vocabulary])
 	}
 	return sums, err

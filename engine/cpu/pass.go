@@ -20,8 +20,9 @@ type pass struct {
 	firstRows   []int // of each sequence
 	firstSpans  []int
 	generations [][]int
-	readRows    []int // the token row behind each read row
-	turns       []rotation
+	readRows    []int               // the token row behind each read row
+	turns       map[bool][]rotation // for the sliding layers, and for the others
+	window      windowBatch
 	outputs     [][]float32
 
 	images []device.Image
@@ -46,7 +47,7 @@ func (s span) around(offsets []int) span {
 }
 
 func newLanguagePass(d *Device, batch *device.Batch) *pass {
-	p := &pass{Device: d, sequences: batch.Sequences}
+	p := &pass{Device: d, sequences: batch.Sequences, turns: map[bool][]rotation{}}
 	for i, sequence := range batch.Sequences {
 		p.firstRows, p.firstSpans = append(p.firstRows, p.rows[device.TokenRows]), append(p.firstSpans, len(p.spans))
 		for _, tokens := range sequence.Blocks() {
@@ -61,7 +62,7 @@ func newLanguagePass(d *Device, batch *device.Batch) *pass {
 		p.addRows(device.ReadRows, sequence.Adapter, len(sequence.Reads))
 	}
 	if p.err = cmp.Or(p.err, d.capacity.Check(batch)); p.err == nil {
-		p.generations = generations(batch.Parents())
+		p.generations, p.window = generations(batch.Parents()), newWindowBatch(d.layout, batch)
 	}
 	return p
 }

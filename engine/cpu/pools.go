@@ -15,7 +15,7 @@ const (
 // pools is the memory that outlives a batch. Each row is one entry.
 type pools struct {
 	pages    kernel.Rows // [layer][KV head] of a keyBlock
-	states   kernel.Rows // [layer] of [value head][key][value], then [convolutionRows][channel]
+	states   kernel.Rows // [layer] of [value head][key][value], then [convolutionRows][channel]; or [slot][layer][KV head] of a keyBlock
 	features kernel.Rows
 }
 
@@ -24,10 +24,16 @@ type scratch struct {
 	shrunk     []float32 // [row][rank], part after part
 	queries    []float32 // normalised, rotated and scaled
 	wholeKeys  []float32 // one layer of a batch that attends both ways: [span][KV head] of a keyBlock
+	windowKeys []float32 // the same for one sliding layer of any batch
 	visionKeys []float32 // [head][block] of a keyBlock
 }
 
-func pageHeadFloats(layout device.Layout) int { return 2 * block * layout.HeadSize }
+func pageHeadFloats(heads device.Heads) int { return 2 * block * heads.HeadSize }
+
+// headAt is one of the keyBlocks that lie side by side in values.
+func headAt(values []float32, heads device.Heads, place int) keyBlock {
+	return values[place*pageHeadFloats(heads):][:pageHeadFloats(heads)]
+}
 
 func stateLayerFloats(layout device.Layout) int {
 	return layout.ValueHeads*recurrentFloats + convolutionRows*layout.ConvolutionChannels()
@@ -36,8 +42,8 @@ func stateLayerFloats(layout device.Layout) int {
 // Footprint implements device.Device.
 func (d *Device) Footprint(layout device.Layout) device.Footprint {
 	return device.Footprint{
-		Page:       floatBytes * int64(layout.AttentionLayers*layout.KVHeads*pageHeadFloats(layout)),
-		State:      floatBytes * int64(layout.DeltaLayers*stateLayerFloats(layout)),
+		Page:       floatBytes * int64(layout.AttentionLayers*layout.KVHeads*pageHeadFloats(layout.Heads)),
+		State:      floatBytes * int64(layout.DeltaLayers*stateLayerFloats(layout)+layout.Window.Slots()*layout.Window.Layers*windowLayerFloats(layout)),
 		FeatureRow: floatBytes * int64(layout.Hidden),
 	}
 }
@@ -61,11 +67,12 @@ func (d *Device) Reserve(layout device.Layout, capacity device.Capacity, counts 
 	visionWidth := layout.VisionHeads * paddedVisionHead(layout)
 	d.scratch = scratch{
 		shrunk:     d.memory.floats(max(tokens*d.mostParts, capacity.Patches) * capacity.Slots * device.SlotRank),
-		queries:    d.memory.floats(max(tokens*layout.QueryHeads*layout.HeadSize, capacity.Patches*visionWidth)),
+		queries:    d.memory.floats(max(tokens*layout.QueryHeads*max(layout.HeadSize, layout.Window.HeadSize), capacity.Patches*visionWidth)),
+		windowKeys: d.memory.floats((tokens/block + 2*capacity.Sequences) * windowLayerFloats(layout)),
 		visionKeys: d.memory.floats(2 * (capacity.Patches + capacity.Images*block) * visionWidth),
 	}
 	if capacity.BothWays {
-		d.scratch.wholeKeys = d.memory.floats((tokens/block + capacity.Sequences) * layout.KVHeads * pageHeadFloats(layout))
+		d.scratch.wholeKeys = d.memory.floats((tokens/block + capacity.Sequences) * layout.KVHeads * pageHeadFloats(layout.Heads))
 	}
 	for _, t := range d.threads {
 		t.reserve(&d.memory, max(capacity.PromptBlocks()*block, tokens, capacity.Patches))
@@ -74,8 +81,7 @@ func (d *Device) Reserve(layout device.Layout, capacity device.Capacity, counts 
 }
 
 func (d *Device) page(page device.Page, layer, head int) keyBlock {
-	heads := d.pools.pages.Row(int(page), d.pools.pages.Stride)
-	return heads[(layer*d.layout.KVHeads+head)*pageHeadFloats(d.layout):][:pageHeadFloats(d.layout)]
+	return headAt(d.pools.pages.Row(int(page), d.pools.pages.Stride), d.layout.Heads, layer*d.layout.KVHeads+head)
 }
 
 // layerState is one delta-rule layer's share of a state.

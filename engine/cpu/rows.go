@@ -2,22 +2,61 @@ package cpu
 
 import (
 	"math"
+	"slices"
 
 	"github.com/s1q/s1q/engine/device"
 )
 
 // This file has the language operations that treat each row alone.
 
-func (p *pass) Embed(out device.Buffer, table device.Matrix) {
+func (p *pass) Embed(out device.Buffer, table device.Matrix, factor float32) {
 	rows, embeddings := out.(*buffer), table.(device.Tensor)
 	p.eachSpan(func(s span) {
 		sequence := &p.sequences[s.owner]
 		for i := range s.count {
 			if feature, isImage := featureAt(sequence, s.offset+i); isImage {
 				copy(rows.row(s.row+i), p.feature(feature))
-			} else if err := embeddings.ReadFloats(rows.row(s.row+i), int(sequence.Tokens[s.offset+i])*rows.Stride); err != nil {
-				panic("a token is outside the vocabulary")
+			} else {
+				lookUp(rows.row(s.row+i), embeddings, sequence.Tokens[s.offset+i], factor)
 			}
+		}
+	})
+}
+
+func lookUp(row []float32, table device.Tensor, token int32, factor float32) {
+	if err := table.ReadFloats(row, int(token)*len(row)); err != nil {
+		panic("a token is outside the vocabulary")
+	}
+	scale(row, factor)
+}
+
+func (p *pass) EmbedLayerInputs(projected device.Buffer, inputs device.LayerInputs) {
+	rows := projected.(*buffer)
+	p.eachSpan(func(s span) {
+		sequence, embedded := &p.sequences[s.owner], make([]float32, rows.Stride)
+		for i := range s.count {
+			row, token := rows.row(s.row+i), sequence.Tokens[s.offset+i]
+			if _, isImage := featureAt(sequence, s.offset+i); isImage {
+				token = 0
+			}
+			scale(row, inverseRoot(float32(p.layout.Hidden)))
+			for piece := range slices.Chunk(row, inputs.Width) {
+				rmsNorm(piece, piece, inputs.Norm.([]float32), p.layout.Epsilon)
+			}
+			lookUp(embedded, inputs.Table.(device.Tensor), token, float32(math.Sqrt(float64(inputs.Width))))
+			add(row, embedded)
+			scale(row, 1/math.Sqrt2)
+		}
+	})
+}
+
+func (p *pass) GateLayerInput(gates, inputs device.Buffer, layer int) {
+	rows := gates.(*buffer)
+	p.eachRow(rows, func(row int) {
+		values := rows.row(row)
+		p.activate(values, make([]float32, len(values)), device.GELUTanh)
+		for i, input := range inputs.(*buffer).row(row)[layer*len(values):][:len(values)] {
+			values[i] *= input
 		}
 	})
 }
@@ -35,6 +74,33 @@ func (p *pass) AddNorm(out, residual, update device.Buffer, weight device.Vector
 	normed, sums := out.(*buffer), residual.(*buffer)
 	p.eachRow(sums, func(row int) {
 		rmsNorm(normed.row(row), addUpdate(sums, update, row), weight.([]float32), p.layout.Epsilon)
+	})
+}
+
+func (p *pass) SandwichNorm(out, residual device.Buffer, branch device.Branch, weight device.Vector) {
+	sums := residual.(*buffer)
+	p.eachRow(sums, func(row int) {
+		x := sums.row(row)
+		if branch.Rows != nil {
+			update, norm := branch.Rows.(*buffer).row(row), branch.Norm.([]float32)
+			factor := inverseRMS(update, p.layout.Epsilon)
+			for i := range x {
+				x[i] += update[i] * factor * norm[i]
+			}
+		}
+		if branch.Scalar != nil {
+			scale(x, branch.Scalar.([]float32)[0])
+		}
+		if out != nil {
+			rmsNorm(out.(*buffer).row(row), x, weight.([]float32), p.layout.Epsilon)
+		}
+	})
+}
+
+func (p *pass) SpreadReads(out, in device.Buffer) {
+	reads := in.(*buffer)
+	p.eachRow(reads, func(row int) {
+		copy(out.(*buffer).row(p.readRows[row]), reads.row(row))
 	})
 }
 

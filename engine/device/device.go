@@ -38,7 +38,7 @@ type Device interface {
 	// time that batch.Steps is zero. Token buffers keep their contents from one call to the next.
 	// Outputs mean nothing before the last layer. Any error is fatal to the device.
 	Run(batch *Batch, language func(Ops)) ([][]float32, error)
-	// LogSumExp gives log Σ exp(head·in), over all the rows of a matrix that is ForLookup, for some of
+	// LogSumExp gives log Σ exp(Cap(head·in)), over all the rows of a matrix that is ForLookup, for some of
 	// the read rows that the last Run has left. Any error is fatal to the device.
 	LogSumExp(in Buffer, head Matrix, rows []int) ([]float32, error)
 	// RunTower runs part of the vision tower. The pass must issue the same operations for the

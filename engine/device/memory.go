@@ -16,8 +16,8 @@ const (
 	MergedPatches    = 4                             // patches in one image token
 )
 
-// HeadSizes are those of the language model's attention.
-var HeadSizes = []int{64, 128, 256}
+// HeadSizes are those of the language model's attention, and SlidingHeadSizes those that it may have in a window.
+var HeadSizes, SlidingHeadSizes = []int{64, 128, 256, 512}, []int{64, 128, 256}
 
 // VisionHeadSizes are those of the towers up to the 4B's, and from the 9B's on.
 var VisionHeadSizes = []int{64, 72}
@@ -142,14 +142,21 @@ type Layout struct {
 	Hidden  int
 	Epsilon float32
 	Outputs int // of the read-out, for each read row
+	// LogitCap, unless it is 0, is the bound that Cap puts on the output head's logits.
+	LogitCap float32
+	Steps    int // between which a batch may pause
 
-	AttentionLayers int
+	AttentionLayers int // that have keys of their own, in pages
 	QueryHeads      int
-	KVHeads         int
-	HeadSize        int
-	// Frequencies has the turn, for one position, of a head's value j with its value j+len(Frequencies).
-	// Pair j goes by a position's axis j%3. The rest of a head does not turn.
-	Frequencies []float32
+	Heads
+
+	// FlatPositions numbers a picture's tokens as it does text, and not by their row and column.
+	FlatPositions bool
+
+	Window Window
+	// PicturesBothWays says that in a sliding layer the tokens of a picture see each other. No sequence may
+	// then end inside one. It may start there, from what a sequence with the whole picture has saved.
+	PicturesBothWays bool
 
 	DeltaLayers int
 	KeyHeads    int
@@ -157,6 +164,32 @@ type Layout struct {
 
 	VisionHeads    int // 0 without a vision tower
 	VisionHeadSize int
+}
+
+// Heads is the shape of one kind of attention layer.
+type Heads struct {
+	KVHeads  int
+	HeadSize int
+	// Frequencies has the turn, for one position, of a head's value j with its value j+len(Frequencies).
+	// Pair j goes by a position's axis j%3. The rest of a head does not turn.
+	Frequencies []float32
+}
+
+// HeadsOf gives a layer's.
+func (l Layout) HeadsOf(layer AttentionLayer) Heads {
+	if layer.Sliding {
+		return l.Window.Heads
+	}
+	return l.Heads
+}
+
+// Cap replaces each logit by LogitCap·tanh(logit / LogitCap).
+func (l Layout) Cap(logits []float32) {
+	for i := 0; l.LogitCap > 0 && i < len(logits); i++ {
+		if logit := float64(logits[i]); !math.IsInf(logit, 0) { // an overflow must still show
+			logits[i] = l.LogitCap * float32(math.Tanh(logit/float64(l.LogitCap)))
+		}
+	}
 }
 
 // RotaryFrequencies is base^(−j/pairs) for each pair j. It rounds where Transformers does, which shows
@@ -177,7 +210,7 @@ func (l Layout) ConvolutionChannels() int {
 type (
 	// Page indexes the keys and values of one block, in every attention layer.
 	Page int32
-	// State indexes the recurrent state and convolution rows of every delta-rule layer.
+	// State indexes the recurrent state and convolution rows of every delta-rule layer, or else the Window.
 	State int32
 	// FeatureRow indexes one image token's output from the vision tower.
 	FeatureRow int32
@@ -193,7 +226,7 @@ type Pools struct {
 // Footprint is the bytes that one entry of each pool takes.
 type Footprint struct {
 	Page       int64
-	State      int64 // 0 for a model with no recurrent state
+	State      int64 // 0 for a model with no recurrent state and no window
 	FeatureRow int64
 	Slot       int64 // 0 where slots are only a record
 }

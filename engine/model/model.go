@@ -29,7 +29,7 @@ type Model struct {
 	readOut  func() (ReadOut, error)
 	layout   device.Layout
 	adapters []device.Adapter
-	decoder  *architecture.Decoder
+	decoder  architecture.Decoder
 	tower    *architecture.Tower // nil unless it is loaded
 	// readOutRows is what readOut gave, on the device.
 	readOutRows device.Vector
@@ -86,7 +86,9 @@ func (m *Model) loadReadOut(source *checkpoint.Checkpoint) error {
 	if err != nil {
 		return err
 	}
-	m.layout.Outputs = matrix.Shape[0]
+	if m.layout.Outputs = matrix.Shape[0]; len(readOut.Tokens) == 0 || readOut.Uncapped {
+		m.layout.LogitCap = 0
+	}
 	m.readOutRows, err = m.device.NewVector(matrix)
 	return loading(matrix.Name, err)
 }
@@ -127,6 +129,9 @@ func (m *Model) Layers(steps device.Steps) func(device.Ops) {
 // Run computes a batch. A row of a sequence that asks for its Normalizer has that after its outputs.
 func (m *Model) Run(batch *device.Batch) ([][]float32, error) {
 	outputs, err := m.device.Run(batch, m.Layers(batch.Steps))
+	for _, logits := range outputs {
+		m.layout.Cap(logits)
+	}
 	var asking []int
 	row := 0
 	for i := range batch.Sequences {
@@ -137,7 +142,7 @@ func (m *Model) Run(batch *device.Batch) ([][]float32, error) {
 			row++
 		}
 	}
-	paused := batch.Steps.To > 0 && batch.Steps.To < m.layout.AttentionLayers+m.layout.DeltaLayers
+	paused := batch.Steps.To > 0 && batch.Steps.To < m.layout.Steps
 	if err != nil || asking == nil || paused {
 		return outputs, err
 	}

@@ -15,6 +15,8 @@ import (
 type ReadOut struct {
 	// Tokens picks rows of the checkpoint's output head, with an adapter's changes to them.
 	Tokens []int32
+	// Uncapped leaves out the soft cap that the model puts on their logits. A Matrix never gets it.
+	Uncapped bool
 	// Matrix is a checkpoint's own, for when there are no Tokens.
 	Matrix device.Tensor
 }
