@@ -86,26 +86,15 @@ func (p *Previewer) Close() error { return p.engine.tokenizer.Close() }
 // that Decide would give before it decoded any pixel.
 func (p *Previewer) Preview(ctx context.Context, job *messages.Job) (*Preview, error) {
 	extra, adapters := p.adaptersFor(job)
-	model := &servedModel{Model: Model{Kinds: allKinds}, examiner: p.engine.examiner}
-	if extra != "" {
-		var err error
-		if model, err = p.engine.extraModel(adapters); err != nil {
-			return nil, messages.Errorf(messages.CodeInvalid, "model: the adapter %s cannot be served: %v", extra, err)
-		}
-		model.Kinds = allKinds
-	}
-	folders := adapterFolders(adapters)
-	if err := lacks(p.config, folders, job.Kind()); err != nil {
-		return nil, messages.Errorf(messages.CodeInvalid, "state: %v", err)
-	}
-	d, err := p.engine.prepareFor(ctx, Request{Job: job}, model)
+	d, err := p.prepare(ctx, job, extra, adapters)
 	if err != nil {
 		return nil, err
 	}
+	model := d.model
 	preview := &Preview{Extra: extra, Family: model.examiner.Name, Warnings: slices.Clone(job.Warnings)}
 	switch {
 	case adapters == nil:
-	case folders[job.Kind()] == ".":
+	case adapterFolders(adapters)[job.Kind()] == ".":
 		preview.Adapter = "only"
 	default:
 		preview.Adapter = adapterName(job.Kind())
@@ -136,6 +125,20 @@ func (p *Previewer) Preview(ctx context.Context, job *messages.Job) (*Preview, e
 		}
 	}
 	return preview, nil
+}
+
+func (p *Previewer) prepare(ctx context.Context, job *messages.Job, extra string, adapters fs.FS) (_ *decision, err error) {
+	model := &servedModel{examiner: p.engine.examiner}
+	if extra != "" {
+		if model, err = p.engine.extraModel(adapters); err != nil {
+			return nil, messages.Errorf(messages.CodeInvalid, "model: the adapter %s cannot be served: %v", extra, err)
+		}
+	}
+	model.Kinds = allKinds
+	if err := lacks(p.config, adapterFolders(adapters), job.Kind()); err != nil {
+		return nil, messages.Errorf(messages.CodeInvalid, "state: %v", err)
+	}
+	return p.engine.prepareFor(ctx, Request{Job: job}, model)
 }
 
 // adaptersFor returns the extra adapter that a job names, or else "" and the first model's.
@@ -175,21 +178,37 @@ func readBack(vocabulary *tokenizer.Vocabulary, controls *tokenizer.Controls, id
 	return whole.String(), spelled
 }
 
-// everyPrompt leaves out their Text. For a later round it supposes a tie in the one before, which
-// each group's first option wins.
+// everyPrompt leaves out their Text. Each group's first option wins.
 func (d *decision) everyPrompt() (prompts []ShownPrompt, _ error) {
 	for _, b := range d.ballots {
-		for prompts = b.show(prompts); b.asked.Next != nil; prompts = b.show(prompts) {
-			ties := make(family.Outputs, len(b.asked.Prompts))
-			for i, p := range b.asked.Prompts {
-				ties[i] = slices.Repeat([][]float32{make([]float32, d.model.examiner.Outputs)}, max(len(p.Reads), 1))
-			}
-			if err := d.advance(b, ties); err != nil {
-				return nil, err
-			}
+		if err := d.suppose(b, nil, func() { prompts = b.show(prompts) }); err != nil {
+			return nil, err
 		}
 	}
 	return prompts, nil
+}
+
+// suppose takes a ballot through its rounds without a model, and calls visit in each. The winner,
+// which may be nil, beats the other options of its prompt, and the rest tie.
+func (d *decision) suppose(b *ballot, winner *messages.Option, visit func()) error {
+	for visit(); b.asked.Next != nil; visit() {
+		outputs := make(family.Outputs, len(b.asked.Prompts))
+		for i, p := range b.asked.Prompts {
+			logits := make([]float32, d.model.examiner.Outputs)
+			if place := placeOf(winner, p.Options); place >= 0 {
+				logits[p.Labels[place]] = 1
+			}
+			outputs[i] = slices.Repeat([][]float32{logits}, max(len(p.Reads), 1))
+		}
+		if err := d.advance(b, outputs); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func placeOf(option *messages.Option, options []messages.Option) int {
+	return slices.IndexFunc(options, func(other messages.Option) bool { return option != nil && other.Key == option.Key })
 }
 
 // show appends the prompts of the current round.

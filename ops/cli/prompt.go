@@ -16,7 +16,8 @@ import (
 )
 
 func (a *app) promptCommand() *cobra.Command {
-	var image string
+	var input inputFlags
+	var training string
 	var asJSON bool
 	command := &cobra.Command{
 		Use:   "prompt FILE...",
@@ -25,15 +26,25 @@ func (a *app) promptCommand() *cobra.Command {
 The engine's own code builds them. It needs the model's tokenizer, but no weights and no GPU.
 A job's model field counts only where it names a subfolder of --adapters.
 
-A FILE holds jobs, as for s1q decide. The exit status is 1 if one of them would be refused.`,
+A FILE holds jobs, as for s1q decide. The exit status is 1 if one of them would be refused.
+
+--training writes the labelled rows as a training set: each prompt's tokens, its labels' tokens and
+the right one, and the pictures as the model sees them. That needs the weights. s1q-tune runs it for
+you; see docs/tuning.md.`,
 		Example: `  s1q prompt --model demo docs/examples/job.json
   s1q pull --no-weights && s1q prompt --json --image shot.png questions.json`,
 		Args: needsJobFiles,
-		RunE: func(command *cobra.Command, paths []string) error { return a.runPrompt(command, paths, image, asJSON) },
+		RunE: func(command *cobra.Command, paths []string) error {
+			return a.runPrompt(command, paths, input, training, asJSON)
+		},
 	}
-	command.Flags().StringVar(&image, "image", "", "a PNG, JPEG or WebP `file` to use as the state of every job")
+	input.addTo(command)
+	input.addLabelsTo(command)
 	command.Flags().BoolVar(&asJSON, "json", false, "write a line of JSON for each job, with the token ids")
+	command.Flags().StringVar(&training, "training", "", "write the labelled rows into this new `folder`, for a trainer")
 	addSettingFlags(command, "model", "adapter", "family", "adapters", "image_pixels", "control_tokens")
+	command.MarkFlagsMutuallyExclusive("training", "json")
+	command.MarkFlagsMutuallyExclusive("training", "adapters")
 	return command
 }
 
@@ -46,12 +57,17 @@ type shownJob struct {
 	Error string `json:"error,omitempty"`
 }
 
-func (a *app) runPrompt(command *cobra.Command, paths []string, image string, asJSON bool) (outcome error) {
-	run, _, err := a.runOver(command, paths, image)
+func (a *app) runPrompt(command *cobra.Command, paths []string, input inputFlags, training string, asJSON bool) (outcome error) {
+	input.labelled = training != ""
+	run, err := a.openInput(command, paths, input)
 	if err != nil {
 		return err
 	}
-	model, err := a.findTokenizer()
+	find := a.findTokenizer
+	if training != "" {
+		find = a.findModel
+	}
+	model, err := find()
 	if err != nil {
 		return err
 	}
@@ -64,6 +80,9 @@ func (a *app) runPrompt(command *cobra.Command, paths []string, image string, as
 		return a.modelError(err)
 	}
 	defer previewer.Close()
+	if training != "" {
+		return a.writeTrainingSet(command.Context(), training, model, previewer, run)
+	}
 	for entry, err := range run.Entries(command.Context()) {
 		if err != nil {
 			return err
