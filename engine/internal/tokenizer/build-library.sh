@@ -4,13 +4,14 @@
 #   CGO_LDFLAGS="-L$(engine/internal/tokenizer/build-library.sh)" go build -tags tokenizers .
 #
 # The first run needs cargo and about two minutes. The result is kept outside the checkout.
+# CARGO_BUILD_TARGET names another system to build it for.
 # With --cached it only prints the folder, and fails if the library is not there yet.
 set -eu
 
 module=github.com/daulet/tokenizers
 cd "$(dirname "$0")"
 version=$(go list -m -f '{{.Version}}' $module)
-folder=${XDG_CACHE_HOME:-$HOME/.cache}/s1q/libtokenizers-$version-$(uname -s)-$(uname -m)
+folder=${XDG_CACHE_HOME:-$HOME/.cache}/s1q/libtokenizers-$version-${CARGO_BUILD_TARGET:-$(uname -s)-$(uname -m)}
 
 build() {
 	command -v cargo >/dev/null || {
@@ -30,7 +31,7 @@ build() {
 	sed -e 's/^tiktoken-rs = .*/tiktoken-rs = "0.9"/' -e '/^\[dev-dependencies\]/,$d' \
 		"$source/Cargo.toml" >"$work/Cargo.toml"
 	cargo build --release --manifest-path "$work/Cargo.toml" --target-dir "$work/target" >&2
-	mv "$work/target/release/libtokenizers.a" "$folder/"
+	mv "$work/target/${CARGO_BUILD_TARGET:-.}/release/libtokenizers.a" "$folder/"
 }
 
 if [ ! -f "$folder/libtokenizers.a" ]; then
