@@ -16,6 +16,7 @@ import (
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
+	"github.com/s1q/s1q/configs"
 	"github.com/s1q/s1q/messages"
 	"github.com/s1q/s1q/messages/queue"
 	"github.com/s1q/s1q/ops/internal/bars"
@@ -38,8 +39,8 @@ func (a *app) askCommand() *cobra.Command {
 answer --question with yes or no. A TEXT of - is read from standard input.
 
 It asks the server at --nats, where --model names one of the server's models. Without --nats it
-asks a server that runs on this machine. It loads the model itself if there is none, or if the
-model or the device is named.`,
+asks a server that runs on this machine. It loads the model itself if there is none, or if it
+is given the model, the device or any other setting of theirs.`,
 		Example: `  s1q ask "I was charged twice" --choice billing,tech,sales
   s1q ask "I was charged twice" --question "Does the customer want a refund?"
   s1q ask - --question "How urgent is it?" --score low,medium,high < mail.txt
@@ -178,11 +179,11 @@ func (f askFlags) toQuestion(command *cobra.Command) (messages.Question, error) 
 	return question, nil
 }
 
-// findAnswerer lets a server that nobody named answer only if no model or device was named either.
+// findAnswerer lets a server that nobody named answer only if the engine was given no setting, which it would ignore.
 func (a *app) findAnswerer(ctx context.Context) (answer answerFunc, stop func(), where string, err error) {
 	if !a.settings.Given("nats") {
 		running := false
-		if !slices.ContainsFunc(engineFlags, a.settings.Given) {
+		if !slices.ContainsFunc(a.settings.All(), a.shapesTheEngine) {
 			if running, err = a.serverIsRunning(ctx); err != nil {
 				return nil, nil, "", err
 			}
@@ -195,6 +196,10 @@ func (a *app) findAnswerer(ctx context.Context) (answer answerFunc, stop func(),
 	}
 	answer, stop, err = a.answerAt(ctx, messages.Live)
 	return answer, stop, "on the server", err
+}
+
+func (a *app) shapesTheEngine(setting configs.Setting) bool {
+	return a.settings.Given(setting.Key) && partOf(setting.Key)&(partPrompt|partRunning) != 0 && !strings.HasPrefix(setting.Key, "log.")
 }
 
 func (a *app) serverIsRunning(ctx context.Context) (bool, error) {

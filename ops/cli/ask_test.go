@@ -64,8 +64,8 @@ func TestAskUsesARunningServer(t *testing.T) {
 	t.Parallel()
 	address := harness.FreeAddress(t)
 	// whoAnswers has that address in place of the default one.
-	whoAnswers := func() string {
-		a := &app{settings: configs.Defaults()}
+	whoAnswers := func(variables ...string) string {
+		a := &app{settings: harness.Must(configs.Load(configs.Sources{Environment: variables}))}
 		a.settings.NATS, a.settings.Model, a.settings.Device.Kind = configs.URLs(address), demoModel, "cpu"
 		_, stop, where, err := a.findAnswerer(t.Context())
 		harness.Check(err)
@@ -78,6 +78,14 @@ func TestAskUsesARunningServer(t *testing.T) {
 	harness.StartService(t, "serve", "--model", "demo", "--device", "cpu", "--listen", address, "--queue-partitions", "1")
 	if where := whoAnswers(); where != "on the server" {
 		t.Errorf("with a server it is answered %s", where)
+	}
+	for variable, want := range map[string]string{
+		"S1Q_TEMPERATURE=2": "in this process", "S1Q_CONFIDENCE=margin": "in this process", "S1Q_IMAGE_PIXELS=100000": "in this process",
+		"S1Q_LOG_LEVEL=error": "on the server", "S1Q_KEY=secret": "on the server",
+	} {
+		if where := whoAnswers(variable); where != want {
+			t.Errorf("with %s it is answered %s", variable, where)
+		}
 	}
 	if got, err := ask(t, links, append(openHelp, "-", "--nats", address)...); !strings.Contains(got, "> Click Help") || !strings.Contains(got, "on the server") {
 		t.Errorf("got %v and\n%s", err, got)

@@ -35,7 +35,7 @@ It finds the permissions by trying, so the broker logs a violation for each one 
 	fixtures := command.Flags().String("fixtures", "",
 		"load the model, and compare its answers to cua-fixture-positive.json and cua-fixture-negative.json in this folder with the published ones")
 	asJSON := command.Flags().Bool("json", false, "write JSON, one object a line")
-	addSettingFlags(command, slices.Concat(engineFlags, natsFlags)...)
+	addSettingFlags(command, slices.Concat(engineFlags, workerFlags, natsFlags)...)
 	command.RunE = func(command *cobra.Command, _ []string) error {
 		findings, err := a.examine(command.Context(), *fixtures)
 		if err != nil {

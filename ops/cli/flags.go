@@ -14,7 +14,8 @@ import (
 // The settings that commands most often take as flags. Any other setting is a hidden flag of
 // every command, so that help pages stay short.
 var (
-	engineFlags = []string{"model", "adapter", "family", "adapters", "device", "precision", "device_bytes", "cache_bytes", "host_cache_bytes", "batch_tokens", "kinds", "cuda.adapter_mode"}
+	engineFlags = []string{"model", "adapter", "adapters", "family", "temperature", "device", "precision"}
+	workerFlags = []string{"device_bytes", "kinds", "image_pixels"}
 	natsFlags   = []string{"nats", "nats_credentials", "namespace"}
 )
 

@@ -68,7 +68,8 @@ func (a *app) rootCommand() *cobra.Command {
 		Short: "Decisions for computer-use agents, from a queue to a GPU and back",
 		Long: `s1q runs a decision model on questions about a text or a screenshot, over NATS JetStream or HTTP.
 
-Flags override S1Q_* variables, which override the --config file.`,
+Flags override S1Q_* variables, which override the --config file. A command's help shows its usual
+flags, and docs/settings.md lists them all.`,
 		Example: `  s1q demo
   s1q serve --model demo`,
 		Version:           version(),

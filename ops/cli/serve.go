@@ -20,13 +20,14 @@ which it leaves in a file for this user's other s1q commands.
 
 SIGTERM or Ctrl-C makes it finish the jobs that it holds and exit; a second signal ends it at once.`,
 		Example: `  s1q serve --model demo
-  s1q serve --device cuda --cache-bytes 16GiB`,
+  s1q serve --device cuda --adapters fine-tunes`,
 		Args: cobra.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) error { return a.runServe(command.Context()) },
 	}
 	addSettingFlags(command, engineFlags...)
+	addSettingFlags(command, workerFlags...)
 	addSettingFlags(command, natsFlags...)
-	addSettingFlags(command, "name", "listen", "store", "http", "record")
+	addSettingFlags(command, "name", "listen", "store", "http", "gateway.teams", "record")
 	return command
 }
 

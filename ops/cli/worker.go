@@ -30,6 +30,7 @@ SIGTERM or Ctrl-C makes it finish the jobs that it holds and exit; a second sign
 		RunE: func(command *cobra.Command, _ []string) error { return a.runWorker(command.Context()) },
 	}
 	addSettingFlags(command, engineFlags...)
+	addSettingFlags(command, workerFlags...)
 	addSettingFlags(command, natsFlags...)
 	addSettingFlags(command, "name", "http")
 	command.PersistentFlags().Lookup("http").DefValue = workerHTTP
