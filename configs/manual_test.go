@@ -8,23 +8,23 @@ import (
 	"testing"
 )
 
-var update = flag.Bool("update", false, "rewrite the table in docs/settings.md")
+var update = flag.Bool("update", false, "rewrite the list in docs/settings.md")
 
 func TestTheManualListsEverySetting(t *testing.T) {
-	const page, heading = "../docs/settings.md", "| Key | Default | Meaning |\n|---|---|---|\n"
-	var table strings.Builder
+	const page, heading = "../docs/settings.md", "that the broker already has.\n\n"
+	var list strings.Builder
 	for _, setting := range Defaults().All() {
-		value, meaning := setting.String(), strings.ToUpper(setting.Help[:1])+setting.Help[1:]
+		value, meaning := setting.String(), setting.Help
 		if value != "" {
-			value = "`" + value + "`"
+			value = " (`" + value + "`)"
 		}
 		if len(setting.OneOf) > 0 {
-			meaning += ". Takes `" + strings.Join(setting.OneOf, "`, `") + "`"
+			meaning += ". It takes `" + strings.Join(setting.OneOf, "` or `") + "`"
 		}
 		if setting.IsSecret() {
-			meaning += ". Secret"
+			meaning += ". It is a secret"
 		}
-		fmt.Fprintf(&table, "| `%s` | %s | %s |\n", setting.Key, value, meaning)
+		fmt.Fprintf(&list, "- `%s`%s: %s.\n", setting.Key, value, meaning)
 	}
 	text, err := os.ReadFile(page)
 	if err != nil {
@@ -32,10 +32,10 @@ func TestTheManualListsEverySetting(t *testing.T) {
 	}
 	before, listed, _ := strings.Cut(string(text), heading)
 	if *update {
-		if err := os.WriteFile(page, []byte(before+heading+table.String()), 0o644); err != nil {
+		if err := os.WriteFile(page, []byte(before+heading+list.String()), 0o644); err != nil {
 			t.Fatal(err)
 		}
-	} else if listed != table.String() {
+	} else if listed != list.String() {
 		t.Error("docs/settings.md is out of date; run: go test ./configs -update")
 	}
 }

@@ -107,7 +107,7 @@ func TestAPullKeepsTheFilesOfTheNewerFormats(t *testing.T) {
 }
 
 func TestTheManualsTemplateIsServed(t *testing.T) {
-	page, err := os.ReadFile(harness.Path("docs/templates.md"))
+	page, err := os.ReadFile(harness.Path("docs/models.md"))
 	harness.Check(err)
 	_, template, _ := strings.Cut(string(page), "```jinja\n")
 	template, _, _ = strings.Cut(template, "```")

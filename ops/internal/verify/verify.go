@@ -1,5 +1,5 @@
 // Package verify checks a device's answers against the CPU's, and that caching and batching change
-// none of their bits. docs/verify.md gives the limits.
+// none of their bits. docs/performance.md gives the limits.
 package verify
 
 import (
