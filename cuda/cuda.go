@@ -3,6 +3,13 @@
 //
 // The kernels are a shared library that is loaded at run time, so the binary builds without the
 // CUDA toolkit and runs without a GPU. Activations are bf16 and sums are fp32.
+//
+// A row's bits do not depend on its batch. No product splits its sum between thread blocks, but for
+// shrink, whose places depend on the matrix alone and whose shares are added in a fixed order. Attention
+// and the delta rule work in blocks of 64 tokens that the prompt alone places. There are no atomics.
+//
+// In FP8 a token has one scale. One for each 128 values would let every kernel round its own output,
+// but the product would then rescale its sums at each of those, which costs more than quantize does.
 package cuda
 
 import (

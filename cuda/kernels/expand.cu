@@ -1,6 +1,6 @@
 // y ← y + B·t, equation (2) of low_rank.cuh, and then the activation that the product left out.
 //
-// A warp holds one band of y in registers, four strips of 32 outputs wide. For SwiGLU the strips are
+// A warp holds one band of y in registers, four strips of 32 outputs wide. In a gated product the strips are
 // gate, up, gate, up. A strip is four 16×8 products, whose outputs are dealt out so that each lane
 // has eight neighbours, and loads and stores them as 16 bytes.
 #include "low_rank.cuh"
@@ -14,20 +14,15 @@ constexpr int kStripWidth = 32;
 __host__ __device__ constexpr int warp_outputs(bool gated) { return kStrips * kStripWidth / (gated ? 2 : 1); }
 
 DEVICE uint4 gelu(uint4 raw, int epilogue) {
-  constexpr float kTwiceRootTwoOverPi = 1.5957691216057308f;
   FloatX8 x = unpack(raw);
 #pragma unroll
-  for (int i = 0; i < 8; i++) {
-    // ½(1 + tanh u) = σ(2u)
-    x[i] *= epilogue == S1Q_GELU_ERF ? normcdff(x[i])
-                                     : sigmoid(kTwiceRootTwoOverPi * x[i] * fmaf(0.044715f * x[i], x[i], 1));
-  }
+  for (int i = 0; i < 8; i++) x[i] = epilogue == S1Q_GELU_ERF ? x[i] * normcdff(x[i]) : gelu_tanh(x[i]);
   return pack(x);
 }
 
 template <int Epilogue>
 __global__ __launch_bounds__(32 * kWarps, 4) void expand(const __grid_constant__ S1qExpand args) {
-  constexpr bool kGated = Epilogue == S1Q_SWIGLU;
+  constexpr bool kGated = is_gated(Epilogue);
   constexpr int kOutputs = warp_outputs(kGated);
   const S1qUpdates& updates = args.updates;
   int band = blockIdx.y, first = (blockIdx.x * kWarps + threadIdx.x / 32) * kOutputs;
@@ -82,7 +77,7 @@ __global__ __launch_bounds__(32 * kWarps, 4) void expand(const __grid_constant__
     int strip = i / 2, output = strip_start(strip) + lane() % 4 * 8;
     if (output >= args.out.width || (kGated && strip % 2)) continue;
     uint4 result = y[strip][i % 2];
-    if constexpr (kGated) result = swiglu(result, y[strip | 1][i % 2]);
+    if constexpr (kGated) result = glu<Epilogue>(result, y[strip | 1][i % 2]);
     if constexpr (Epilogue == S1Q_GELU_TANH || Epilogue == S1Q_GELU_ERF) result = gelu(result, Epilogue);
     store(row_of(args.out, row + i % 2 * 8) + output, result);
   }
@@ -92,7 +87,7 @@ __global__ __launch_bounds__(32 * kWarps, 4) void expand(const __grid_constant__
 
 S1Q_ENTRY(expand, S1qExpand) {
   constexpr void (*kKernels[])(S1qExpand) = {expand<S1Q_IDENTITY>, expand<S1Q_GELU_TANH>, expand<S1Q_GELU_ERF>,
-                                             expand<S1Q_SWIGLU>};
-  int across = ceil_div(args.out.width, kWarps * warp_outputs(args.epilogue == S1Q_SWIGLU));
+                                             expand<S1Q_SWIGLU>, expand<S1Q_GEGLU>};
+  int across = ceil_div(args.out.width, kWarps * warp_outputs(is_gated(args.epilogue)));
   launch(context, kKernels[args.epilogue], {dim3(across, args.updates.bands), 32 * kWarps}, args);
 }

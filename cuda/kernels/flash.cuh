@@ -26,7 +26,7 @@
 struct Softmax {
   float scale;                               // of the scores, times log2(e)
   float slack;                               // a weight may reach two to this power
-  float origin[2] = {-INFINITY, -INFINITY};  // m, times the scale
+  float origin[2] = {-1e30f, -1e30f};        // m, times the scale; finite, since a row may see none of a tile
   float row_sum[2] = {0, 0};
   float correction[2];  // c
 
@@ -82,6 +82,20 @@ DEVICE void hide_keys(Accumulator& scores, Visible visible) {
   }
 }
 
+// A mask hides scores of the last tile, and of the tile so many steps before it. In this one,
+// visible(row) counts the keys of the last tile that a row may see.
+template <class Visible>
+struct PrefixMask {
+  Visible visible;
+  ShortTile short_tile;
+
+  DEVICE PrefixMask(Visible visible, ShortTile short_tile = {}) : visible(visible), short_tile(short_tile) {}
+  DEVICE void last(Accumulator& scores) const { hide_keys(scores, visible); }
+  DEVICE void earlier(Accumulator& scores, int step) const {
+    if (step == short_tile.step) hide_keys(scores, [&](int) { return short_tile.keys; });
+  }
+};
+
 // Lives in shared memory. Head is a multiple of 16, and need not fill its last tile. Where there are the
 // registers for it, a group HoldsQueries in them, which halves what (1) reads of shared memory.
 template <bool Hopper, int Head, int Groups, int Slots, bool HoldsQueries = false>
@@ -128,10 +142,9 @@ struct Flash {
     ring.finish_filling();
   }
 
-  // Run by each group. visible(row) counts the keys of the last tile that a row may see.
-  // The result replaces the group's queries, and each warp may read its own rows of it.
-  template <class Visible>
-  DEVICE void attend(int group, int key_tiles, float scale, float slack, Visible visible, ShortTile short_tile = {}) {
+  // Run by each group. The result replaces the group's queries, and each warp may read its own rows of it.
+  template <class Mask>
+  DEVICE void attend(int group, int key_tiles, float scale, float slack, Mask mask) {
     if constexpr (kMovesRegisters) Registers<Groups>::take();
     Softmax softmax{scale * kLog2E, slack};
     Accumulator scores;
@@ -143,7 +156,7 @@ struct Flash {
     ring.await_full(0);
     score(scores, held, group, 0);
     await_scores<0>(scores, 0);
-    hide_keys(scores, visible);
+    mask.last(scores);
     softmax.absorb(scores);
     Fragment weights = to_fragment(scores);
     ring.await_full(1);
@@ -154,7 +167,7 @@ struct Flash {
       ring.await_full(n + 1);
       add_values(out, weights, n + 1);
       await_scores<1>(scores, n);
-      if (n == 2 * short_tile.step - 1) hide_keys(scores, [&](int) { return short_tile.keys; });
+      mask.earlier(scores, n / 2 + 1);
       bool corrected = softmax.absorb(scores);
       Mma::settle(scores);  // these two stop the compiler from putting the softmax off until after the next wait
       ring.await_full(n + 2);

@@ -1,4 +1,4 @@
-// Kernels that only move rows. A block takes one row.
+// Kernels that move rows. A block takes one row.
 #include "values.cuh"
 
 namespace {
@@ -13,9 +13,14 @@ DEVICE void copy_row(bf16* to, const bf16* from, int width) {
 __global__ void embed(S1qEmbed args) {
   await_inputs();
   S1qToken token = args.batch.tokens[blockIdx.x];
-  const bf16* from =
-      token.feature_row == S1Q_NONE ? row_of(args.table, token.id) : row_of(args.features, token.feature_row);
-  copy_row(row_of(args.out, blockIdx.x), from, args.out.width);
+  bf16* to = row_of(args.out, blockIdx.x);
+  if (token.feature_row != S1Q_NONE) return copy_row(to, row_of(args.features, token.feature_row), args.out.width);
+  for (int column = 8 * threadIdx.x; column < args.out.width; column += 8 * kThreads) {
+    FloatX8 values = load(row_of(args.table, token.id) + column);
+#pragma unroll
+    for (int i = 0; i < 8; i++) values[i] *= args.scale;
+    store(to + column, values);
+  }
 }
 
 // Spare read rows take row 0, which keeps their values finite.
@@ -23,6 +28,12 @@ __global__ void keep_reads(S1qKeepReads args) {
   int from = blockIdx.x < args.batch.counts->reads ? args.batch.read_rows[blockIdx.x] : 0;
   await_inputs();
   copy_row(row_of(args.out, blockIdx.x), row_of(args.in, from), args.out.width);
+}
+
+__global__ void spread_reads(S1qKeepReads args) {
+  await_inputs();
+  if (blockIdx.x >= args.batch.counts->reads) return;
+  copy_row(row_of(args.out, args.batch.read_rows[blockIdx.x]), row_of(args.in, blockIdx.x), args.in.width);
 }
 
 __global__ void store_features(S1qVision args) {
@@ -35,4 +46,5 @@ __global__ void store_features(S1qVision args) {
 
 S1Q_ENTRY(embed, S1qEmbed) { launch(context, embed, {dim3(args.batch.rows), kThreads}, args); }
 S1Q_ENTRY(keep_reads, S1qKeepReads) { launch(context, keep_reads, {dim3(args.rows), kThreads}, args); }
+S1Q_ENTRY(spread_reads, S1qKeepReads) { launch(context, spread_reads, {dim3(args.rows), kThreads}, args); }
 S1Q_ENTRY(store_features, S1qVision) { launch(context, store_features, {dim3(args.batch.rows / 4), kThreads}, args); }

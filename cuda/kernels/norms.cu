@@ -3,6 +3,8 @@
 //   add_norm         out = weight ⊙ x / √(mean(x²) + ε)
 //   add_layer_norm   out = weight ⊙ c / √(mean(c²) + ε) + bias, where c = x - mean(x)
 //
+// sandwich_norm is add_norm after x ← (x + update_weight ⊙ update / √(mean(update²) + ε)) · scalar.
+//
 // A block takes one row, and a thread holds eight of its values.
 #include "fp8.cuh"
 
@@ -28,23 +30,55 @@ DEVICE FloatX8 update_residual(const S1qAddNorm& args, int row, int column) {
   return unpack(rounded);
 }
 
-template <bool Fp8>
-__global__ void add_norm(S1qAddNorm args) {
-  __shared__ float partial[32];
-  int row = blockIdx.x, column = 8 * threadIdx.x, width = args.residual.width;
-  bool inside = column < width;
-  FloatX8 weight = inside ? load(args.weight + column) : FloatX8{};
-  await_inputs();
-  FloatX8 values = inside ? update_residual(args, row, column) : FloatX8{};
-  float scale = rsqrtf(block_sum(sum_of_squares(values), partial) / width + args.epsilon);
+DEVICE void normalise(FloatX8& values, const FloatX8& weight, const S1qAddNorm& args, float (&partial)[32]) {
+  float scale = rsqrtf(block_sum(sum_of_squares(values), partial) / args.residual.width + args.epsilon);
 #pragma unroll
   for (int i = 0; i < 8; i++) values[i] *= scale * weight[i];
+}
+
+template <bool Fp8>
+DEVICE void store_norm(FloatX8 values, const FloatX8& weight, const S1qAddNorm& args) {
+  __shared__ float partial[32];
+  int row = blockIdx.x, column = 8 * threadIdx.x;
+  bool inside = column < args.residual.width;
+  normalise(values, weight, args, partial);
   uint4 rounded = pack(values);
   if (inside) store(row_of(args.out, row) + column, rounded);
   if constexpr (Fp8) {
     float inverse_scale = choose_scale(args.fp8_out, row, largest_of(rounded));
     if (inside) store_codes(args.fp8_out, row, column, rounded, inverse_scale);
   }
+}
+
+template <bool Fp8>
+__global__ void add_norm(S1qAddNorm args) {
+  int column = 8 * threadIdx.x;
+  bool inside = column < args.residual.width;
+  FloatX8 weight = inside ? load(args.weight + column) : FloatX8{};
+  await_inputs();
+  store_norm<Fp8>(inside ? update_residual(args, blockIdx.x, column) : FloatX8{}, weight, args);
+}
+
+template <bool Fp8>
+__global__ __launch_bounds__(1024) void sandwich_norm(S1qAddNorm args) {
+  __shared__ float partial[32];
+  int row = blockIdx.x, column = 8 * threadIdx.x;
+  bool inside = column < args.residual.width;
+  auto own = [&](const auto* all) { return inside && all ? load(all + column) : FloatX8{}; };
+  FloatX8 update_weight = own(args.update_weight), weight = own(args.weight);
+  float scalar = args.scalar ? *args.scalar : 1;
+  await_inputs();
+  FloatX8 values = own(row_of(args.residual, row));
+  if (args.update.data) {
+    FloatX8 update = own(row_of(args.update, row));
+    normalise(update, update_weight, args, partial);
+#pragma unroll
+    for (int i = 0; i < 8; i++) values[i] = (values[i] + update[i]) * scalar;
+    uint4 rounded = pack(values);
+    if (inside) store(row_of(args.residual, row) + column, rounded);
+    values = unpack(rounded);
+  }
+  if (args.out.data) store_norm<Fp8>(values, weight, args);
 }
 
 __global__ void add_layer_norm(S1qAddNorm args) {
@@ -74,5 +108,8 @@ Launch row_per_block(const S1qAddNorm& args) { return {dim3(args.rows), ceil_div
 
 S1Q_ENTRY(add_norm, S1qAddNorm) {
   launch(context, args.fp8_out.codes ? add_norm<true> : add_norm<false>, row_per_block(args), args);
+}
+S1Q_ENTRY(sandwich_norm, S1qAddNorm) {
+  launch(context, args.fp8_out.codes ? sandwich_norm<true> : sandwich_norm<false>, row_per_block(args), args);
 }
 S1Q_ENTRY(add_layer_norm, S1qAddNorm) { launch(context, add_layer_norm, row_per_block(args), args); }

@@ -20,7 +20,7 @@ struct Problem {
   bf16* destination;
 
   explicit Problem(const S1qProduct& args) {
-    bool gated = args.epilogue == S1Q_SWIGLU;
+    bool gated = is_gated(args.epilogue);
     destination = gated ? args.ungated : args.out.data;
     if (int depth = args.weights.width; args.fp8_weights.codes) {
       weights_data = args.fp8_weights.codes, in_data = args.fp8_in.codes;
@@ -52,10 +52,10 @@ __global__ void finish(S1qProduct args) {
   int row = blockIdx.x, column = 8 * (blockIdx.y * kThreads + threadIdx.x);
   if (column >= args.out.width) return;
   bf16* out = row_of(args.out, row) + column;
-  if (args.epilogue == S1Q_SWIGLU) {
+  if (is_gated(args.epilogue)) {
     const bf16* both = args.ungated + int64_t(row) * args.outputs + 2 * column;
     uint4 gate = load_raw(both), up = load_raw(both + S1Q_GATE_RUN);
-    return store(out, swiglu(gate, up));
+    return store(out, glu(args.epilogue, gate, up));
   }
   FloatX8 values = load(out);
 #pragma unroll
@@ -75,9 +75,9 @@ __global__ void finish_fp8(S1qProduct args) {
             rescale(raw.w, scales.w, own)};
   };
   bf16* out = row_of(args.out, row);
-  if (args.epilogue != S1Q_SWIGLU) return store(out + column, scaled(out, column));
+  if (!is_gated(args.epilogue)) return store(out + column, scaled(out, column));
   const bf16* both = args.ungated + int64_t(row) * args.outputs;
-  store(out + column, swiglu(scaled(both, 2 * column), scaled(both, 2 * column + S1Q_GATE_RUN)));
+  store(out + column, glu(args.epilogue, scaled(both, 2 * column), scaled(both, 2 * column + S1Q_GATE_RUN)));
 }
 
 // A product in FP8 takes no bias, so this follows it, and applies the gate too if there is one.
@@ -91,8 +91,9 @@ __global__ void add_bias(S1qAddBias args) {
     for (int i = 0; i < 8; i++) sums[i] += bias[i];
     return pack(sums);
   };
-  store(row_of(args.out, row) + column,
-        args.gated ? swiglu(biased(2 * column), biased(2 * column + S1Q_GATE_RUN)) : biased(column));
+  bf16* out = row_of(args.out, row) + column;
+  if (!is_gated(args.epilogue)) return store(out, biased(column));
+  store(out, glu(args.epilogue, biased(2 * column), biased(2 * column + S1Q_GATE_RUN)));
 }
 
 bool splits_sums(const cublasLtMatmulAlgo_t& algorithm) {
@@ -137,7 +138,7 @@ S1Q_ENTRY(product, S1qProduct) {
   check(cublasLtMatmul(context.blas, &problem.operation, &one, problem.weights_data, &problem.weights, problem.in_data,
                        &problem.in, &zero, problem.destination, &problem.out, problem.destination, &problem.out,
                        &algorithm, context.workspace, kWorkspaceBytes, context.stream));
-  if (bool fp8 = args.fp8_weights.codes; fp8 || args.epilogue == S1Q_SWIGLU || args.epilogue == S1Q_GELU_ERF) {
+  if (bool fp8 = args.fp8_weights.codes; fp8 || is_gated(args.epilogue) || args.epilogue == S1Q_GELU_ERF) {
     launch(context, fp8 ? finish_fp8 : finish, {dim3(args.rows, ceil_div(args.out.width, 8 * kThreads)), kThreads},
            args);
   }
@@ -150,7 +151,8 @@ S1Q_ENTRY(add_bias, S1qAddBias) {
 // Lists the algorithms worth timing, cuBLASLt's favourite first.
 S1Q_ENTRY(product_candidates, S1qCandidates) {
   args.count = 0;
-  if (context.hopper && (args.product.fp8_weights.codes || args.product.beside)) return add_tilings(args, kTilingsAlone);
+  if (context.hopper && (args.product.fp8_weights.codes || args.product.beside))
+    return add_tilings(args, kTilingsAlone);
   add_blas_candidates(context, args.product, args);
   // For a thin and deep product in FP8, cuBLASLt may offer no whole sum. A large one's algorithms serve too.
   if (args.count == 0 && args.product.fp8_weights.codes) {

@@ -1,7 +1,7 @@
 // The read-out, in fp32:
 //
 //   output[row][j] = matrix[j] · x[row]
-//   sum[row][n] = log Σ exp(head[j] · x[row]), over the nth run of the whole output head's rows j
+//   sum[row][n] = log Σ exp(cap(head[j] · x[row])), over the nth run of the whole output head's rows j
 //
 // A warp takes one output of one row at a time, so the order of a sum depends on the width alone.
 #include <algorithm>
@@ -43,7 +43,7 @@ __global__ __launch_bounds__(32 * kMostWarps) void log_sum_exp(S1qLogSumExp args
   int first = blockIdx.y * S1Q_HEAD_RUN, count = min(S1Q_HEAD_RUN, args.vocabulary - first);
   for (int j = threadIdx.x / 32; j < count; j += kMostWarps) {
     float logit = dot(x, row_of(args.head, first + j), args.in.width);
-    if (lane() == 0) logits[j] = logit;
+    if (lane() == 0) logits[j] = args.cap > 0 ? args.cap * tanhf(logit / args.cap) : logit;
   }
   __syncthreads();
   if (threadIdx.x >= 32) return;

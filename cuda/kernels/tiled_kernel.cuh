@@ -2,7 +2,7 @@
 //
 //   (1) y = ⌊x·Wᵀ⌉
 //       y = ⌊codes of x · codes of Wᵀ⌉ × W's scale × x's scale      in FP8: see fp8.cuh
-//   (2) out = silu(y's gate) ⊙ y's up, in the MLP, and elsewhere out = y
+//   (2) out = activation(y's gate) ⊙ y's up, in the MLP, and elsewhere out = y
 //
 // Gate and up alternate in runs of eight rows of W, so that one thread gets both halves of an output.
 //
@@ -52,7 +52,7 @@ struct TiledWork {
   int rows, weight_rows, steps;
   int down, across;  // a cluster's blocks
   int row_patches, patches;
-  int beside;
+  int beside, epilogue;
   S1qUpdates updates;
 };
 
@@ -134,7 +134,7 @@ struct Scales {
 };
 
 // (2). A warp's 16 rows leave through shared memory, and the copies run on behind the next tile's sums.
-template <class T>
+template <int Epilogue, class T>
 DEVICE void store_band(const TiledWork& work, T& shared, unsigned& chunks, int row, int column,
                        const uint2 (&y)[T::kWidth / 8]) {
   constexpr int kRuns = T::kChunk / 8;
@@ -144,7 +144,8 @@ DEVICE void store_band(const TiledWork& work, T& shared, unsigned& chunks, int r
 #pragma unroll
     for (int run = 0; run < kRuns; run++) {
       const uint2* from = y + (chunk * kRuns + run) * (T::kGated ? 2 : 1);
-      results[run] = T::kGated ? uint2{swiglu(from[0].x, from[1].x), swiglu(from[0].y, from[1].y)} : from[0];
+      results[run] = from[0];
+      if constexpr (T::kGated) results[run] = {glu<Epilogue>(from[0].x, from[1].x), glu<Epilogue>(from[0].y, from[1].y)};
     }
     char* staged = shared.staged[threadIdx.x / 32][chunks++ % T::kBuffers];
     if (lane() == 0) await_stores<T::kBuffers - 1>();
@@ -215,7 +216,11 @@ DEVICE void multiply(const TiledWork& work, T& shared, int group) {
 #pragma unroll
     for (int t = 0; t < T::kStack; t++) {
       if constexpr (Adapted) updates[t].add_to(y[t], work.updates, column);
-      store_band(work, shared, chunks, row + t * kTile, column, y[t]);
+      if (T::kGated && work.epilogue == S1Q_GEGLU) {
+        store_band<S1Q_GEGLU>(work, shared, chunks, row + t * kTile, column, y[t]);
+      } else {
+        store_band<S1Q_SWIGLU>(work, shared, chunks, row + t * kTile, column, y[t]);
+      }
     }
   }
   if (lane() == 0) await_stores<0>();

@@ -18,7 +18,8 @@ struct Kernel {
   void (*plain)(TiledWork), (*adapted)(TiledWork);
 
   bool computes(const S1qProduct& args) const {
-    return fp8 == bool(args.fp8_weights.codes) && !args.bias && args.epilogue == (gated ? S1Q_SWIGLU : S1Q_IDENTITY);
+    return fp8 == bool(args.fp8_weights.codes) && !args.bias &&
+           (gated ? is_gated(args.epilogue) : args.epilogue == S1Q_IDENTITY);
   }
 
   int row_patches(const S1qProduct& args, const S1qTiling& tiling) const {
@@ -134,6 +135,7 @@ void launch_tiled_product(const Context& context, const S1qProduct& args) {
                  kernel->row_patches(args, tiling),
                  int(shape.grid.y),
                  args.beside,
+                 args.epilogue,
                  args.updates};
   launch_clusters(context, args.updates.segments ? kernel->adapted : kernel->plain, shape, work);
 }

@@ -101,10 +101,25 @@ DEVICE float quick_silu(float x) {
   return fmaf(half, tanh, half);
 }
 
-// Takes rounded pairs, so that the fused and the unfused product give the same bits.
-DEVICE uint32_t swiglu(uint32_t gate, uint32_t up) {
-  return pack(silu(low(gate)) * low(up), silu(high(gate)) * high(up));
+// ½(1 + tanh u) = σ(2u)
+DEVICE float gelu_tanh(float x) {
+  constexpr float kTwiceRootTwoOverPi = 1.5957691216057308f;
+  return x * sigmoid(kTwiceRootTwoOverPi * x * fmaf(0.044715f * x, x, 1));
 }
-DEVICE uint4 swiglu(uint4 gate, uint4 up) {
-  return {swiglu(gate.x, up.x), swiglu(gate.y, up.y), swiglu(gate.z, up.z), swiglu(gate.w, up.w)};
+
+__host__ __device__ constexpr bool is_gated(int epilogue) { return epilogue >= S1Q_SWIGLU; }
+
+// Takes rounded pairs, so that the fused and the unfused product give the same bits.
+template <int Epilogue>
+DEVICE uint32_t glu(uint32_t gate, uint32_t up) {
+  auto activate = [](float x) { return Epilogue == S1Q_GEGLU ? gelu_tanh(x) : silu(x); };
+  return pack(activate(low(gate)) * low(up), activate(high(gate)) * high(up));
+}
+template <int Epilogue>
+DEVICE uint4 glu(uint4 gate, uint4 up) {
+  return {glu<Epilogue>(gate.x, up.x), glu<Epilogue>(gate.y, up.y), glu<Epilogue>(gate.z, up.z),
+          glu<Epilogue>(gate.w, up.w)};
+}
+DEVICE uint4 glu(int epilogue, uint4 gate, uint4 up) {
+  return epilogue == S1Q_GEGLU ? glu<S1Q_GEGLU>(gate, up) : glu<S1Q_SWIGLU>(gate, up);
 }
