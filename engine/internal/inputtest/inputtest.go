@@ -32,14 +32,32 @@ func Outside(t testing.TB, name string) string {
 	return filepath.Join(data, name)
 }
 
+// Gemma locates a file of Gemma 4's real tokenizer, which tests/reference/token_gemma.py rebuilds, or skips the test.
+func Gemma(t testing.TB, name string) string {
+	t.Helper()
+	folder := os.Getenv("S1Q_TEST_GEMMA")
+	if folder == "" {
+		t.Skip("skipped: S1Q_TEST_GEMMA does not name the folder with Gemma 4's tokenizer")
+	}
+	return filepath.Join(folder, name)
+}
+
 // Vocabularies are the names that Tokenizer takes.
 var Vocabularies = []string{"tiny", "real"}
 
-// Tokenizer is the folder of the test checkpoint's tokenizer, or of Qwen3.5's.
+// GemmaVocabularies are two more.
+var GemmaVocabularies = []string{"small gemma", "real gemma"}
+
+// Tokenizer is the folder of the test checkpoint's tokenizer, of Qwen3.5's, or of one of Gemma 4's kind.
 func Tokenizer(t testing.TB, vocabulary string) fs.FS {
 	t.Helper()
-	if vocabulary == "real" {
+	switch vocabulary {
+	case "real":
 		return os.DirFS(Outside(t, "models/tokenizer"))
+	case "small gemma":
+		return os.DirFS(Path("chat/gemma"))
+	case "real gemma":
+		return os.DirFS(Gemma(t, "."))
 	}
 	return os.DirFS(Path("tiny/base"))
 }

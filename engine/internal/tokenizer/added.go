@@ -118,7 +118,8 @@ func withoutControls(inner encoder, files *files, pipeline pipeline) encoder {
 	characters := map[int32][]int32{}
 	for content, token := range files.added {
 		id, held := files.vocabulary[content]
-		if unknown := pipeline.merging.Unknown; !held || !token.Special || unknown != nil && *unknown == content {
+		// Gemma's pipeline has a token for every byte, so only a text that spells it could give the unknown token.
+		if unknown := pipeline.merging.Unknown; !held || !token.Special || unknown != nil && *unknown == content && pipeline.joins == nil {
 			continue
 		}
 		characters[id] = []int32{}

@@ -83,6 +83,39 @@ func BenchmarkAppend(b *testing.B) {
 	}
 }
 
+// BenchmarkOneLine has texts with no line feed, whose words are all new. Equal speeds at the two sizes show linear time.
+func BenchmarkOneLine(b *testing.B) {
+	random := rand.New(rand.NewPCG(1, 2))
+	drawn := func(characters ...rune) func() string {
+		return func() string { return string(characters[random.IntN(len(characters))]) }
+	}
+	for name, unit := range map[string]func() string{
+		"words":   drawn([]rune("etaoinshrdlucmfw   ")...),
+		"letters": drawn([]rune("etaoinsr")...), // any two of them join, so this is one word
+		"chinese": drawn([]rune("的一是不了人我在有他这中大来上国个到说们为子和你地出道也时年")...),
+		"spaces":  drawn(' '),
+	} {
+		for _, size := range []int{20_000, 200_000} {
+			var text strings.Builder
+			for text.Len() < size {
+				text.WriteString(unit())
+			}
+			for _, backend := range []Backend{Go, Library} {
+				b.Run(fmt.Sprint(name, "/", size, "/", backend), func(b *testing.B) {
+					tokenizer := load(b, "real gemma", Options{Backend: backend})
+					b.SetBytes(int64(text.Len()))
+					for b.Loop() {
+						clear(tokenizer.words.buckets[:])
+						if _, err := tokenizer.Append(nil, text.String(), unlimited); err != nil {
+							b.Fatal(err)
+						}
+					}
+				})
+			}
+		}
+	}
+}
+
 // Of these, only the spaces come near enough to the limit to be merged.
 func BenchmarkFourMiB(b *testing.B) {
 	for name, unit := range map[string]string{"word": "a", "words": "word, ", "marks": "\u0301\u0323", "spaces": " "} {

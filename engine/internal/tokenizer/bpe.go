@@ -7,23 +7,40 @@ import (
 
 // goEncoder is byte-level BPE in pure Go.
 type goEncoder struct {
+	merger
 	splitter splitter
 	byteIDs  [256]int32
-	merges   map[pair]merge
 }
+
+func newGoEncoder(files *files, marksAreLetters bool) (_ encoder, err error) {
+	e := &goEncoder{splitter: splitter{marksAreLetters}}
+	for b, character := range spelling {
+		e.byteIDs[b] = files.vocabulary[string(character)]
+	}
+	e.merger, err = newMerger(files)
+	return e, err
+}
+
+func (e *goEncoder) encode(ids []int32, text string) ([]int32, error) {
+	for text = normalize(text); text != ""; {
+		start, end := len(ids), e.splitter.pieceEnd(text)
+		for _, b := range []byte(text[:end]) {
+			ids = append(ids, e.byteIDs[b])
+		}
+		ids, text = e.merge(ids, start), text[end:]
+	}
+	return ids, nil
+}
+
+// merger has a BPE's merges.
+type merger map[pair]merge
 
 type pair struct{ left, right int32 }
 
 type merge struct{ rank, result int32 }
 
-func newGoEncoder(files *files, marksAreLetters bool) (encoder, error) {
-	e := &goEncoder{
-		splitter: splitter{marksAreLetters},
-		merges:   make(map[pair]merge, len(files.vocabulary)),
-	}
-	for b, character := range spelling {
-		e.byteIDs[b] = files.vocabulary[string(character)]
-	}
+func newMerger(files *files) (merger, error) {
+	m := make(merger, len(files.vocabulary))
 	var rank int32
 	for left, right := range files.merges() {
 		leftID, hasLeft := files.vocabulary[left]
@@ -32,24 +49,15 @@ func newGoEncoder(files *files, marksAreLetters bool) (encoder, error) {
 		if !hasLeft || !hasRight || !hasResult {
 			return nil, fmt.Errorf("the merge of %q and %q is not in the vocabulary", left, right)
 		}
-		e.merges[pair{leftID, rightID}] = merge{rank, result}
+		m[pair{leftID, rightID}] = merge{rank, result}
 		rank++
 	}
-	return e, nil
+	return m, nil
 }
 
-func (e *goEncoder) close() error { return nil }
+func (merger) close() error { return nil }
 
-func (e *goEncoder) encode(ids []int32, text string) ([]int32, error) {
-	for text = normalize(text); text != ""; {
-		end := e.splitter.pieceEnd(text)
-		ids = e.appendMerged(ids, text[:end])
-		text = text[end:]
-	}
-	return ids, nil
-}
-
-// symbol is a token of a piece, kept at the place of its first byte.
+// symbol is a token of a piece, kept at the place of its first part.
 type symbol struct {
 	id             int32
 	previous, next int32
@@ -62,17 +70,18 @@ const noRank = -1
 // shortPiece is the length up to which merging allocates nothing.
 const shortPiece = 32
 
-// appendMerged merges the lowest rank first and the leftmost on a tie, in O(n log n). It never
-// looks the whole piece up, because no merge leads to some of the vocabulary's entries.
-func (e *goEncoder) appendMerged(ids []int32, piece string) []int32 {
+// merge joins the ids from start on, the lowest rank first and the leftmost on a tie, in O(n log n). It
+// never looks the whole piece up, because no merge leads to some of the vocabulary's entries.
+func (m merger) merge(ids []int32, start int) []int32 {
+	ids, piece := ids[:start], ids[start:]
 	end := int32(len(piece))
 	symbols := slices.Grow(make([]symbol, 0, shortPiece), len(piece))
 	for i := range end {
-		symbols = append(symbols, symbol{id: e.byteIDs[piece[i]], previous: i - 1, next: i + 1})
+		symbols = append(symbols, symbol{id: piece[i], previous: i - 1, next: i + 1})
 	}
 	queue := slices.Grow(make(mergeQueue, 0, 2*shortPiece), len(piece))
 	for i := range end {
-		queue = e.offer(queue, symbols, i)
+		queue = m.offer(queue, symbols, i)
 	}
 	for len(queue) > 0 {
 		var rank, at int32
@@ -86,9 +95,9 @@ func (e *goEncoder) appendMerged(ids []int32, piece string) []int32 {
 		if left.next < end {
 			symbols[left.next].previous = at
 		}
-		queue = e.offer(queue, symbols, at)
+		queue = m.offer(queue, symbols, at)
 		if left.previous >= 0 {
-			queue = e.offer(queue, symbols, left.previous)
+			queue = m.offer(queue, symbols, left.previous)
 		}
 	}
 	for at := int32(0); at < end; at = symbols[at].next {
@@ -98,13 +107,13 @@ func (e *goEncoder) appendMerged(ids []int32, piece string) []int32 {
 }
 
 // offer queues the merge of a symbol with the next one, if they have one.
-func (e *goEncoder) offer(queue mergeQueue, symbols []symbol, at int32) mergeQueue {
+func (m merger) offer(queue mergeQueue, symbols []symbol, at int32) mergeQueue {
 	left := &symbols[at]
 	left.withNext.rank = noRank
 	if int(left.next) == len(symbols) {
 		return queue
 	}
-	found, ok := e.merges[pair{left.id, symbols[left.next].id}]
+	found, ok := m[pair{left.id, symbols[left.next].id}]
 	if !ok {
 		return queue
 	}

@@ -75,14 +75,19 @@ func (t *Tokenizer) appendWhole(ids []int32, text string, limit int) (_ []int32,
 	return ids, nil
 }
 
-// tokenLengths counts characters, since the vocabulary spells each byte with one.
-func tokenLengths(files *files) ([]int32, error) {
+// tokenLengths counts bytes under Gemma's pipeline, and otherwise characters, of which a byte-level
+// vocabulary has one for each byte.
+func tokenLengths(files *files, p *pipeline) ([]int32, error) {
 	lengths := make([]int32, files.size())
+	var raw []byte
 	for token, id := range files.vocabulary {
 		if lengths[id] != 0 {
 			return nil, fmt.Errorf("two tokens have the id %d", id)
 		}
-		lengths[id] = int32(utf8.RuneCountInString(token))
+		if lengths[id] = int32(utf8.RuneCountInString(token)); p.joins != nil {
+			raw = p.appendBytes(raw[:0], token)
+			lengths[id] = int32(len(raw))
+		}
 	}
 	return lengths, nil
 }

@@ -45,6 +45,8 @@ type pipeline struct {
 	lost                 [256]bool // the bytes that have no token, and vanish
 	// qwen says that the Go backend is right for it.
 	qwen, marksAreLetters bool
+	// joins is set for Gemma's pipeline, which the Go backend follows too.
+	joins *joins
 }
 
 const llama3Pattern = `(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+`
@@ -77,6 +79,9 @@ func (s *Source) pipelineOf(f *files, byFile bool) (pipeline, error) {
 			return p, err
 		}
 		p = newPipeline(nfc, splitBy(splitPattern(newer)), merging{}, nil)
+	}
+	if p.joins = joinsOf(f, p); p.joins != nil {
+		p.byWords, p.normalize = true, func(text string) string { return strings.ReplaceAll(text, " ", spaceMark) }
 	}
 	if err := p.check(f, byFile); err != nil {
 		return p, fmt.Errorf("%s: %w", s.name(tokenizerFile), err)
@@ -162,11 +167,25 @@ func (p *pipeline) check(f *files, byFile bool) error {
 
 // keepsLength reports that a word's tokens have as many bytes as it has.
 func (p *pipeline) keepsLength(word string) bool {
+	if p.joins != nil {
+		return !strings.Contains(word, spaceMark)
+	}
 	return !strings.ContainsFunc(word, func(r rune) bool { return r >= utf8.RuneSelf || p.lost[r] })
+}
+
+// appendBytes appends those that an entry of the vocabulary stands for, if its words are known.
+func (p *pipeline) appendBytes(raw []byte, token string) []byte {
+	if p.joins != nil {
+		return appendUnmarked(raw, token)
+	}
+	return appendUnspelled(raw, token)
 }
 
 // spelled returns the bytes that a text's tokens stand for.
 func (p *pipeline) spelled(text string) string {
+	if p.joins != nil {
+		return strings.ReplaceAll(text, spaceMark, " ")
+	}
 	if text = p.normalize(text); p.lost == [256]bool{} {
 		return text
 	}

@@ -10,11 +10,11 @@ func reachIndex(a, b, c byte) uint32 {
 	return (uint32(a)<<16 | uint32(b)<<8 | uint32(c)) * 2654435761 >> (32 - reachBits)
 }
 
-func newReach(vocabulary map[string]int32) *reach {
+func newReach(vocabulary map[string]int32, p *pipeline) *reach {
 	var r reach
 	var raw []byte
 	for token := range vocabulary {
-		if raw = appendUnspelled(raw[:0], token); len(raw) >= 3 {
+		if raw = p.appendBytes(raw[:0], token); len(raw) >= 3 {
 			i := reachIndex(raw[0], raw[1], raw[2])
 			r[i] = max(r[i], int32(len(raw)))
 		}

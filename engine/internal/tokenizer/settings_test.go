@@ -104,7 +104,7 @@ func TestASettingThatIsNotFollowedIsRefusedByName(t *testing.T) {
 		"tokenizer.json: post_processor":              folderWith(t, object{"post_processor": bos}, nil),
 		"tokenizer.json: dropout":                     folderWith(t, object{"model.dropout": 0.1, "normalizer": nil}, nil),
 		`"Word" is normalized`:                        folderWith(t, lower, map[string]string{addedFile: `{"Word": 900}`}),
-		"tokenizer.json: it is not of Qwen's kind":    folderWith(t, lower, nil),
+		"tokenizer.json: it is not of Qwen's or":      folderWith(t, lower, nil),
 		"vocab.json has no tokenizer.json":            filesOf(map[string]string{"vocab.json": "{}"}),
 	} {
 		if _, err := Load(folder, Options{Backend: Go}); err == nil || !strings.Contains(err.Error(), want) {

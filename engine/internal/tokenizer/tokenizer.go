@@ -4,7 +4,7 @@
 // Under the pipelines that it knows, text is cut into words at places that no token can span. A
 // word seen before comes from a cache, so what an episode repeats is not tokenized again, and long
 // text is shared among the cores. New words, and whole texts under any other pipeline, go to a
-// backend. That is daulet/tokenizers or, for Qwen's pipeline alone, a byte-level BPE in Go.
+// backend. That is daulet/tokenizers or, for Qwen's and Gemma's pipelines alone, a BPE in Go.
 package tokenizer
 
 import (
@@ -53,7 +53,7 @@ type Tokenizer struct {
 	template ChatTemplate
 	added    map[string]addedToken
 	size     int
-	lengths  []int32 // of each token, in characters of the vocabulary
+	lengths  []int32 // of each token
 	longest  int     // of the lengths
 	reach    *reach
 	words    *wordCache
@@ -82,15 +82,16 @@ func (s *Source) Load(options Options) (*Tokenizer, error) {
 	if t.pipeline, err = s.pipelineOf(files, options.FilePattern); err != nil {
 		return nil, err
 	}
-	if t.lengths, err = tokenLengths(files); err != nil {
+	if t.lengths, err = tokenLengths(files, &t.pipeline); err != nil {
 		return nil, fmt.Errorf("%s: %w", s.name(tokenizerFile), err)
 	}
 	t.longest, t.addedWords = int(slices.Max(t.lengths)), newWordSets(files.added, t.pipeline.normalize)
 	for _, token := range files.added {
-		t.addedSpaces = t.addedSpaces || token.LStrip || token.RStrip || strings.ContainsFunc(token.Content, unicode.IsSpace)
+		t.addedSpaces = t.addedSpaces || token.LStrip || token.RStrip ||
+			strings.ContainsFunc(token.Content, unicode.IsSpace) || token.Normalized && strings.Contains(token.Content, spaceMark)
 	}
 	if t.pipeline.byWords {
-		t.reach, t.words = newReach(files.vocabulary), newWordCache()
+		t.reach, t.words = newReach(files.vocabulary, &t.pipeline), newWordCache()
 	}
 	if t.backend == "" || t.backend == Auto {
 		t.backend = defaultBackend
@@ -102,8 +103,10 @@ func (s *Source) Load(options Options) (*Tokenizer, error) {
 		return nil, fmt.Errorf("unknown tokenizer %q: use auto, library or go", t.backend)
 	case t.pipeline.qwen:
 		t.encoder, err = newGoEncoder(files, t.pipeline.marksAreLetters)
+	case t.pipeline.joins != nil:
+		t.encoder, err = newPiecesEncoder(files)
 	default:
-		err = fmt.Errorf("it is not of Qwen's kind, so it needs the tokenizer library: %s", libraryAdvice)
+		err = fmt.Errorf("it is not of Qwen's or Gemma's kind, so it needs the tokenizer library: %s", libraryAdvice)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", s.name(tokenizerFile), err)
@@ -136,7 +139,7 @@ func (t *Tokenizer) Added(token string) (id int32, ok bool) {
 	return added.ID, ok
 }
 
-// Length counts the bytes of a byte-level vocabulary's token.
+// Length counts the bytes of a token, under a pipeline whose words are known.
 func (t *Tokenizer) Length(id int32) int {
 	if t.lengths[id] == 0 {
 		for content, token := range t.added {
@@ -161,6 +164,13 @@ func (t *Tokenizer) Strips(token string) (left, right bool) {
 func (t *Tokenizer) LastCut(text string) int {
 	if !t.pipeline.byWords || t.addedSpaces {
 		return 0
+	}
+	if joins := t.pipeline.joins; joins != nil {
+		at := strings.LastIndexAny(text, " \n")
+		for at > 0 && joins.across(text, at) {
+			at = strings.LastIndexAny(text[:at], " \n")
+		}
+		return max(at, 0)
 	}
 	at := strings.LastIndexByte(text, ' ')
 	for at > 0 && endsInSpace(text[:at]) {

@@ -173,7 +173,7 @@ func counted(t *testing.T, vocabulary string) (*Tokenizer, *countingEncoder) {
 }
 
 func TestHugeTextIsRefusedWithoutBeingMerged(t *testing.T) {
-	for _, vocabulary := range inputtest.Vocabularies {
+	for _, vocabulary := range slices.Concat(inputtest.Vocabularies, inputtest.GemmaVocabularies) {
 		t.Run(vocabulary, func(t *testing.T) {
 			for _, unit := range []string{"a", "中文", "aGVsbG", "=", "word, "} {
 				tokenizer, counter := counted(t, vocabulary)

@@ -1,10 +1,6 @@
 package tokenizer
 
-import (
-	"fmt"
-	"slices"
-	"strings"
-)
+import "slices"
 
 // Vocabulary turns ids back into text. It is apart from Tokenizer, since a worker has no use for it.
 type Vocabulary struct {
@@ -38,9 +34,5 @@ func (v *Vocabulary) Text(id int32) (text string, added bool) {
 	if !v.sentencePiece {
 		return string(appendUnspelled(nil, v.spelled[id])), false
 	}
-	var b byte
-	if _, err := fmt.Sscanf(v.spelled[id], "<0x%02X>", &b); err == nil {
-		return string([]byte{b}), false
-	}
-	return strings.ReplaceAll(v.spelled[id], "▁", " "), false
+	return string(appendUnmarked(nil, v.spelled[id])), false
 }

@@ -9,10 +9,13 @@ import (
 )
 
 // wordEnd finds the first place, after at least so many bytes, where text can be cut without
-// changing its tokens. Every such place precedes an ASCII character, which NFC never joins to what
-// came before, and follows one that is not white space, so the split pattern's lookahead does not
-// see the cut.
+// changing its tokens. Under a split pattern, every such place precedes an ASCII character, which NFC
+// never joins to what came before, and follows one that is not white space, so the pattern's lookahead
+// does not see the cut.
 func (p *pipeline) wordEnd(text string, least int) int {
+	if p.joins != nil {
+		return p.joins.wordEnd(text, least)
+	}
 	for i := least; i < len(text); i++ {
 		previous, next := text[i-1], text[i]
 		if next >= utf8.RuneSelf {
