@@ -5,6 +5,10 @@
 // must be known as the template's or a sender's, since only the first may be a control token.
 //
 // Compile turns a template into closures. Inside them an error is a panic, which Render recovers.
+//
+// It lacks the statements include, import, from, extends, block and autoescape; the functions cycler,
+// joiner and lipsum; the filters attr, center, filesizeformat, forceescape, groupby, pprint, random, slice,
+// striptags, urlencode, urlize, wordwrap and xmlattr; the rarer methods of strings; and arithmetic from 2⁵³ up.
 package template
 
 import (
