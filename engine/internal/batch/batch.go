@@ -43,6 +43,9 @@ type Config struct {
 	TowerSteps int
 	// Stateless says that the model has no recurrent state, so that a prompt can resume after any page.
 	Stateless bool
+	// PicturePass is 0 unless a picture's tokens see each other, so that no pass may end inside one. It is then
+	// the most tokens that the device takes in a pass: at least Capacity.Tokens, and a block more than a picture has.
+	PicturePass int
 	// Isolate keeps jobs from sharing a prefix with each other.
 	Isolate bool
 	// Observe, if set, is called after each pass, while the device waits.

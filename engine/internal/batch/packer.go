@@ -9,6 +9,7 @@ import (
 type packer struct {
 	cache    *cache.Cache
 	capacity device.Capacity
+	rows     int // the most tokens that the device takes
 	starved  starved
 	tracks   [cache.Priorities]struct{ main, passing track } // for prompts that attend both ways
 
@@ -19,11 +20,12 @@ type packer struct {
 	adapters   *adapterSet
 	tasks      []*task // one for each sequence
 	tokens     int
+	overrun    int // of those, what the first prompt took beyond its limit
 	reads      int
 }
 
 func newPacker(c *cache.Cache, config Config) packer {
-	p := packer{cache: c, capacity: config.Capacity}
+	p := packer{cache: c, capacity: config.Capacity, rows: max(config.Capacity.Rows(device.TokenRows), config.PicturePass)}
 	for priority := range cache.Priorities {
 		p.tracks[priority].main, p.tracks[priority].passing = newTracks(priority, config.Capacity, config.Layers)
 	}
@@ -51,7 +53,25 @@ func (p *packer) full() bool {
 
 // fit counts the task's next tokens that the batch has room for, if it is to hold limit at most.
 func (p *packer) fit(t *task, limit int) int {
-	return t.lease.Fit(limit-p.tokens, p.capacity.Rows(device.ReadRows)-p.reads)
+	return t.lease.Fit(p.room(limit), p.capacity.Rows(device.ReadRows)-p.reads)
+}
+
+func (p *packer) room(limit int) int {
+	return min(limit+p.overrun, p.rows) - p.tokens
+}
+
+// fitPictures is fit where a picture that cannot be cut may be in the way. If that leaves the prompt
+// less than half of its room, the first of a pass runs on to the picture's end, and any other waits. What
+// the first takes beyond its limit is not taken from the others, so smaller jobs keep their share.
+func (p *packer) fitPictures(t *task, limit int) int {
+	tokens, room := p.fit(t, limit), p.room(limit)
+	switch overrun := t.lease.Overrun(room); {
+	case overrun == 0 || tokens >= room/2:
+		return tokens
+	case p.empty():
+		return p.fit(t, limit+overrun)
+	}
+	return 0
 }
 
 // add packs what it can of a job.
@@ -79,13 +99,16 @@ func (o offer) mayFollow(leader *Ticket) bool {
 // addPart packs as much of a prompt as fits. One that finds no memory is passed over: a later one
 // may hold the very memory that it lacks.
 func (p *packer) addPart(t *task, limit int) {
-	tokens := p.fit(t, limit)
+	tokens := p.fitPictures(t, limit)
 	if tokens <= 0 {
 		return
 	}
-	advance := func() (device.Sequence, bool) { return t.lease.Advance(tokens, p.empty()) }
+	seat := cache.Seat{First: p.empty(), Short: max(p.passTokens/2-p.tokens, 0)}
+	advance := func() (device.Sequence, bool) { return t.lease.Advance(tokens, seat) }
 	if sequence, found := p.takeMemory(t, tokens < t.lease.Remaining(), advance); found {
-		t.lease.Lend()
+		if t.lease.Lend(); seat.First {
+			p.overrun = max(tokens-limit, 0)
+		}
 		p.put(t, sequence)
 	}
 }
@@ -131,5 +154,6 @@ func (p *packer) settle(outputs [][]float32) {
 	}
 	clear(p.tasks)
 	clear(p.batch.Sequences)
-	p.tasks, p.batch, p.tokens, p.reads = p.tasks[:0], device.Batch{Sequences: p.batch.Sequences[:0]}, 0, 0
+	p.tasks, p.batch = p.tasks[:0], device.Batch{Sequences: p.batch.Sequences[:0]}
+	p.tokens, p.overrun, p.reads = 0, 0, 0
 }

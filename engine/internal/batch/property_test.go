@@ -75,15 +75,24 @@ func randomJob(random *rand.Rand) (Spec, []*Round) {
 }
 
 // fitRounds ends the prompts' state at one of a few places, which need not be where they part.
-func fitRounds(random *rand.Rand, rounds []*Round, capacity device.Capacity) {
+func fitRounds(random *rand.Rand, rounds []*Round, config Config) {
 	state := []int{0, 1, 2, 63, 64, 65, 100, 130, 201, 1000}[random.IntN(10)]
 	for _, round := range rounds {
 		for i := range round.Inputs {
 			input := &round.Inputs[i]
-			if capacity.Uncut() && len(input.Reads) > block {
+			if config.PicturePass > 0 { // no template can read a picture's token, or end the state there
+				input.Reads = slices.DeleteFunc(input.Reads, func(token int) bool { return inImage(input, token) })
+				if len(input.Reads) == 0 {
+					input.Reads = nil
+				}
+			}
+			if config.Capacity.Uncut() && len(input.Reads) > block {
 				input.Reads = input.Reads[:block] // all must fit in one pass
 			}
 			input.Grid.Restart = min(state, len(input.Tokens)-1, cmp.Or(round.Hold, state), append(slices.Clone(input.Reads), state)[0])
+			for config.PicturePass > 0 && inImage(input, input.Grid.Restart) {
+				input.Grid.Restart--
+			}
 		}
 	}
 }
@@ -132,17 +141,23 @@ func TestAnyMixFinishesWithTheRightInputs(t *testing.T) {
 			var callers []*caller
 			config := tightConfig(random)
 			switch config.Layers = 1 + random.IntN(6); {
-			case seed < 300:
-			case seed < 400:
+			case seed < 230:
+			case seed < 310:
 				config = bothWays(config)
-			case seed < 550:
+			case seed < 430:
 				config = stateless(config)
-			case seed < 800:
+			case seed < 630:
 				config = restarting(config)
-			default:
+			case seed < 800:
 				config = masked(config)
+			case seed < 920:
+				config = windowed(restarting(config))
+			case seed < 960:
+				config = windowed(config)
+			default:
+				config = windowed(masked(config))
 			}
-			if seed >= 550 && seed%4 == 0 {
+			if seed >= 430 && seed < 800 && seed%4 == 0 {
 				config = stateless(config)
 			}
 			pace := 1 + random.IntN(8)
@@ -168,7 +183,7 @@ func TestAnyMixFinishesWithTheRightInputs(t *testing.T) {
 			for unsent, atOnce := 30, 1+random.IntN(12); unsent > 0 || len(callers) > 0; {
 				for ; unsent > 0 && len(callers) < atOnce && random.IntN(4) > 0; unsent-- {
 					spec, rounds := randomJob(random)
-					fitRounds(random, rounds, config.Capacity)
+					fitRounds(random, rounds, config)
 					ctx, cancel := context.WithCancel(t.Context())
 					callers = append(callers, &caller{r.submitRounds(ctx, spec, rounds), rounds[0].Inputs[0], len(rounds), cancel})
 				}

@@ -46,6 +46,7 @@ type symbolic struct {
 	capacity            device.Capacity
 	pages, states, rows []uint64
 	layers              int
+	wholeImages         bool
 	// after is set for a model with no recurrent state. It has the page that each page was computed after.
 	after     map[uint64]uint64
 	residents device.Residents
@@ -71,8 +72,9 @@ func newSymbolic(config Config) *symbolic {
 	if config.Stateless {
 		after = map[uint64]uint64{}
 	}
+	config.Capacity.Tokens = max(config.Capacity.Tokens, config.PicturePass)
 	return &symbolic{
-		after: after, capacity: config.Capacity, layers: config.Layers, residents: device.NewResidents(config.Capacity.Slots),
+		wholeImages: config.PicturePass > 0, after: after, capacity: config.Capacity, layers: config.Layers, residents: device.NewResidents(config.Capacity.Slots),
 		pages: make([]uint64, pools.Pages), states: make([]uint64, pools.States), rows: make([]uint64, pools.FeatureRows),
 	}
 }
@@ -112,6 +114,13 @@ func lookAhead(hash uint64, state []uint64) uint64 {
 	return hash
 }
 
+// seeAhead makes each token of an image depend on all the later ones.
+func seeAhead(image []uint64) {
+	for i := len(image) - 2; i >= 0; i-- {
+		image[i] = mix(image[i], image[i+1])
+	}
+}
+
 // expected is what the prompt gives alone and cold.
 func expected(prompt cache.Input) (outputs [][]float32) {
 	hash, inputs := uint64(prompt.Adapter[0]), make([]uint64, len(prompt.Tokens))
@@ -121,6 +130,11 @@ func expected(prompt cache.Input) (outputs [][]float32) {
 			if i >= image.Offset && i < image.Offset+image.Tokens {
 				inputs[i] = feature(hash, image.Digest[:], i-image.Offset)
 			}
+		}
+	}
+	for _, image := range prompt.Images {
+		if prompt.WholeImages {
+			seeAhead(inputs[image.Offset:][:image.Tokens])
 		}
 	}
 	if prompt.Masked {
@@ -200,8 +214,13 @@ func (d *symbolic) inputs(s device.Sequence, steps device.Steps) []uint64 {
 	for i, token := range s.Tokens {
 		inputs[i] = uint64(token)
 	}
-	for _, run := range s.Images {
+	first := 0 // of the runs that touch
+	for i, run := range s.Images {
 		copy(inputs[run.Offset:], d.rows[run.First:][:run.Count])
+		if end := run.Offset + run.Count; d.wholeImages && (i == len(s.Images)-1 || s.Images[i+1].Offset > end) {
+			seeAhead(inputs[s.Images[first].Offset:end])
+			first = i + 1
+		}
 	}
 	return inputs
 }

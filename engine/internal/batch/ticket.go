@@ -141,6 +141,7 @@ func (t *Ticket) open(round *Round) []*task {
 	for i := range round.Inputs {
 		input := &round.Inputs[i]
 		input.Adapter, input.Priority, input.Whole = t.spec.Adapter.Digest, t.spec.Priority, s.config.Capacity.BothWays
+		input.WholeImages = s.config.PicturePass > 0
 		if input.Masked = s.config.Capacity.BlockMask; !s.config.Capacity.Restarts {
 			input.Grid = device.Grid{}
 		}

@@ -7,7 +7,8 @@ import (
 )
 
 // Fit is how far the lease can advance in a batch that has room for these tokens and read rows:
-// by all the tokens that remain, or else by whole blocks. Under a mask those are the whole state block.
+// by all the tokens that remain, or else by whole blocks or to an image's end. Under a mask those blocks
+// are the whole state block.
 func (l *Lease) Fit(tokens, reads int) int {
 	from, all := l.position(), l.input.reads()
 	if done, _ := slices.BinarySearch(all, from); done+reads < len(all) {
@@ -21,7 +22,7 @@ func (l *Lease) Fit(tokens, reads int) int {
 	case l.input.Masked:
 		return l.grid.Restart - from
 	}
-	return l.grid.Floor(from+tokens) - from
+	return l.input.lastEnd(from, from+tokens) - from
 }
 
 // Whole is all of a prompt that takes no pages and no state.
@@ -30,14 +31,24 @@ func (l *Lease) Whole() device.Sequence {
 	return device.Sequence{Tokens: input.Tokens, Positions: input.Positions, Images: l.featureRuns(0, len(input.Tokens)), Reads: input.reads()}
 }
 
-// Advance takes the memory for the lease's next tokens, which are all that remain or a whole number
-// of blocks. It reports false if the lease has to wait for memory, or for a fetch. The first lease
-// of a batch may evict what others want, and leave out the snapshots they wait for.
-func (l *Lease) Advance(tokens int, first bool) (device.Sequence, bool) {
+// Seat is a lease's place in a batch.
+type Seat struct {
+	// First may evict what others want, and leave out the snapshots they wait for.
+	First bool
+	// Short counts the tokens that the batch lacks to keep the device busy.
+	Short int
+}
+
+// Advance takes the memory for the lease's next tokens, which Fit has counted. It reports false if the
+// lease has to wait for memory, or for a fetch.
+func (l *Lease) Advance(tokens int, seat Seat) (device.Sequence, bool) {
 	from := l.position()
-	to := from + tokens
-	final := to == len(l.input.Tokens)
-	if !l.findRoom(from, to, first) {
+	end := from + tokens
+	to, final := end, end == len(l.input.Tokens)
+	if !final {
+		to = l.grid.Floor(end) // where the next pass will start
+	}
+	if !l.findRoom(from, to, seat) {
 		return device.Sequence{}, false
 	}
 	if !l.Started() {
@@ -45,18 +56,20 @@ func (l *Lease) Advance(tokens int, first bool) (device.Sequence, bool) {
 	}
 	l.end = to
 	l.setPartWay(l.partWay || !final)
-	l.promises = l.path[min(l.grid.Block(from), len(l.path)):]
+	l.chooseSaves(from, to, seat)
+	if len(l.saves) > 0 || !l.cache.spare.FewStates {
+		l.promises = l.path[min(l.grid.Block(from), len(l.path)):]
+	}
 	for _, n := range l.promises {
 		n.promised++
 	}
-	l.chooseSaves(from, to)
 	return device.Sequence{
 		Grid:      l.grid,
 		Start:     from,
-		Tokens:    l.input.Tokens[from:to],
-		Positions: l.input.Positions[from:to],
-		Images:    l.featureRuns(from, to),
-		Pages:     l.pages[:l.grid.Blocks(to)],
+		Tokens:    l.input.Tokens[from:end],
+		Positions: l.input.Positions[from:end],
+		Images:    l.featureRuns(from, end),
+		Pages:     l.pages[:l.grid.Blocks(end)],
 		Resume:    l.resume,
 		Saves:     l.saves,
 		Reads:     l.input.readsIn(from, to),
@@ -68,7 +81,7 @@ func (l *Lease) Advance(tokens int, first bool) (device.Sequence, bool) {
 func (l *Lease) AdvanceOverPasses() (device.Sequence, bool) {
 	l.pauses = true
 	defer func() { l.pauses = false }()
-	return l.Advance(l.Remaining(), true)
+	return l.Advance(l.Remaining(), Seat{First: true})
 }
 
 // lent is a snapshot that was published before it was written.
@@ -149,25 +162,25 @@ func (l *Lease) start() {
 }
 
 // chooseSaves hands out states in order of need, for as long as they last.
-func (l *Lease) chooseSaves(from, to int) {
+func (l *Lease) chooseSaves(from, to int, seat Seat) {
 	c := l.cache
-	save := func(depth int) {
-		if l.makeRoom(following, func() bool { return len(c.states.free) > 0 }) {
+	save := func(depth int, rank rank) {
+		if l.makeRoom(rank, func() bool { return len(c.states.free) > 0 }) {
 			l.saves = append(l.saves, device.Save{Boundary: l.grid.Start(depth), State: c.states.takeOne()})
 		}
 	}
 	if to < len(l.input.Tokens) {
-		save(l.grid.Block(to))
+		save(l.grid.Block(to), following)
 	}
 	first, last := l.grid.Block(from)+1, min(l.grid.Block(to-1), len(l.path))
 	for depth := last; depth >= first; depth-- {
 		if l.awaited(depth) {
-			save(depth)
+			save(depth, l.stateRank(seat))
 		}
 	}
 	for depth := last; depth >= first; depth-- {
 		if l.worthSaving(depth) {
-			save(depth)
+			save(depth, following)
 		}
 	}
 	slices.SortFunc(l.saves, func(a, b device.Save) int { return a.Boundary - b.Boundary })

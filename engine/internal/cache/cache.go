@@ -22,6 +22,8 @@ const (
 // Spare is what the pools have beyond the budget and the needs of the largest prompt.
 type Spare struct {
 	Pages, FeatureRows int
+	// FewStates says that a batch could use more states than there are: see few_states.go.
+	FewStates bool
 }
 
 // Cache hands out the pools' entries.

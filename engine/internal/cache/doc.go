@@ -16,7 +16,8 @@
 //
 // Three files hold the choices: which snapshots are taken (keeping.go), which go first (victims.go),
 // and which are stored and fetched (tier.go). stateless.go has what differs for a model with no
-// recurrent state. The rest holds to these invariants:
+// state, few_states.go for one whose states are large, and pictures.go for one whose images cannot be
+// cut. The rest holds to these invariants:
 //
 //   - A page or state is written once, by the lease or the copy that took it from the pool. It is
 //     then shared by count, so dropping a snapshot never harms a prompt or a copy that has started.

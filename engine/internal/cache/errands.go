@@ -18,6 +18,7 @@ type Host struct {
 	Pages      int // at most
 	Lead       int // the free room that the two tiers keep between them, while this one can grow
 	StatePages int // that a state takes
+	PageBytes  int64
 	// FreeCopies counts copies as taking no time, so that a test fetches whatever the device's speed.
 	FreeCopies bool
 }

@@ -26,6 +26,8 @@ type Input struct {
 	// Masked says that each row before Grid.Restart depends on all of those tokens, and each later row
 	// on the whole prompt. So only that state block can be shared, and only whole.
 	Masked bool
+	// WholeImages says that an image's tokens see each other, so no pass may end inside one: see pictures.go.
+	WholeImages bool
 	// Head counts the tokens before the state, which the same question will repeat.
 	Head int
 	// Series is empty for a prompt that belongs to no episode.

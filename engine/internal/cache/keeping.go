@@ -37,14 +37,18 @@ func (l *Lease) forksAt(depth int) bool {
 
 // awaited reports whether a waiting lease parts from this one at depth, and has no snapshot there.
 func (l *Lease) awaited(depth int) bool {
-	n := l.path[depth-1]
+	return l.parting(depth) > 0 && !l.path[depth-1].snapshot.onDevice()
+}
+
+// parting counts the waiting leases that part from this one at depth.
+func (l *Lease) parting(depth int) int {
 	passing := 0
 	if depth < len(l.path) {
 		passing = l.path[depth].waiting
 	} else if !l.Started() {
 		passing = 1
 	}
-	return n.waiting > passing && !n.snapshot.onDevice()
+	return l.path[depth-1].waiting - passing
 }
 
 // worthSaving reports whether to take a snapshot at depth for later jobs alone.

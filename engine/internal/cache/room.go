@@ -13,21 +13,21 @@ func headroom(priority Priority, taken, spare int) int {
 }
 
 // findRoom frees the memory that the lease needs to compute the tokens [from, to).
-func (l *Lease) findRoom(from, to int, first bool) bool {
+func (l *Lease) findRoom(from, to int, seat Seat) bool {
 	split, rank := to < len(l.input.Tokens), following
-	if first {
+	if seat.First {
 		rank = leading
 	}
 	switch {
 	case split && !l.partWay && !l.mayBeSplit():
 		return false
 	case l.baseIsAway():
-		l.lacksRoom = first && !l.hurryFetch(split)
+		l.lacksRoom = seat.First && !l.hurryFetch(split)
 		return false
 	case !l.Started() && !l.findPages(l.base.devicePages(), l.grid.Blocks(len(l.input.Tokens)), split || l.pauses, rank):
 		return false
 	}
-	return l.findStates(from, to, rank)
+	return l.findStates(from, to, seat)
 }
 
 // mayBeSplit reports whether one more lease may hold a state between passes. Bulk cannot count on
@@ -71,20 +71,29 @@ func (l *Lease) stayingPages(shared []device.Page) int {
 
 // findStates frees a state for the end of a chunk, and for each snapshot that others wait for or
 // that host memory would take.
-func (l *Lease) findStates(from, to int, rank rank) bool {
+func (l *Lease) findStates(from, to int, seat Seat) bool {
 	c := l.cache
 	carried := 0
 	if to < len(l.input.Tokens) {
 		carried = 1
 	}
-	needed := carried
+	needed, repeated := carried, 0
 	for depth := l.grid.Block(from) + 1; depth <= min(l.grid.Block(to-1), len(l.path)); depth++ {
 		if l.awaited(depth) || c.couldStore(depth) && l.worthSaving(depth) {
 			needed++
 		}
+		if l.awaited(depth) {
+			repeated += l.parting(depth) * (l.grid.Start(depth) - from)
+		}
 	}
-	return l.makeRoom(following, func() bool { return len(c.states.free) >= needed }) ||
-		rank == leading && l.makeRoom(leading, func() bool { return len(c.states.free) >= carried })
+	free := func(count int) func() bool { return func() bool { return len(c.states.free) >= count } }
+	switch {
+	case l.makeRoom(l.stateRank(seat), free(needed)):
+		return true
+	case seat.First:
+		return l.makeRoom(leading, free(carried))
+	}
+	return c.spare.FewStates && repeated <= seat.Short && free(carried)()
 }
 
 // makeRoom evicts from the device until enough reports true, or nothing more may be evicted.

@@ -28,10 +28,14 @@ func keepFastest(fastest *time.Duration, took time.Duration, count int) {
 }
 
 // tokensPerHostPage counts the tokens that take as long to compute as a host page takes to copy.
-func (s *speeds) tokensPerHostPage() float64 {
-	const onHopper = 5 // with the 4B, over PCIe 5
-	if s.copies < trustedCopies || s.token == 0 {
-		return onHopper
+func (s *speeds) tokensPerHostPage(pageBytes int64) float64 {
+	const onHopper = 5            // with the 4B, over PCIe 5
+	const bytesPerNanosecond = 50 // of that link
+	switch {
+	case s.token > 0 && s.copies >= trustedCopies:
+		return float64(s.hostPage) / float64(s.token)
+	case s.token > 0 && pageBytes > 0: // a guess that is too high would keep the link from ever being timed
+		return min(float64(pageBytes)/bytesPerNanosecond/float64(s.token), onHopper)
 	}
-	return float64(s.hostPage) / float64(s.token)
+	return onHopper
 }

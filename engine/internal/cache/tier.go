@@ -27,7 +27,7 @@ const (
 
 // worthFetching reports whether to fetch a snapshot that saves computing these blocks.
 func (c *Cache) worthFetching(blocks int) bool {
-	cost := float64(c.host.StatePages+blocks) * c.speeds.tokensPerHostPage()
+	cost := float64(c.host.StatePages+blocks) * c.speeds.tokensPerHostPage(c.host.PageBytes)
 	return blocks > 0 && (c.host.FreeCopies || float64(blocks*blockTokens) > cost)
 }
 

@@ -30,6 +30,7 @@ type rank int
 
 const (
 	ahead     rank = iota // it is for a later pass
+	sparing               // its batch has others, and states are few: see few_states.go
 	following             // its batch has others
 	leading               // it is the first of its batch
 )
@@ -79,6 +80,9 @@ func (l *Lease) workingVictim(rank rank) *snapshot {
 	}
 	if s == nil {
 		s = c.victim(priority, idleKept, eligible)
+	}
+	if rank == sparing && s != nil && s.priority() == priority && s.stored == nil && !c.spent(s) {
+		return nil
 	}
 	if s != nil || rank != leading {
 		return s
