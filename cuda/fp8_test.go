@@ -206,7 +206,7 @@ func TestKernelFP8Linear(t *testing.T) {
 	for _, shape := range [][2]int{{8208, 448}, {16, 64}} {
 		t.Run(fmt.Sprint(shape), func(t *testing.T) {
 			againstCPU(t, roundedInputs, fp8KernelSets, func(r *rig) {
-				runEveryAlgorithm(r, device.ForLinear, r.largeParts(shape[1], []int{shape[0], 48}, 34, 34), r.uneven)
+				runEveryAlgorithm(r, device.Identity, r.largeParts(shape[1], []int{shape[0], 48}, 34, 34), r.uneven)
 			})
 		})
 	}
@@ -216,7 +216,7 @@ func TestKernelFP8Linear(t *testing.T) {
 func TestKernelFP8DeepSums(t *testing.T) {
 	const depth = 9216
 	againstCPU(t, 0, fp8KernelSets, func(r *rig) {
-		runEveryAlgorithm(r, device.ForLinear, []device.MatrixPart{{Weight: tensorOf(r.signs(336, depth), depth), Large: true}}, r.signs)
+		runEveryAlgorithm(r, device.Identity, []device.MatrixPart{{Weight: tensorOf(r.signs(336, depth), depth), Large: true}}, r.signs)
 	})
 }
 
@@ -236,7 +236,7 @@ func TestKernelFP8SumsAfterAnOutlier(t *testing.T) {
 
 func TestKernelFP8GatedLinear(t *testing.T) {
 	againstCPU(t, roundedInside, fp8KernelSets, func(r *rig) {
-		runEveryAlgorithm(r, device.ForGatedLinear, r.largeParts(448, []int{gatedWidth, gatedWidth}), r.mild)
+		runEveryAlgorithm(r, device.SiLU, r.largeParts(448, []int{gatedWidth, gatedWidth}), r.mild)
 	})
 }
 
@@ -244,12 +244,12 @@ func TestKernelFP8MixedAdapters(t *testing.T) {
 	againstCPU(t, 2*roundedInputs, fp8Separate, func(r *rig) {
 		parts := r.largeParts(320, []int{560, 64}, 2, 6)
 		r.unlikeAdapters(parts)
-		runEveryAlgorithm(r, device.ForLinear, parts, r.uneven)
+		runEveryAlgorithm(r, device.Identity, parts, r.uneven)
 	})
 	againstCPU(t, 2*roundedInside, fp8Separate, func(r *rig) {
 		parts := r.largeParts(448, []int{gatedWidth, gatedWidth})
 		r.unlikeAdapters(parts)
-		runEveryAlgorithm(r, device.ForGatedLinear, parts, r.mild)
+		runEveryAlgorithm(r, device.SiLU, parts, r.mild)
 	})
 }
 

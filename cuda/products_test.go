@@ -263,8 +263,13 @@ func (r *rig) everyAlgorithm(pass func(device.Ops), run func(algorithm)) {
 }
 
 // runEveryAlgorithm keeps a product of inputs that FP8 too holds exactly, and holds every tiling to its bits.
-func runEveryAlgorithm(r *rig, use device.MatrixUse, parts []device.MatrixPart, draw func(rows, width int) []float32) {
+// It is gated unless gate is Identity.
+func runEveryAlgorithm(r *rig, gate device.Activation, parts []device.MatrixPart, draw func(rows, width int) []float32) {
 	const rows = 590
+	use := device.ForGatedLinear
+	if gate == device.Identity {
+		use = device.ForLinear
+	}
 	width, depth := 0, parts[0].Weight.Shape[1]
 	for _, part := range parts {
 		width += part.Weight.Shape[0]
@@ -280,7 +285,7 @@ func runEveryAlgorithm(r *rig, use device.MatrixUse, parts []device.MatrixPart, 
 	out, in := r.buffer(device.TokenRows, width), r.buffer(device.TokenRows, depth)
 	pass := func(ops device.Ops) {
 		if use == device.ForGatedLinear {
-			ops.GatedLinear(out, in, weights, device.SiLU)
+			ops.GatedLinear(out, in, weights, gate)
 		} else {
 			ops.Linear(out, in, weights, device.Identity)
 		}
@@ -299,7 +304,7 @@ func TestKernelLinearInEveryTiling(t *testing.T) {
 	for _, shape := range [][2]int{{8276, 448}, {336, 9216}} {
 		t.Run(fmt.Sprint(shape), func(t *testing.T) {
 			againstCPU(t, roundedOnce, map[string]Options{"native": {}}, func(r *rig) {
-				runEveryAlgorithm(r, device.ForLinear, r.parts(shape[1], shape[0]), r.mild)
+				runEveryAlgorithm(r, device.Identity, r.parts(shape[1], shape[0]), r.mild)
 			})
 		})
 	}
@@ -310,7 +315,7 @@ const gatedWidth = 4160
 
 func TestKernelGatedLinear(t *testing.T) {
 	againstCPU(t, 2*roundedInside, bothAdapterModes, func(r *rig) {
-		runEveryAlgorithm(r, device.ForGatedLinear, r.parts(448, gatedWidth, gatedWidth), r.mild)
+		runEveryAlgorithm(r, device.SiLU, r.parts(448, gatedWidth, gatedWidth), r.mild)
 	})
 }
 
@@ -338,7 +343,7 @@ func TestKernelGatedMixedAdapters(t *testing.T) {
 			againstCPU(t, 2*roundedInside, separateAdapters, func(r *rig) {
 				parts := r.parts(size[1], size[0], size[0])
 				r.unlikeAdapters(parts)
-				runEveryAlgorithm(r, device.ForGatedLinear, parts, r.mild)
+				runEveryAlgorithm(r, device.SiLU, parts, r.mild)
 			})
 		})
 	}
