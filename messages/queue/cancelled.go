@@ -1,6 +1,7 @@
 package queue
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 
@@ -14,8 +15,11 @@ func (s Sender) Cancelled(ctx context.Context, episode string) (bool, error) {
 		return false, messages.Errorf(messages.CodeInvalid, "episode: %.140q is not 1 to 128 of A-Z a-z 0-9 _ -", episode)
 	}
 	mark := withTeam(s.subject(cancelWord, episode), s.Team)
-	reply, err := s.ask(ctx, "STREAM.INFO."+s.CancelStream(), map[string]string{"subjects_filter": mark})
+	api := "STREAM.INFO." + s.CancelStream()
+	refusal := s.WatchRefusals(s.api(api))
+	reply, err := s.ask(ctx, api, map[string]string{"subjects_filter": mark})
 	if err != nil {
+		err = cmp.Or(refusal(), err)
 		return false, fmt.Errorf("looking for a cancel in %s: %w", s.CancelStream(), err)
 	}
 	return reply.State.Subjects[mark] > 0, nil

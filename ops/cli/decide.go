@@ -14,19 +14,29 @@ func (a *app) decideCommand() *cobra.Command {
 	var files jobFlags
 	command := &cobra.Command{
 		Use:   "decide FILE...",
-		Short: "Answer files of jobs in this process, with no broker",
+		Short: "Answer files of jobs or tables in this process, with no broker",
 		Long:  "Loads the model and answers the jobs.\n\n" + jobFilesHelp,
 		Example: `  s1q decide --model demo docs/examples/job.json
   s1q decide --image shot.png questions.json
+  s1q decide --model demo --state text --questions questions.json in.csv
   cat jobs.jsonl | s1q decide -`,
 		Args: needsJobFiles,
 		RunE: func(command *cobra.Command, paths []string) error {
-			return a.answerFiles(command, paths, files, a.answerHere)
+			in, err := a.openJobs(command, paths, files)
+			if err != nil {
+				return err
+			}
+			return a.answerJobs(command, in, files, a.answererHere)
 		},
 	}
 	files.addTo(command, 16)
 	addSettingFlags(command, engineFlags...)
 	return command
+}
+
+func (a *app) answererHere(ctx context.Context) (here answerer, err error) {
+	here.answer, here.stop, err = a.answerHere(ctx)
+	return here, err
 }
 
 func (a *app) answerHere(ctx context.Context) (answerFunc, func(), error) {

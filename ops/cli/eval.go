@@ -14,6 +14,7 @@ import (
 	"github.com/s1q/s1q/ops/internal/eval"
 	"github.com/s1q/s1q/ops/internal/jobfile"
 	"github.com/s1q/s1q/ops/internal/recording"
+	"github.com/s1q/s1q/ops/internal/table"
 )
 
 type evalFlags struct {
@@ -28,16 +29,20 @@ func (a *app) evalCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "eval FILE...",
 		Short: "Score a model on labelled jobs, or compare two runs",
-		Long: `Answers the jobs in this process, or with --nats as bulk work of a running fleet, and scores them.
+		Long: `Answers the jobs in this process, or with --nats or --url as bulk work of a running fleet, and
+scores them.
 
 A row of a FILE is {"id": …, "request": JOB, "expected": {QUESTION: LABEL}}, or a job that has its
 labels in x_expected. A label is an option's key, true or false, or a level counted from 0. A trace
 of s1q gateway --record is such a file, with its feedback as labels. The rows of JevBench, Kev and the Decision
 Index are read as they are published.
 
+` + tablesHelp + ` The column named as a question holds its labels.
+
 The exit status is 1 if a job failed, or if the accuracy is under --min-accuracy.`,
 		Example: `  s1q demo --labelled 60 > tasks.jsonl
   s1q eval --model demo tasks.jsonl --report report.html
+  s1q eval --state text --questions questions.json test.csv
   s1q eval tasks.jsonl --output before.jsonl
   s1q eval tasks.jsonl --adapter ./tuned --baseline before.jsonl --min-accuracy 0.9`,
 		Args: needsJobFiles,
@@ -52,7 +57,8 @@ The exit status is 1 if a job failed, or if the accuracy is under --min-accuracy
 	set.StringVar(&flags.report, "report", "", "write an HTML page with charts and the worst mistakes to this `file`")
 	set.BoolVar(&flags.json, "json", false, "write every figure as JSON instead of tables")
 	set.Float64Var(&flags.minAccuracy, "min-accuracy", 0, "fail if less than this `share` of the labelled questions is right, such as 0.9")
-	for _, ofARun := range []string{"output", "resume", "mix-models", "concurrency", "timeout"} {
+	addURLFlag(command)
+	for _, ofARun := range []string{"output", "resume", "mix-models", "concurrency", "timeout", "url", "answer"} {
 		command.MarkFlagsMutuallyExclusive("results", ofARun)
 	}
 	addSettingFlags(command, engineFlags...)
@@ -64,10 +70,16 @@ func (a *app) runEval(command *cobra.Command, paths []string, flags evalFlags) e
 	if err := flags.checkWith(paths); err != nil {
 		return err
 	}
-	run, err := a.openInput(command, paths, flags.inputFlags)
+	in, err := a.openJobs(command, paths, flags.jobFlags)
 	if err != nil {
 		return err
 	}
+	if in.tables != nil && flags.baseline == "" && flags.output == "" {
+		if err := in.tables.CheckLabelled(); err != nil {
+			return wrongCallError{err}
+		}
+	}
+	run := in.Run
 	evaluation := eval.Evaluation{Gate: flags.minAccuracy > 0}
 	if flags.baseline != "" {
 		if evaluation.Baseline, err = openSaved(command, flags.baseline, run); err != nil {
@@ -82,7 +94,7 @@ func (a *app) runEval(command *cobra.Command, paths []string, flags evalFlags) e
 			err = evaluation.CheckLabels(command.Context(), run)
 		}
 		if err == nil {
-			err = a.scoreAnswers(command, paths, flags, &evaluation)
+			err = a.scoreAnswers(command, in, flags.jobFlags, &evaluation)
 		}
 	}
 	if err != nil && !errors.Is(err, errReported) {
@@ -106,6 +118,9 @@ func (f *evalFlags) checkWith(paths []string) error {
 	if first := slices.Index(read, "-"); first >= 0 && slices.Contains(read[first+1:], "-") {
 		return wrongCall("standard input can be read only once")
 	}
+	if f.answers != nil && f.output == "" {
+		return wrongCall("--answer has no effect without --output")
+	}
 	if f.report == "" {
 		return nil
 	}
@@ -120,7 +135,7 @@ func (f *evalFlags) checkWith(paths []string) error {
 	}
 	defer report.Close()
 	reportInfo, _ := report.Stat()
-	for _, path := range append(read, f.output, f.image) {
+	for _, path := range append(read, f.output, table.ResultsPath(f.output), f.image, f.questions) {
 		if info, err := os.Stat(path); err == nil && os.SameFile(info, reportInfo) {
 			return wrongCall("--report would overwrite %s", path)
 		}
@@ -129,7 +144,7 @@ func (f *evalFlags) checkWith(paths []string) error {
 }
 
 func openSaved(command *cobra.Command, path string, rows jobfile.Run) (*eval.Saved, error) {
-	files, err := findJobFiles([]string{path}, command.InOrStdin())
+	files, err := findJobFiles([]string{resultsOf(path)}, command.InOrStdin())
 	if err != nil {
 		return nil, err
 	}
@@ -145,31 +160,31 @@ func scoreSaved(command *cobra.Command, run jobfile.Run, path string, evaluation
 	return evaluation.AddSaved(command.Context(), run, saved)
 }
 
-func (a *app) scoreAnswers(command *cobra.Command, paths []string, flags evalFlags, evaluation *eval.Evaluation) error {
-	flags.use = evaluation.Add
-	start, model := a.answerHere, ""
-	if a.settings.Given("nats") {
-		if start = a.answerThroughQueue; command.Flags().Changed("model") {
+func (a *app) scoreAnswers(command *cobra.Command, in *input, flags jobFlags, evaluation *eval.Evaluation) error {
+	in.Use = evaluation.Add
+	return a.answerJobs(command, in, flags, func(ctx context.Context) (to answerer, err error) {
+		model, given := "", command.Flags().Changed
+		if !a.settings.Given("nats") && !given("url") {
+			to, err = a.answererHere(ctx)
+		} else if to, err = a.answerInFleet(ctx, command, messages.Bulk); given("model") {
 			model = a.settings.Model
 		}
-	}
-	return a.answerFiles(command, paths, flags.jobFlags, func(ctx context.Context) (answerFunc, func(), error) {
-		answer, stop, err := start(ctx)
-		return asBulkWorkOf(model, answer), stop, err
+		to.answer = asBulkWorkOf(model, to.answer)
+		return to, err
 	})
 }
 
 // asBulkWorkOf asks one model, or the default one, whichever a row was written for.
 func asBulkWorkOf(model string, answer answerFunc) answerFunc {
 	answer = rewriting(answer, func(job *messages.Job) bool {
-		changed := job.Model != model || job.Priority == messages.Live
-		job.Model, job.Priority = model, messages.Bulk
+		// Under its own id, a recorded job would replace the result that its agent has stored.
+		changed := job.Model != model || job.Priority == messages.Live || job.ID != ""
+		job.Model, job.Priority, job.ID = model, messages.Bulk, ""
 		return changed
 	})
 	return func(ctx context.Context, job jobfile.Decoded) (*messages.Result, error) {
-		// Under its own id, a recorded job would replace the result that its agent has stored.
-		id, unnamed := job.ID, *job.Job
-		unnamed.ID, job.Job = "", &unnamed
+		id := job.ID
+		job.Job = new(*job.Job)
 		result, err := answer(ctx, job)
 		if err == nil {
 			result.Meta.ID = id
@@ -206,17 +221,19 @@ func writeReport(path string, summary *eval.Summary) error {
 	return errors.Join(summary.WriteReport(file), file.Close())
 }
 
+const noLabels = `no row has "expected" or "x_expected", feedback, or a label in a table's column`
+
 // judge turns the summary into the exit status.
 func (a *app) judge(summary *eval.Summary, minAccuracy float64) error {
 	switch overall := summary.Overall(); {
 	case overall == nil && minAccuracy > 0:
-		return errors.New(`--min-accuracy needs labels, and no row has "expected" or "x_expected"`)
+		return errors.New("--min-accuracy needs labels, and " + noLabels)
 	case overall != nil && overall.Accuracy < minAccuracy:
 		return fmt.Errorf("%d of %d are right, which is under --min-accuracy %g", overall.Right, overall.Questions, minAccuracy)
 	case summary.Failed > 0:
 		return fmt.Errorf("%d of %d jobs failed", summary.Failed, summary.Jobs)
 	case overall == nil && summary.Baseline == nil:
-		a.log.Warn().Msg(`no row has "expected" or "x_expected", so there is nothing to score`)
+		a.log.Warn().Msg(noLabels + ", so there is nothing to score")
 	}
 	return nil
 }

@@ -1,7 +1,9 @@
 package cli
 
 import (
+	"context"
 	"errors"
+	"fmt"
 	"io"
 	"net/http"
 	"os"
@@ -13,31 +15,98 @@ import (
 
 	"github.com/s1q/s1q/ops/internal/jobfile"
 	"github.com/s1q/s1q/ops/internal/recording"
+	"github.com/s1q/s1q/ops/internal/table"
 )
 
 // inputFlags say how a command's files become jobs.
 type inputFlags struct {
-	image    string
-	labelled bool
+	image string
+
+	questions, episode string
+	state, labels      []string
+	labelled           bool
 }
 
+const tablesHelp = `With --questions and --state, a FILE is a table: CSV, TSV, Parquet or flat JSON lines. Each row is
+asked those questions. See docs/tables.md.`
+
 func (f *inputFlags) addTo(command *cobra.Command) {
-	command.Flags().StringVar(&f.image, "image", "", "a PNG, JPEG or WebP `file` to use as the state of every job")
+	flags := command.Flags()
+	flags.StringVar(&f.image, "image", "", "a PNG, JPEG or WebP `file` to use as the state of every job")
+	flags.StringVar(&f.questions, "questions", "", "a JSON `file` of the questions to ask about each row of a table")
+	flags.StringSliceVar(&f.state, "state", nil, "the table's `columns` that the model sees, with commas between; one may name picture files")
+	flags.StringVar(&f.episode, "episode", "", "the table's `column` that names each row's episode")
 }
 
 // addLabelsTo is for a command that reads the right answers too.
-func (f *inputFlags) addLabelsTo(*cobra.Command) { f.labelled = true }
+func (f *inputFlags) addLabelsTo(command *cobra.Command) {
+	f.labelled = true
+	command.Flags().StringArrayVar(&f.labels, "label", nil, "the table's `column` of right answers, if it is not named as the question; with several questions, QUESTION=COLUMN")
+}
 
-// openInput returns a run that can read the files.
-func (a *app) openInput(command *cobra.Command, paths []string, flags inputFlags) (run jobfile.Run, err error) {
-	run.Limits = a.limits()
-	if run.Files, err = findJobFiles(paths, command.InOrStdin()); err == nil {
-		run.Screenshot, err = readScreenshot(flags.image, run.Limits.ImageBytes)
+func (f *inputFlags) check() error {
+	switch isTable := f.questions != ""; {
+	case isTable && len(f.state) == 0:
+		return wrongCall("--questions needs --state, the table's column to ask about")
+	case !isTable && (f.state != nil || f.episode != "" || f.labels != nil):
+		return wrongCall("--state, --episode and --label name a table's columns, and need --questions, the file of questions to ask about each row")
+	case isTable && f.image != "":
+		return wrongCall("--image does not go with a table; name a column of picture files in --state")
+	}
+	return nil
+}
+
+// input is a run that can read a command's files.
+type input struct {
+	jobfile.Run
+	tables *table.Input // nil for files of jobs
+}
+
+// openInput is for a command that writes no results.
+func (a *app) openInput(command *cobra.Command, paths []string, flags inputFlags) (jobfile.Run, error) {
+	in, err := a.readInput(command, paths, flags)
+	if err != nil {
+		return jobfile.Run{}, err
+	}
+	return in.Run, nil
+}
+
+// readInput finds what is wrong with the files as a whole, before any model is loaded.
+func (a *app) readInput(command *cobra.Command, paths []string, flags inputFlags) (in *input, err error) {
+	if err := flags.check(); err != nil {
+		return nil, err
+	}
+	in = &input{Run: jobfile.Run{Limits: a.limits()}}
+	if in.Files, err = findJobFiles(paths, command.InOrStdin()); err != nil {
+		return nil, err
+	} else if flags.questions != "" {
+		return in, in.openTables(command.Context(), flags)
+	}
+	if in.Screenshot, err = readScreenshot(flags.image, in.Limits.ImageBytes); err == nil {
+		err = in.CheckFiles(command.Context())
 	}
 	if err == nil && flags.labelled {
-		err = run.ReadFeedback(command.Context())
+		err = in.ReadFeedback(command.Context())
 	}
-	return run, err
+	return in, err
+}
+
+func (in *input) openTables(ctx context.Context, flags inputFlags) error {
+	options := table.Options{Episode: flags.episode, Labelled: flags.labelled, Labels: flags.labels, Limits: in.Limits}
+	for _, name := range flags.state {
+		options.State = append(options.State, strings.TrimSpace(name))
+	}
+	file, err := findJobFile(flags.questions)
+	if err != nil {
+		return fmt.Errorf("--questions: %w", err)
+	}
+	if options.Questions, err = table.ReadQuestions(file, in.Limits); err != nil {
+		return wrongCall("--questions: %w", err)
+	}
+	if in.tables, err = table.Open(ctx, in.Files, options); err == nil {
+		in.Files = in.tables.Files()
+	}
+	return err
 }
 
 // findJobFiles puts a recording's earlier parts before it, unless they are named too.

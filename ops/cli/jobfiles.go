@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -15,7 +14,10 @@ import (
 
 const jobFilesHelp = `A FILE holds JSON jobs: one a line, pretty-printed, or in an array; gzipped or plain. - is standard
 input. Results are written one a line, in the order of the jobs. A bad job gets an error result that
-names its line, the others go on, and the exit status is 1.`
+names its line, the others go on, and the exit status is 1.
+
+` + tablesHelp + ` The output is the table with each question's answer and
+its probability, and a column of errors, in the format that the --output file's name ends in.`
 
 // jobFlags are what decide and submit share.
 type jobFlags struct {
@@ -25,15 +27,15 @@ type jobFlags struct {
 	mixModels   bool
 	concurrency int
 	timeout     time.Duration
-	// use, if set, gets the results in place of standard output.
-	use func(jobfile.Entry, jobfile.Decoded, *messages.Result) error
+	answers     []string
 }
 
 func (f *jobFlags) addTo(command *cobra.Command, concurrency int) {
 	flags := command.Flags()
 	f.inputFlags.addTo(command)
 	flags.StringVarP(&f.output, "output", "o", "", "write the results to this `file` instead of standard output")
-	flags.BoolVar(&f.resume, "resume", false, "skip the jobs whose results are in the --output file already")
+	flags.BoolVar(&f.resume, "resume", false, "keep the answers in the --output file, and send only the other jobs and the rows that were corrected")
+	flags.StringArrayVar(&f.answers, "answer", nil, "the `name` of the column that a table gains, if not the question's; with several questions, QUESTION=NAME")
 	flags.BoolVar(&f.mixModels, "mix-models", false, "let --resume add the answers of another model than the file holds")
 	flags.IntVar(&f.concurrency, "concurrency", concurrency, "the most jobs in flight")
 	flags.DurationVar(&f.timeout, "timeout", 0, "how long each job may take; 0 sets no limit")
@@ -48,6 +50,8 @@ func (f *jobFlags) check() error {
 		return wrongCall("--timeout must not be negative")
 	case f.resume && f.output == "":
 		return wrongCall("--resume needs --output, the file of the run to resume")
+	case f.answers != nil && f.questions == "":
+		return wrongCall("--answer names a column of a table, and needs --questions and --state")
 	case f.mixModels && !f.resume:
 		return wrongCall("--mix-models has no effect without --resume")
 	}
@@ -56,58 +60,59 @@ func (f *jobFlags) check() error {
 
 func needsJobFiles(_ *cobra.Command, paths []string) error {
 	if len(paths) == 0 {
-		return wrongCall("name a file of jobs, or - for standard input")
+		return wrongCall("name a file of jobs or a table, or - for standard input")
 	}
 	return nil
 }
 
 type answerFunc = func(context.Context, jobfile.Decoded) (*messages.Result, error)
 
-// answerFiles is the body of decide and submit. It checks every file before calling start, which may be slow.
-func (a *app) answerFiles(command *cobra.Command, paths []string, flags jobFlags,
-	start func(context.Context) (answer answerFunc, stop func(), err error),
-) (err error) {
+// openJobs checks the flags and the files of a command that answers jobs.
+func (a *app) openJobs(command *cobra.Command, paths []string, flags jobFlags) (*input, error) {
 	if err := flags.check(); err != nil {
-		return err
+		return nil, err
 	}
-	run, err := a.openInput(command, paths, flags.inputFlags)
+	return a.readInput(command, paths, flags.inputFlags)
+}
+
+// answerJobs is the body of decide, submit and eval. It opens the output before calling start, which may be slow.
+func (a *app) answerJobs(command *cobra.Command, in *input, flags jobFlags, start func(context.Context) (answerer, error)) (err error) {
+	ctx, cancel := context.WithCancelCause(command.Context())
+	defer cancel(nil)
+	out := command.OutOrStdout()
+	if in.Use != nil {
+		out = nil
+	}
+	closeOutput, err := in.openOutput(ctx, flags, out)
 	if err != nil {
 		return err
 	}
-	var inputBytes int64
-	for _, file := range run.Files {
-		inputBytes += file.Size
-	}
-	run.Concurrency, run.Output, run.MixModels = flags.concurrency, command.OutOrStdout(), flags.mixModels
-	if flags.use != nil {
-		run.Use, run.Output = flags.use, io.Discard
-	}
-	if flags.output != "" {
-		output, openErr := openOutput(flags)
-		if openErr != nil {
-			return openErr
-		}
-		defer func() { err = errors.Join(err, output.Close()) }()
-		run.Output = output
-	}
-	ctx, cancel := context.WithCancel(command.Context())
-	defer cancel()
-	answer, stop, err := start(ctx)
+	defer func() { err = errors.Join(err, closeOutput()) }()
+	to, err := start(ctx)
 	if err != nil {
 		return err
 	}
-	defer stop()
-	progress := a.newJobProgress(command.ErrOrStderr(), inputBytes, isTerminal(run.Output))
-	run.Answer, run.Observe = withTimeout(answer, flags.timeout), progress.observe
-	err = run.Do(ctx)
+	defer to.stop()
+	if to.cancelled != nil {
+		go a.watchForCancel(ctx, to.cancelled, cancel)
+	}
+	progress := a.newJobProgress(command.ErrOrStderr(), flags.output == "" && isTerminal(out))
+	in.Concurrency, in.MixModels = flags.concurrency, flags.mixModels
+	in.Answer, in.Observe = withTimeout(to.answer, flags.timeout), progress.observe
+	go func() { progress.total.Store(int64(in.Count(ctx))) }()
+	err = in.Do(ctx)
 	progress.finish()
+	stopped := errors.New("interrupted")
+	if errors.Is(context.Cause(ctx), errRunCancelled) {
+		stopped = errRunCancelled
+	}
 	switch {
 	case errors.Is(err, jobfile.ErrOtherModel):
 		return fmt.Errorf("%w; use a new --output file, or add --mix-models", err)
 	case err != nil && ctx.Err() != nil && flags.output != "":
-		return errors.New("interrupted; the same command with --resume goes on from here")
+		return fmt.Errorf("%w; the same command with --resume goes on from here", stopped)
 	case err != nil && ctx.Err() != nil:
-		return errors.New("interrupted")
+		return stopped
 	case err == nil && progress.failed > 0:
 		return errReported
 	}
@@ -141,14 +146,4 @@ func rewriting(answer answerFunc, change func(*messages.Job) bool) answerFunc {
 		}
 		return result, err
 	}
-}
-
-func openOutput(flags jobFlags) (*jobfile.Output, error) {
-	output, err := jobfile.OpenOutput(flags.output, flags.resume)
-	if errors.Is(err, jobfile.ErrOutputExists) {
-		return nil, wrongCall("--output: %w; add --resume to go on from it, or remove it", err)
-	} else if err != nil {
-		return nil, wrongCall("--output: %w", err)
-	}
-	return output, nil
 }

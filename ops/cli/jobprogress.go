@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"io"
 	"math"
+	"sync/atomic"
 	"time"
 
 	"github.com/rs/zerolog"
@@ -12,35 +13,34 @@ import (
 	"github.com/s1q/s1q/ops/internal/jobfile"
 )
 
-// jobProgress counts the jobs of decide and submit, and shows them on standard error.
+// jobProgress counts the jobs of a run, and shows them on standard error.
 type jobProgress struct {
 	log          zerolog.Logger
 	bar          *progressbar.ProgressBar // nil where it would be in the way
 	showFailures bool
 	began, shown time.Time
+	total        atomic.Int64 // 0 until the jobs have been counted, and for a stream
 
 	answered, failed, earlier, warned int
-	inputBytes                        int64
+	// The time left goes by the jobs since the last one that was resumed, as those take next to none.
+	paceSince time.Time
+	paceJobs  int
 }
 
-func (a *app) newJobProgress(out io.Writer, totalBytes int64, resultsOnTerminal bool) *jobProgress {
-	p := &jobProgress{log: a.log, showFailures: !resultsOnTerminal, began: time.Now(), shown: time.Now()}
+func (a *app) newJobProgress(out io.Writer, resultsOnTerminal bool) *jobProgress {
+	now := time.Now()
+	p := &jobProgress{log: a.log, showFailures: !resultsOnTerminal, began: now, shown: now, paceSince: now}
 	if isTerminal(out) && !resultsOnTerminal {
-		// The number of jobs is unknown until the end, so the bar measures input. Without a size it spins.
-		if totalBytes == 0 {
-			totalBytes = -1
-		}
-		p.bar = progressbar.NewOptions64(totalBytes, progressbar.OptionSetWriter(out), progressbar.OptionFullWidth(),
-			progressbar.OptionClearOnFinish(), progressbar.OptionSetSpinnerChangeInterval(0))
+		p.bar = progressbar.NewOptions64(-1, progressbar.OptionSetWriter(out), progressbar.OptionFullWidth(), progressbar.OptionSetPredictTime(false),
+			progressbar.OptionSetElapsedTime(false), progressbar.OptionClearOnFinish(), progressbar.OptionSetSpinnerChangeInterval(0))
 	}
 	return p
 }
 
 func (p *jobProgress) observe(done jobfile.Done) {
 	const shownFailures, drawEvery, logEvery = 10, 100 * time.Millisecond, 10 * time.Second
-	p.inputBytes += done.InputBytes
-	if done.Earlier {
-		p.earlier++
+	if p.paceJobs++; done.Earlier {
+		p.earlier, p.paceJobs, p.paceSince = p.earlier+1, 0, time.Now()
 	}
 	if len(done.Warnings) > 0 {
 		if p.warned++; p.showFailures && p.warned == 1 {
@@ -54,15 +54,49 @@ func (p *jobProgress) observe(done jobfile.Done) {
 		p.clearBar()
 		p.log.Warn().Str("code", string(done.Failure.Code)).Str("detail", done.Failure.Detail).Msg("a job failed")
 	}
-	switch since := time.Since(p.shown); {
-	case p.bar != nil && since >= drawEvery:
-		p.shown = time.Now()
-		p.bar.Describe(fmt.Sprintf("%d answered, %d failed", p.answered, p.failed))
-		_ = p.bar.Set64(p.inputBytes) // fails only past the end of a file that has grown
-	case p.bar == nil && since >= logEvery:
-		p.shown = time.Now()
-		p.log.Info().Int("answered", p.answered).Int("failed", p.failed).Msg("working")
+	if since := time.Since(p.shown); p.bar != nil && since >= drawEvery {
+		p.draw()
+	} else if p.bar == nil && since >= logEvery {
+		p.report()
 	}
+}
+
+// left is how long the other jobs will take, if that can be told.
+func (p *jobProgress) left(total int64) (_ time.Duration, known bool) {
+	rest := total - int64(p.answered+p.failed)
+	if rest < 0 || p.paceJobs == 0 {
+		return 0, false
+	}
+	return (time.Since(p.paceSince) / time.Duration(p.paceJobs) * time.Duration(rest)).Round(time.Second), true
+}
+
+func (p *jobProgress) draw() {
+	p.shown = time.Now()
+	jobs, total := int64(p.answered+p.failed), p.total.Load()
+	text := fmt.Sprintf("%d done, %d failed", jobs, p.failed)
+	if total > 0 {
+		text = fmt.Sprintf("%d of %d, %d failed", jobs, total, p.failed)
+		if p.bar.GetMax64() != total {
+			p.bar.ChangeMax64(total)
+		}
+	}
+	if left, known := p.left(total); known {
+		text += fmt.Sprintf(", %s left", left)
+	}
+	p.bar.Describe(text)
+	_ = p.bar.Set64(jobs) // fails only past the end of a file that has grown
+}
+
+func (p *jobProgress) report() {
+	p.shown = time.Now()
+	line, total := p.log.Info().Int("answered", p.answered).Int("failed", p.failed), p.total.Load()
+	if total > 0 {
+		line.Int64("total", total)
+	}
+	if left, known := p.left(total); known {
+		line.Stringer("left", left)
+	}
+	line.Msg("working")
 }
 
 func (p *jobProgress) clearBar() {

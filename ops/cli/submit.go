@@ -8,7 +8,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/nats-io/nats.go"
 	"github.com/rs/zerolog"
 	"github.com/spf13/cobra"
 
@@ -18,17 +17,16 @@ import (
 	"github.com/s1q/s1q/ops/internal/jobfile"
 )
 
-const longWait = 5 * time.Second
-
 func (a *app) submitCommand() *cobra.Command {
 	var files jobFlags
 	var priority string
 	command := &cobra.Command{
 		Use:   "submit FILE...",
-		Short: "Answer files of jobs through the queue",
+		Short: "Answer files of jobs or tables through the queue",
 		Long: `Sends the jobs to the workers and waits for their results, through a full queue or a lost
 connection. A job's x_episode and x_id fields name its subject. Ctrl-C withdraws the jobs that have
-no x_id.
+no x_id, and so does s1q cancel with the name that the run logs. With --url the jobs go through a
+gateway, whose key is in the variable S1Q_KEY.
 
 Jobs are sent as bulk work, which gives way to agents' live jobs, unless --priority or a job's
 x_priority says otherwise.
@@ -37,24 +35,31 @@ x_priority says otherwise.
 		Example: `  s1q submit docs/examples/job.json
   s1q submit --priority live --image shot.png questions.json
   s1q submit --model billing jobs.jsonl.gz
-  s1q submit --concurrency 256 --output results.jsonl --resume jobs.jsonl`,
+  s1q submit --concurrency 256 --output results.jsonl --resume jobs.jsonl
+  s1q submit --state text --questions questions.json --output out.csv in.csv
+  S1Q_KEY=… s1q submit --url https://s1q.example.com jobs.jsonl`,
 		Args: needsJobFiles,
 		RunE: func(command *cobra.Command, paths []string) error {
 			var fallback messages.Priority
 			if fallback.UnmarshalText([]byte(priority)) != nil || fallback == "" {
 				return wrongCall("--priority must be live or bulk, not %q", priority)
 			}
-			return a.answerFiles(command, paths, files, func(ctx context.Context) (answerFunc, func(), error) {
-				answer, stop, err := a.answerAt(ctx, fallback)
+			in, err := a.openJobs(command, paths, files)
+			if err != nil {
+				return err
+			}
+			return a.answerJobs(command, in, files, func(ctx context.Context) (answerer, error) {
+				fleet, err := a.answerInFleet(ctx, command, fallback)
 				if command.Flags().Changed("model") {
-					answer = askingFor(a.settings.Model, answer)
+					fleet.answer = askingFor(a.settings.Model, fleet.answer)
 				}
-				return answer, stop, err
+				return fleet, err
 			})
 		},
 	}
 	files.addTo(command, 64)
 	command.Flags().StringVar(&priority, "priority", string(messages.Bulk), "live or bulk, for jobs without an x_priority")
+	addURLFlag(command)
 	addSettingFlags(command, natsFlags...)
 	addSettingFlags(command, "model")
 	model := command.PersistentFlags().Lookup("model")
@@ -71,29 +76,31 @@ func askingFor(model string, answer answerFunc) answerFunc {
 	})
 }
 
-func (a *app) answerThroughQueue(ctx context.Context) (answerFunc, func(), error) {
-	return a.answerAt(ctx, messages.Bulk)
-}
-
-// answerAt sends the jobs that name no priority at this one.
-func (a *app) answerAt(ctx context.Context, priority messages.Priority) (answerFunc, func(), error) {
+// answerThroughQueue sends the jobs that name no priority at this one.
+func (a *app) answerThroughQueue(ctx context.Context, priority messages.Priority) (fleet answerer, err error) {
 	conn, err := a.connect(ctx)
 	if err != nil {
-		return nil, nil, err
+		return fleet, err
 	}
-	answer, err := a.answerOn(ctx, conn, priority)
+	q, err := a.openQueue(conn)
+	if err == nil {
+		fleet.answer, err = a.answerOn(ctx, q, priority)
+	}
 	if err != nil {
 		conn.Close()
-		return nil, nil, err
+		return fleet, err
 	}
-	return answer, conn.Close, nil
+	fleet.stop, fleet.cancelled = conn.Close, q.Sender().Cancelled
+	return fleet, nil
 }
 
-func (a *app) answerOn(ctx context.Context, conn *nats.Conn, priority messages.Priority) (answerFunc, error) {
-	q, err := a.openQueue(conn)
-	if err != nil {
-		return nil, err
-	}
+// answerAt is answerThroughQueue for a single job.
+func (a *app) answerAt(ctx context.Context, priority messages.Priority) (answerFunc, func(), error) {
+	fleet, err := a.answerThroughQueue(ctx, priority)
+	return fleet.answer, fleet.stop, err
+}
+
+func (a *app) answerOn(ctx context.Context, q *queue.Queue, priority messages.Priority) (answerFunc, error) {
 	// The client would wait for a missing stream as patiently as for a leader's election.
 	if err := q.Find(ctx, q.JobStream(messages.Text)); err != nil {
 		return nil, err
@@ -102,19 +109,15 @@ func (a *app) answerOn(ctx context.Context, conn *nats.Conn, priority messages.P
 	if err != nil {
 		return nil, err
 	}
-	jobs, err := client.New(conn, client.Options{
+	jobs, err := client.New(q.Conn, client.Options{
 		Namespace: a.settings.Namespace, Domain: q.Domain, RetryFor: math.MaxInt64, Priority: priority, ModelWait: 2 * longWait,
 		Log: slog.New(zerolog.NewSlogHandler(a.log)),
 	})
 	if err != nil {
 		return nil, err
 	}
-	warnOfLongWait := sync.OnceFunc(func() {
-		a.log.Warn().Msgf("a job has waited for %s; s1q status shows whether the queue is paused or busy, or its model has no worker", longWait)
-	})
-	return func(ctx context.Context, job jobfile.Decoded) (*messages.Result, error) {
+	return a.notingLongWaits(func(ctx context.Context, job jobfile.Decoded) (*messages.Result, error) {
 		noteKind(job.Kind())
-		defer time.AfterFunc(longWait, warnOfLongWait).Stop()
 		response, err := jobs.Send(ctx, client.Request{
 			Kind: job.Kind(), Priority: job.Priority, Episode: job.Episode, ID: job.ID, Encoding: job.Encoding, Body: job.Body, Model: job.Model,
 		})
@@ -122,7 +125,7 @@ func (a *app) answerOn(ctx context.Context, conn *nats.Conn, priority messages.P
 			return nil, err
 		}
 		return response.Result, nil
-	}, nil
+	}), nil
 }
 
 // warnOfUnservedKinds explains a wait that would otherwise be silent: until ctx ends, it logs

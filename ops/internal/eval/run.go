@@ -75,12 +75,34 @@ type Latency struct {
 	P99 float64 `json:"p99"`
 }
 
-func latencyOf(times []float64) *Latency {
-	if len(times) == 0 {
+// times keeps all of them up to a bound, and past it an even sample.
+type times struct {
+	kept    []float64
+	seen    int
+	halving int // one in 2^halving is kept
+}
+
+const mostTimes = 1 << 17
+
+func (t *times) add(milliseconds float64) {
+	if len(t.kept) == mostTimes {
+		for i := range mostTimes / 2 {
+			t.kept[i] = t.kept[2*i]
+		}
+		t.kept, t.halving = t.kept[:mostTimes/2], t.halving+1
+	}
+	if t.seen%(1<<t.halving) == 0 {
+		t.kept = append(t.kept, milliseconds)
+	}
+	t.seen++
+}
+
+func (t *times) latency() *Latency {
+	if len(t.kept) == 0 {
 		return nil
 	}
-	slices.Sort(times)
-	return &Latency{quantile(times, 0.5), quantile(times, 0.95), quantile(times, 0.99)}
+	slices.Sort(t.kept)
+	return &Latency{quantile(t.kept, 0.5), quantile(t.kept, 0.95), quantile(t.kept, 0.99)}
 }
 
 var questionTypes = [...]messages.QuestionType{messages.TypeChoice, messages.TypeNoul, messages.TypeScore}
@@ -91,7 +113,7 @@ type scorer struct {
 	byType         [len(questionTypes)]tally
 	all            tally
 	mistakes       leaders[Mistake]
-	queue, compute []float64
+	queue, compute times
 }
 
 func (s *scorer) add(r row, result *messages.Result, predicted []prediction) {
@@ -130,7 +152,8 @@ func (s *scorer) count(place Place, result *messages.Result) {
 	}
 	s.run.Models[result.Model]++
 	if meta := result.Meta; meta.ComputeMS > 0 {
-		s.queue, s.compute = append(s.queue, meta.QueueMS), append(s.compute, meta.ComputeMS)
+		s.queue.add(meta.QueueMS)
+		s.compute.add(meta.ComputeMS)
 	}
 }
 
@@ -159,7 +182,7 @@ func (s *scorer) finish() Run {
 	if s.all.questions() > 0 {
 		run.Scores = append(run.Scores, s.all.scores(allTypes))
 	}
-	run.Queue, run.Compute = latencyOf(s.queue), latencyOf(s.compute)
+	run.Queue, run.Compute = s.queue.latency(), s.compute.latency()
 	return run
 }
 

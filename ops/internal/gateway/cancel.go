@@ -6,6 +6,7 @@ import (
 
 	"github.com/s1q/s1q/messages"
 	"github.com/s1q/s1q/messages/queue"
+	"github.com/s1q/s1q/ops/internal/jobfile"
 )
 
 type cancelRequest struct {
@@ -35,7 +36,7 @@ func (g *Gateway) onEpisode(c *caller, share *share, given string, do func(queue
 	} else if err := share.grow(load{requests: 1}, messages.Live); err != nil {
 		return err
 	}
-	return do(g.queue.For(c.team.OnQueue()).Sender(), episodeName(given))
+	return do(g.queue.For(c.team.OnQueue()).Sender(), jobfile.EpisodeName(given))
 }
 
 func (g *Gateway) cancelEpisode(w http.ResponseWriter, r *http.Request, c *caller) {

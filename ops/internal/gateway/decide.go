@@ -13,6 +13,7 @@ import (
 	"github.com/s1q/s1q/messages"
 	"github.com/s1q/s1q/messages/client"
 	"github.com/s1q/s1q/messages/queue"
+	"github.com/s1q/s1q/ops/internal/jobfile"
 	"github.com/s1q/s1q/ops/internal/teams"
 )
 
@@ -139,9 +140,9 @@ func ticketOf(o order, wishes wishes) ticket {
 		Priority: cmp.Or(wishes.priority, job.Priority), Traceparent: wishes.traceparent, Tracestate: wishes.tracestate,
 	}
 	if given := cmp.Or(wishes.episode, job.Episode); given != "" {
-		t.Episode = episodeName(given)
+		t.Episode = jobfile.EpisodeName(given)
 	} else if len(job.Questions) > 0 {
-		t.Episode, t.derived = hashedName(cmp.Or(o.cacheKey, job.Questions[0].Instructions.Text())), true
+		t.Episode, t.derived = jobfile.HashedName(cmp.Or(o.cacheKey, job.Questions[0].Instructions.Text())), true
 	}
 	return t
 }

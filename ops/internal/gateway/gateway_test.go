@@ -14,6 +14,7 @@ import (
 	"github.com/s1q/s1q/messages"
 	"github.com/s1q/s1q/messages/catalog"
 	"github.com/s1q/s1q/messages/queue"
+	"github.com/s1q/s1q/ops/internal/jobfile"
 	"github.com/s1q/s1q/tests/harness"
 	"github.com/s1q/s1q/tests/harness/standin"
 	"github.com/s1q/s1q/worker"
@@ -256,7 +257,7 @@ func TestEpisodes(t *testing.T) {
 	if got := s.post(job("s", ""), "X-Episode-Id", "run-7").episode(); got != "run-7" {
 		t.Errorf("episode %s", got)
 	}
-	if got := s.post(job("s", ""), "X-Episode-Id", "run.7/*").episode(); got != hashedName("run.7/*") {
+	if got := s.post(job("s", ""), "X-Episode-Id", "run.7/*").episode(); got != jobfile.HashedName("run.7/*") {
 		t.Errorf("episode %s", got)
 	}
 }
@@ -269,7 +270,7 @@ func TestSeatsOfOneKeyReachEveryWorker(t *testing.T) {
 	}
 	var l seats
 	for _, goal := range strings.Fields("any of these goals will do") {
-		key, reached := hashedName(goal), map[int]bool{}
+		key, reached := jobfile.HashedName(goal), map[int]bool{}
 		for range workers {
 			reached[queue.Partition(seatEpisode(key, l.take(key), owned), partitions)%workers] = true
 		}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/s1q/s1q/messages"
 	"github.com/s1q/s1q/messages/queue"
+	"github.com/s1q/s1q/ops/internal/jobfile"
 	"github.com/s1q/s1q/tests/harness"
 )
 
@@ -25,7 +26,7 @@ func TestOpenAIsRouteHasTheSameKeysLimitsAndRecording(t *testing.T) {
 		return s.call("POST", decisionsPath, strings.NewReader(body), append(headers, "Authorization", "Bearer secret")...)
 	}
 	send(decision("stand-in", "s")).want(200, `{"type":"predicate","name":null,"probability":1}`)
-	if got := <-observed; harness.Must(messages.DecodeJob(got.Body, got.Encoding, got.Limits)).State.Text() != "s" || got.Episode != hashedName("k") || len(got.Result.Answers) != 1 {
+	if got := <-observed; harness.Must(messages.DecodeJob(got.Body, got.Encoding, got.Limits)).State.Text() != "s" || got.Episode != jobfile.HashedName("k") || len(got.Result.Answers) != 1 {
 		t.Errorf("the recording got %+v", got)
 	}
 	s.call("POST", decisionsPath+"?model=other", strings.NewReader(decision("jev-latest", "s")), "Authorization", "Bearer secret").want(404, `\"other\"`)

@@ -9,17 +9,6 @@ import (
 	"github.com/s1q/s1q/messages/queue"
 )
 
-// hashedName turns any text into the name of an episode.
-func hashedName(text string) string { return "h" + messages.Digest([]byte(text))[:16] }
-
-// episodeName returns the name that a caller gave, or its hash if a subject cannot hold it.
-func episodeName(given string) string {
-	if messages.ValidName(given) {
-		return given
-	}
-	return hashedName(given)
-}
-
 // seats spreads the requests that share a derived key. An agent waits for each answer, so requests
 // in flight together come from different agents, and each gets a seat of its own. A lone agent is
 // always in seat 0; one of many tends to get back the seat that it has just left.

@@ -2,6 +2,7 @@ package jobfile
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"slices"
@@ -17,7 +18,7 @@ const Unlabelled = -1
 // Labels is ReadLabels for the entry's row. An error names its line.
 func (e Entry) Labels(job *messages.Job) ([]int, error) {
 	labels, err := ReadLabels(job, e.Row.Labels)
-	if err != nil {
+	if err = cmp.Or(e.Row.BadLabel, err); err != nil {
 		return nil, fmt.Errorf("line %d of %s: %w", e.Line, e.File, err)
 	}
 	return labels, nil

@@ -19,10 +19,10 @@ func isFeedback(row object) bool { return row.text("type") == "feedback" && row.
 func (r *Run) ReadFeedback(ctx context.Context) error {
 	r.feedback = feedback{}
 	for _, file := range r.Files {
-		if file.Size == 0 {
+		if file.Size == 0 || file.Table != nil {
 			continue
 		}
-		if err := r.feedback.read(r.entriesOf(ctx, file)); err != nil {
+		if err := r.feedback.read(r.linesOf(ctx, file)); err != nil {
 			return err
 		}
 	}

@@ -16,7 +16,6 @@ import (
 type Entry struct {
 	File string
 	Line int    // where it starts, from 1
-	Size int64  // about how much of the file it used up, for a progress bar
 	Body []byte // in UTF-8; nil if it was over the limit
 	Row  Row
 
@@ -34,15 +33,26 @@ type Entry struct {
 // A broken one does not take the following ones with it. A file with nothing in it, as a
 // failed export leaves, yields one empty entry, so that it does not pass for a success.
 func Read(file string, input io.Reader, maxBytes int) iter.Seq2[Entry, error] {
+	return split(file, input, maxBytes, true)
+}
+
+// Split is Read for objects that need not be jobs.
+func Split(file string, input io.Reader, maxBytes int) iter.Seq2[Entry, error] {
+	return split(file, input, maxBytes, false)
+}
+
+func split(file string, input io.Reader, maxBytes int, ofJobs bool) iter.Seq2[Entry, error] {
 	return func(yield func(Entry, error) bool) {
-		text, used, err := openText(input)
-		if err != nil {
+		text, err := OpenText(input)
+		if ofJobs && (errors.Is(err, errParquet) || err == nil && startsAsTable(file, text)) {
+			yield(Entry{}, fmt.Errorf("%s %w", file, ErrTable))
+			return
+		} else if err != nil {
 			yield(Entry{}, fmt.Errorf("reading %s: %w", file, err))
 			return
 		}
 		s := &splitter{input: text, maxBytes: maxBytes, line: 1}
 		for first := true; ; first = false {
-			start := used(s.offset)
 			line, body, found := s.next()
 			if s.err != nil {
 				yield(Entry{}, fmt.Errorf("reading %s: %w", file, s.err))
@@ -54,7 +64,7 @@ func Read(file string, input io.Reader, maxBytes int) iter.Seq2[Entry, error] {
 			} else if !found && first {
 				yield(Entry{File: file, Line: 1, Body: []byte{}}, nil)
 			}
-			if !found || !yield(Entry{File: file, Line: line, Size: used(s.offset) - start, Body: body, jobs: s.jobs, lastLine: s.lastLine}, nil) {
+			if !found || !yield(Entry{File: file, Line: line, Body: body, jobs: s.jobs, lastLine: s.lastLine}, nil) {
 				return
 			}
 		}

@@ -3,6 +3,7 @@ package jobfile
 import (
 	"bytes"
 	"encoding/json"
+	"iter"
 	"slices"
 
 	"github.com/s1q/s1q/messages"
@@ -38,6 +39,18 @@ func parseObject(body []byte) (o object, isObject bool) {
 		o = append(o, field{key: key, spelled: whole[:colon], value: whole[colon:]})
 	}
 	return o, true
+}
+
+// Fields yields those of a well-formed JSON object in order, and nothing for any other text.
+func Fields(body []byte) (_ iter.Seq2[string, json.RawMessage], isObject bool) {
+	o, isObject := parseObject(body)
+	return func(yield func(string, json.RawMessage) bool) {
+		for _, f := range o {
+			if !yield(f.key, f.value) {
+				return
+			}
+		}
+	}, isObject
 }
 
 func (o object) encode() []byte {

@@ -15,6 +15,9 @@ type Row struct {
 	Name   string          // its "id"
 	Labels json.RawMessage // an object of the right answers, by question
 
+	Cells    any   // of a table's row, as its reader keeps them
+	BadLabel error // a cell that fits no option
+
 	Recorded bool            // it is a line of a trace
 	Response json.RawMessage // the result that was recorded
 	Group    string          // the episode in which it was

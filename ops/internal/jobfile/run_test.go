@@ -45,7 +45,8 @@ func runWith(ctx context.Context, t *testing.T, before, jobs string, change func
 	}
 	output, err := OpenOutput(path, true)
 	if err != nil {
-		t.Fatal(err)
+		left, _ := os.ReadFile(path)
+		return string(left), 0, err
 	}
 	var calls atomic.Int64
 	run := Run{
@@ -78,7 +79,7 @@ func TestEveryJobGetsALineInOrder(t *testing.T) {
 
 func TestResumingFromAnyByteGivesTheSameFile(t *testing.T) {
 	whole, _, _ := runInto(t, "", mixedJobs)
-	sentAfter := []int64{3, 2, 1, 1, 1, 0} // by the number of whole lines
+	sentAfter := []int64{3, 2, 2, 2, 2, 1} // by the number of whole lines; the rejected job is always tried again
 	for size := range len(whole) + 1 {
 		if size > 12 && size%17 != 0 && !strings.Contains(whole[size-1:min(size+1, len(whole))], "\n") {
 			continue

@@ -17,7 +17,6 @@ type splitter struct {
 
 	line     int
 	lastLine int // that of the last byte other than white space
-	offset   int64
 	afterCR  bool
 	started  bool // something other than white space has been read
 	isArray  bool // the file began as an array of jobs
@@ -77,7 +76,6 @@ func (s *splitter) read() (c byte, ok bool) {
 		s.line++
 	}
 	s.afterCR = c == '\r'
-	s.offset++
 	if !isSpace(c) {
 		s.lastLine = s.line
 	}

@@ -3,6 +3,7 @@ package jobfile
 import (
 	"bufio"
 	"bytes"
+	"errors"
 	"fmt"
 	"io"
 	"unicode"
@@ -16,56 +17,50 @@ import (
 
 const bufferBytes = 64 << 10
 
-// otherFormats are those in which data sets come too, by how they start.
-var otherFormats = map[string]string{"PK\x03\x04": "a zip archive", "\x28\xb5\x2f\xfd": "compressed with zstd", "\xfd7zX": "compressed with xz", "PAR1": "Parquet"}
+var errParquet = errors.New("it is Parquet")
 
-// openText returns a file's text in UTF-8, and about how much of the file a length of that text has used up.
-func openText(input io.Reader) (text *bufio.Reader, used func(length int64) int64, err error) {
-	file := &countingReader{Reader: input}
-	raw := bufio.NewReaderSize(file, bufferBytes)
+// otherFormats are those in which data sets come too, by how they start.
+var otherFormats = map[string]error{
+	"PK\x03\x04":       errors.New("it is a zip archive or a workbook; unpack it, or save it as CSV"),
+	"\xd0\xcf\x11\xe0": errors.New("it is a workbook; save it as CSV"),
+	"\x28\xb5\x2f\xfd": errors.New("it is compressed with zstd; give it gzipped or plain"),
+	"\xfd7zX":          errors.New("it is compressed with xz; give it gzipped or plain"),
+	"PAR1":             errParquet,
+}
+
+// OpenText returns the text of a file, gzipped or plain, in UTF-8.
+func OpenText(input io.Reader) (*bufio.Reader, error) {
+	raw := bufio.NewReaderSize(input, bufferBytes)
 	start, _ := raw.Peek(4) // the next read meets the same error
-	if format, isOther := otherFormats[string(start)]; isOther {
-		return nil, nil, fmt.Errorf("it is %s; give the jobs as JSON, gzipped or plain", format)
+	if err := otherFormats[string(start)]; err != nil {
+		return nil, err
 	}
 	if !bytes.HasPrefix(start, []byte("\x1f\x8b")) {
-		text, width := asUTF8(raw)
-		return text, func(length int64) int64 { return width * length }, nil
+		return asUTF8(raw), nil
 	}
 	unzipped, err := gzip.NewReader(raw)
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
-	text, _ = asUTF8(bufio.NewReaderSize(unzipped, bufferBytes))
-	return text, func(length int64) int64 { return min(length, file.count) }, nil
+	return asUTF8(bufio.NewReaderSize(unzipped, bufferBytes)), nil
 }
 
-type countingReader struct {
-	io.Reader
-	count int64
-}
-
-func (r *countingReader) Read(out []byte) (int, error) {
-	count, err := r.Reader.Read(out)
-	r.count += int64(count)
-	return count, err
-}
-
-// asUTF8 also returns how many bytes of the input an ASCII character takes.
-func asUTF8(raw *bufio.Reader) (*bufio.Reader, int64) {
+// asUTF8 keeps a byte-order mark.
+func asUTF8(raw *bufio.Reader) *bufio.Reader {
 	start, _ := raw.Peek(2) // the next read meets the same error
 	var order utf.Endianness
 	// JSON starts with ASCII, so without a byte-order mark a zero gives UTF-16 away.
 	switch {
 	case len(start) < 2:
-		return raw, 1
+		return raw
 	case string(start) == "\xff\xfe", start[0] != 0 && start[1] == 0:
 		order = utf.LittleEndian
 	case string(start) == "\xfe\xff", start[0] == 0 && start[1] != 0:
 		order = utf.BigEndian
 	default:
-		return raw, 1
+		return raw
 	}
-	return bufio.NewReaderSize(transform.NewReader(raw, utf.UTF16(order, utf.UseBOM).NewDecoder()), bufferBytes), 2
+	return bufio.NewReaderSize(transform.NewReader(raw, utf.UTF16(order, utf.IgnoreBOM).NewDecoder()), bufferBytes)
 }
 
 // Printable escapes what JSON lets through and a terminal would obey, such as U+009B and U+202E.
