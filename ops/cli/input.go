@@ -192,9 +192,3 @@ func readScreenshot(path string, limit int) ([]byte, error) {
 	}
 	return image, nil
 }
-
-// runOver is openInput for a command that has no inputFlags yet.
-func (a *app) runOver(command *cobra.Command, paths []string, image string) (jobfile.Run, int64, error) {
-	run, err := a.openInput(command, paths, inputFlags{image: image})
-	return run, 0, err
-}

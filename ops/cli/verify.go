@@ -91,7 +91,7 @@ func (a *app) jobsToVerify(command *cobra.Command, paths []string, baselinePath 
 	case baselinePath == "-" && slices.Contains(paths, "-"):
 		return nil, wrongCall("standard input can be read only once")
 	}
-	run, _, err := a.runOver(command, paths, "")
+	run, err := a.openInput(command, paths, inputFlags{})
 	if err != nil {
 		return nil, err
 	}

@@ -1,5 +1,5 @@
 // Package eval scores a model's answers against labels, and compares two runs of the same jobs.
-// It takes them one at a time, in bounded memory. The manual defines the figures.
+// It takes them one at a time, in bounded memory. docs/tuning.md explains the figures.
 package eval
 
 import (

@@ -49,7 +49,7 @@ func TestAFileThatCannotBeUnpackedEndsTheRun(t *testing.T) {
 func TestAResultCannotCommandATerminal(t *testing.T) {
 	const key = "a\u009b2J\u202e\x7f\U000e0041é😀"
 	var line strings.Builder
-	if err := writeLine(&line, &messages.Result{Answers: []messages.Answer{{Key: "q", Type: messages.TypeChoice, Choice: key}}}); err != nil {
+	if err := (&Run{Output: &line}).write(outcome{result: &messages.Result{Answers: []messages.Answer{{Key: "q", Type: messages.TypeChoice, Choice: key}}}}); err != nil {
 		t.Fatal(err)
 	}
 	var result struct {

@@ -168,13 +168,15 @@ func (in *Input) entryOf(t *table, r row) jobfile.Entry {
 	}
 	job = append(append(append(job, ','), in.options.Questions.fields...), '}')
 	entry := t.file.Entry(r.line, job, cmp.Or(r.fault, fault))
-	if entry.Row.Cells = r; len(in.labels) == 0 || r.fault != "" {
+	if entry.Row.Cells = r; len(in.labels) == 0 {
 		return entry
 	}
 	labels := []byte{'{'}
 	for i, place := range in.labels {
 		label, err := in.labellers[i].label(r.cell(place))
-		if err != nil {
+		if r.fault != "" && place >= 0 {
+			label = []byte(`""`) // it cannot be read, and counts as missed
+		} else if err != nil {
 			label, entry.Row.BadLabel = quoted(r.cell(place).text), fmt.Errorf("column %.48q: %w", in.columns[place].name, err)
 		}
 		labels = appendField(labels, in.labellers[i].question.Key, label)
