@@ -43,9 +43,7 @@ type trainingRow struct {
 type trainingSet struct {
 	folder    string
 	previewer *engine.Previewer
-	// asked has a digest of each list of options so far.
-	asked  map[[sha256.Size]byte]bool
-	random *rand.Rand
+	random    *rand.Rand
 
 	unlabelled int
 }
@@ -64,7 +62,7 @@ func (a *app) writeTrainingSet(ctx context.Context, folder string, model modelFi
 			_ = os.RemoveAll(folder) // the first error says more
 		}
 	}()
-	set := &trainingSet{folder: folder, previewer: previewer, asked: map[[sha256.Size]byte]bool{}, random: rand.New(rand.NewPCG(1, 1))}
+	set := &trainingSet{folder: folder, previewer: previewer, random: rand.New(rand.NewPCG(1, 1))}
 	if err := set.writeRows(ctx, run); err != nil {
 		return err
 	}
@@ -169,8 +167,8 @@ func (s *trainingSet) rowOf(ctx context.Context, entry jobfile.Entry, run jobfil
 	return row, nil
 }
 
-// examples also asks in other orders a choice whose options an earlier row had. A model that always
-// saw them in one order would learn their places, and answer wrongly once a caller moved one.
+// examples also asks each choice with its options in other orders. A model that always saw them in
+// one would learn their places, and answer wrongly once a caller moved one.
 func (s *trainingSet) examples(ctx context.Context, job *messages.Job, labels []int) ([]engine.Example, error) {
 	const otherOrders = 3
 	examples, err := s.previewer.Examples(ctx, job, labels)
@@ -178,7 +176,7 @@ func (s *trainingSet) examples(ctx context.Context, job *messages.Job, labels []
 		return nil, err
 	}
 	for i, question := range job.Questions {
-		if labels[i] == jobfile.Unlabelled || question.Type != messages.TypeChoice || !s.wasAsked(question.Options) {
+		if labels[i] == jobfile.Unlabelled || question.Type != messages.TypeChoice {
 			continue
 		}
 		first := slices.IndexFunc(examples, func(e engine.Example) bool { return e.Question == question.Key })
@@ -193,17 +191,6 @@ func (s *trainingSet) examples(ctx context.Context, job *messages.Job, labels []
 		}
 	}
 	return examples, nil
-}
-
-func (s *trainingSet) wasAsked(options []messages.Option) bool {
-	var text []byte
-	for _, option := range options {
-		text = fmt.Appendf(text, "%q%q", option.Key, option.Text())
-	}
-	digest := sha256.Sum256(text)
-	before := s.asked[digest]
-	s.asked[digest] = true
-	return before
 }
 
 func (s *trainingSet) reordered(ctx context.Context, job messages.Job, question messages.Question, label int) ([]engine.Example, error) {

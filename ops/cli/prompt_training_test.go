@@ -35,18 +35,18 @@ func TestATrainingSetHasThePromptsThatShowTheRightOption(t *testing.T) {
 	if len(got) != 3 || len(got[0].Examples) != 1 || len(got[1].Examples) != 1 || len(got[2].Examples) != 2 {
 		t.Fatalf("want one example in each small row, and a group and a final in the large one; got %+v", got)
 	}
-	first, repeated, group, final := got[0].Examples[0], got[1].Examples[0], got[2].Examples[0], got[2].Examples[1]
+	first, second, group, final := got[0].Examples[0], got[1].Examples[0], got[2].Examples[0], got[2].Examples[1]
 	if !slices.Equal(first.IDs, shown[0].Prompts[1].IDs) || !slices.Equal(group.IDs, shown[3].Prompts[2].IDs) {
 		t.Error("the tokens are not those that s1q prompt shows")
 	}
 	if !slices.Equal(final.Options, []string{"o0", "o31", "o40"}) {
 		t.Errorf("the final is among %v, want the right option and the other groups' first", final.Options)
 	}
-	if len(first.Reordered) != 0 || len(repeated.Reordered) != 3 {
-		t.Errorf("got %d and %d other orders, want them only for options that came before", len(first.Reordered), len(repeated.Reordered))
+	if len(second.Reordered) != 3 || len(final.Reordered) != 3 {
+		t.Errorf("got %d and %d other orders, want 3", len(second.Reordered), len(final.Reordered))
 	}
-	for _, other := range repeated.Reordered {
-		if slices.Equal(other.IDs, repeated.IDs) {
+	for _, other := range second.Reordered {
+		if slices.Equal(other.IDs, second.IDs) {
 			t.Errorf("%v has the tokens of the given order", other.Options)
 		}
 	}
@@ -54,7 +54,7 @@ func TestATrainingSetHasThePromptsThatShowTheRightOption(t *testing.T) {
 		Model struct{ Vocab map[string]int32 }
 	}
 	harness.Check(json.Unmarshal([]byte(contentOf(t, filepath.Join(set, "base", "tokenizer.json"))), &tokenizer))
-	for right, examples := range map[string][]engine.Example{"o7": {first}, "o2": append(repeated.Reordered, repeated), "o31": {group, final}} {
+	for right, examples := range map[string][]engine.Example{"o7": {first}, "o2": append(second.Reordered, second), "o31": slices.Concat([]engine.Example{group, final}, group.Reordered, final.Reordered)} {
 		for _, e := range examples {
 			if e.Options[e.Expected] != right || e.LabelIDs[e.Expected] != tokenizer.Model.Vocab[string(rune('A'+e.Expected))] {
 				t.Errorf("want %s with its letter, got place %d of %v, with %v", right, e.Expected, e.Options, e.LabelIDs)
