@@ -67,7 +67,8 @@ class Case(unittest.TestCase):
         self.output = self.adapters / "mine"
         (self.folder / "s1q").symlink_to(BINARY)
         environment = {name: value for name, value in os.environ.items() if not name.startswith("S1Q_")}
-        patched = patch.dict(os.environ, environment | {"PATH": f"{self.folder}:{os.environ['PATH']}"}, clear=True)
+        environment |= {"PATH": f"{self.folder}:{os.environ['PATH']}", "S1Q_DEVICE": "cpu", "S1Q_LOG_LEVEL": "warn"}
+        patched = patch.dict(os.environ, environment, clear=True)
         patched.start()
         self.addCleanup(patched.stop)
 
@@ -109,7 +110,7 @@ class Loop(Case):
             self.address = f"127.0.0.1:{probe.getsockname()[1]}"
         self.log = self.folder / "log"
         flags = [*CUA_S1, "--adapters", self.adapters, "--listen", self.address, "--store", self.folder / "store"]
-        flags += "--device cpu --http 0 --threads 1 --cache-bytes 16MiB --queue-partitions 2".split()
+        flags += "--log-level info --http 0 --threads 1 --cache-bytes 16MiB --queue-partitions 2".split()
         with self.log.open("w") as file:
             worker = subprocess.Popen([BINARY, "serve", *flags], stderr=file)
         self.addCleanup(worker.wait)
@@ -133,9 +134,8 @@ class Loop(Case):
             inputs |= processor(Image.open(self.folder / picture), return_tensors="pt")
             inputs["mm_token_type_ids"] = (inputs["input_ids"] == base.config.image_token_id).int()
         letters = transformers.AutoTokenizer.from_pretrained(TINY / "base").convert_tokens_to_ids(list("ABC"))
-        temperature = json.loads((self.output / "s1q.json").read_text())["temperature"]["choice"]
         with torch.no_grad():
-            return (model(**inputs).logits[0, -1, letters] / temperature).softmax(-1)
+            return model(**inputs).logits[0, -1, letters].softmax(-1)
 
     def test_a_running_worker_serves_cua_s1s_adapters_continued(self):
         self.serve()
@@ -166,7 +166,7 @@ class Loop(Case):
         base = ["--model", TINY / "base", "--family", "chat"]
 
         def loss(*model):
-            return json.loads(s1q("eval", "--json", "--device", "cpu", *model, *rows))["scores"][-1]["log_loss"]
+            return json.loads(s1q("eval", "--json", *model, *rows))["scores"][-1]["log_loss"]
 
         self.tune(*base, "--rank", "4", "--epochs", "3", "--learning-rate", "0.003", *rows)
         # The folder names its base and its family.
@@ -178,6 +178,23 @@ class Loop(Case):
         self.assertNotEqual((self.output / WEIGHTS).read_bytes(), first)
         self.assertEqual((self.adapters / ".mine.previous" / WEIGHTS).read_bytes(), first)
         self.assertEqual(len(list(self.adapters.iterdir())), 2)
+
+    def test_the_temperature_is_what_eval_finds_on_the_rows_held_back(self):
+        base = ["--model", TINY / "base", "--family", "chat"]
+        rows = [{"state": str(number), "questions": QUESTIONS} for number in range(200)]
+        choice = json.loads(s1q("decide", *base, self.save("one.jsonl", rows[:1])))["answers"]["next"]["choice"]
+        rng = random.Random(0)
+        for row in rows:  # The model is right more often than by chance, and not always.
+            row["expected"] = {"next": rng.choice([choice, "back", "pay", "x"])}
+        given = self.training_set(*base, self.save("rows.jsonl", rows)).rows["."]
+        kept, held = hold_back(given, "rows")
+        with patch("s1q.tune._command.hold_back", return_value=(kept[:4], held)):  # for speed
+            self.tune(*base, "--epochs", "1", "--learning-rate", "1e-5", self.folder / "rows.jsonl")
+        judged = self.save("held.jsonl", (row for row, one in zip(rows, given, strict=True) if one.examples[0] in held))
+        scores = json.loads(s1q("eval", "--json", "--model", self.output, "--temperature", "1", judged))["scores"]
+        fitted = json.loads((self.output / "s1q.json").read_text())["temperature"]["choice"]
+        self.assertAlmostEqual(fitted, scores[-1]["temperature"]["value"], delta=0.01)
+        self.assertFalse(scores[-1]["temperature"]["at_bound"], scores)
 
     def test_an_adapter_without_rows_is_kept_with_its_own_files(self):
         start = Path(shutil.copytree(TINY / "adapters", self.folder / "start"))
@@ -236,7 +253,7 @@ class Reading(Case):
             model = Model(given.weights, given.adapters, 16, examples, CPU)
         self.assertEqual(list(model.passes(examples)), [examples])
         for ours, result in zip(
-            answer(model, examples), lines(s1q("decide", "--device", "cpu", *flags, rows)), strict=True
+            answer(model, examples), lines(s1q("decide", *flags, rows)), strict=True
         ):
             self.assert_close(torch.tensor(ours.logits).softmax(-1), probabilities(result))
 
@@ -267,6 +284,7 @@ class Judging(unittest.TestCase):
         fitted = fit_temperatures(
             answers("choice", 4, 30, 10) + answers("noul", 0.5, 30, 10) + answers("score", 2, 40, 0)
         )
+        self.assertEqual(fit_temperatures(answers("choice", 4, 0, 9)), {})
         for type, want in {"choice": 4 / math.log(3), "noul": 0.5 / math.log(3), "score": 1}.items():
             self.assertAlmostEqual(fitted[type], want, delta=0.001)
 

@@ -16,7 +16,7 @@ from pathlib import Path
 from ._examples import Refusal, TrainingSet, hold_back, read_training_set
 from ._output import staged
 from ._progress import say
-from ._scores import Answer, fit_temperatures
+from ._scores import FEWEST_TO_FIT, Answer, fit_temperatures
 
 DEFAULT_RANK = 16
 MOST_RANK = 256  # that a worker serves on a GPU
@@ -138,6 +138,8 @@ def _tune(given: TrainingSet, flags: argparse.Namespace, folder: Path) -> None:
         model.save(folder / place, given.base)
         del model
     fitted = fit_temperatures(answers)
-    say("Temperature: " + ", ".join(f"{value:g} for a {type}" for type, value in fitted.items()))
+    for type in sorted({answer.type for answer in answers}):
+        found = fitted.get(type, f"kept, since fewer than {FEWEST_TO_FIT} are held back")
+        say(f"Temperature of a {type}: {found}")
     declaration = {"family": given.family, "base": given.base, "temperature": given.temperatures | fitted}
     (folder / "s1q.json").write_text(json.dumps(declaration, indent=2) + "\n")

@@ -1,12 +1,14 @@
 """Scores the answers to held-back rows, and fits the temperature to them."""
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
 # As in `s1q eval`.
 MOST_TEMPERATURE = 16.0
+FEWEST_TO_FIT = 10
 # With fewer mistakes than these, the best fit makes every answer certain.
 FEWEST_MISTAKES_TO_SHARPEN = 5
 
@@ -39,12 +41,12 @@ def is_worse(after: Sequence[Answer], before: Sequence[Answer]) -> bool:
 def log_loss(answers: Sequence[Answer]) -> float:
     """The mean, at the fitted temperatures."""
     temperatures = fit_temperatures(answers)
-    return fmean(answer.loss(temperatures[answer.type]) for answer in answers)
+    return fmean(answer.loss(temperatures.get(answer.type, 1)) for answer in answers)
 
 
 def fit_temperatures(answers: Sequence[Answer]) -> dict[str, float]:
-    """Gives each type of question that occurs the temperature with the least log loss."""
-    types = sorted({answer.type for answer in answers})
+    """Gives each type of question that has enough answers the temperature with the least log loss."""
+    types = [type for type, count in Counter(answer.type for answer in answers).items() if count >= FEWEST_TO_FIT]
     return {type: _fit([answer for answer in answers if answer.type == type]) for type in types}
 
 
