@@ -58,7 +58,9 @@ type shownJob struct {
 }
 
 func (a *app) runPrompt(command *cobra.Command, paths []string, input inputFlags, training string, asJSON bool) (outcome error) {
-	input.labelled = training != ""
+	if input.labelled = training != ""; !input.labelled && input.labels != nil {
+		return wrongCall("--label has no effect without --training")
+	}
 	run, err := a.openInput(command, paths, input)
 	if err != nil {
 		return err
