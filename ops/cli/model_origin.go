@@ -23,7 +23,7 @@ func findBase(named, adapterFolder string, withoutWeights bool) (modelFiles, err
 		named = beside
 	}
 	base, err := findCheckpoint(named, withoutWeights)
-	if err != nil {
+	if err != nil || named == demoModel { // the toy's base has no other name
 		return base, err
 	}
 	unmerged, err := families.Unmerged(base.checkpoint)

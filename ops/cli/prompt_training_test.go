@@ -87,3 +87,19 @@ func TestATrainingSetIsRefusedByItsCause(t *testing.T) {
 		}
 	}
 }
+
+func TestAnAdapterLoadsOverTheBaseThatItsTrainingSetNames(t *testing.T) {
+	tiny := harness.Path("tests/testdata/tiny")
+	for _, flags := range [][]string{{"--model", "demo"}, {"--model", tiny + "/base", "--adapter", tiny + "/adapters"}} {
+		folder := t.TempDir()
+		set, rows := filepath.Join(folder, "set"), saveIn(t, folder, "rows", labelledChoice(2, `"o1"`))
+		if run := harness.Run(t, append([]string{"prompt", "--training", set, rows}, flags...)...); run.Wait() != 0 {
+			t.Fatal(run.Stderr())
+		}
+		model, adapter := jsonLines[trainingModel](t, contentOf(t, filepath.Join(set, "model.json")))[0], filepath.Join(set, "adapter")
+		saveIn(t, adapter, "s1q.json", fmt.Sprintf(`{"family": %q, "base": %q}`, model.Family, model.Base))
+		if run := harness.Run(t, "prompt", "--training", set+"-again", "--model", adapter, rows); run.Wait() != 0 {
+			t.Errorf("%v: %s", flags, run.Stderr())
+		}
+	}
+}
