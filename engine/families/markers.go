@@ -45,7 +45,7 @@ func readHeadFile(folder fs.FS) (*Family, error) {
 		return nil, err
 	}
 	if saved["readout"] == "letters" {
-		return templated.ReadSieve(folder, saved)
+		return templated.ReadSieve(saved)
 	}
 	return kev.Read(folder, saved)
 }

@@ -78,7 +78,7 @@ def karpo(base: "Base", out: Path) -> None:
 
 def sieve(base: "Base", out: Path) -> None:
     """It needs a tokenizer with Gemma 4's control tokens."""
-    base.link(out, base.config | {"final_logit_softcapping": SOFTCAP})
+    base.link(out, base.config)
     table = {"choice": 1.4, "choice:10-25": 0.7, "choice:2:text": 2.0, "noul:2:empty": 0.5, "score:3-4:struct": 3.0}
     saved = {"readout": "letters", "global_attention": "bidirectional", "attention_rule": "A", "temperature": 1.2}
     more = {"temperatures": {"rule": "type_options_state", "table": table}, "serving": {"reads": 1, "orders": 2}}

@@ -54,7 +54,7 @@ func Read(folder fs.FS) (*family.Family, error) {
 	config := readConfig(folder)
 	s := &spec{
 		name: Name, file: SettingsFile, source: given.Template, labels: given.Labels, falseFirst: given.NoulOptions[0] == "false",
-		apart: given.Sanitize, dropsMarks: !given.Sanitize, softcap: softcapOf(config),
+		apart: given.Sanitize, dropsMarks: !given.Sanitize,
 	}
 	if err := s.readTemplate(folder); err != nil {
 		return nil, err
@@ -157,7 +157,7 @@ func (s *spec) readJEVHead(folder fs.FS) (rows int, identity []byte, _ error) {
 			return 0, nil, fmt.Errorf("%s: offsets must give each of %s a row among the %d of num_verbalizers, and softcap must be above 0", checkpoint.ConfigFile, questionTypes, rows)
 		}
 	}
-	s.head, s.softcap = &head{offsets: config.Offsets}, config.Softcap
+	s.head = &head{offsets: config.Offsets, softcap: config.Softcap}
 	weight, bias, err := checkpoint.ReadJEVHead(folder)
 	if errors.Is(err, fs.ErrNotExist) {
 		s.head.absent = fmt.Errorf("its head lies among the weights: %w", err)

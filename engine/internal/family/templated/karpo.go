@@ -54,12 +54,25 @@ func ReadKarpo(folder fs.FS) (*family.Family, error) {
 	identity, _ := binary.Append(nil, binary.LittleEndian, values) // floats have a fixed size
 	s := &spec{
 		name: "karpo", file: "s1q itself", source: withListed(karpoTemplate), builtIn: true, labels: forEveryType(c.Codes), falseFirst: true,
-		head: &head{ReadOut: model.ReadOut{Matrix: matrix}}, softcap: softcapOf(readConfig(folder)),
+		head: &head{ReadOut: model.ReadOut{Matrix: matrix}, softcap: softcapOf(readConfig(folder))},
 	}
 	return s.complete(family.Family{
 		Form: checkpoint.Form{TextOnly: true}, BlockMask: c.Attention == bidirectional, Outputs: len(c.Codes),
 		Temperature: temperature, Identity: identity,
 	})
+}
+
+// softcapOf is the bound that a model's output head puts on its logits, or 0. An adapter has no config.
+func softcapOf(config map[string]any) float64 {
+	const ofGemma4 = 30
+	if config == nil {
+		return ofGemma4
+	}
+	softcap, _ := config["final_logit_softcapping"].(float64)
+	if inner, nested := config["text_config"].(map[string]any); nested {
+		return cmp.Or(softcapOf(inner), softcap)
+	}
+	return softcap
 }
 
 const bidirectional = "bidirectional"

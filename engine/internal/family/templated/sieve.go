@@ -4,7 +4,6 @@ import (
 	"cmp"
 	_ "embed"
 	"fmt"
-	"io/fs"
 	"slices"
 	"strings"
 
@@ -34,14 +33,14 @@ type sieve struct {
 }
 
 // ReadSieve takes what a head.pt holds, if its readout is letters.
-func ReadSieve(folder fs.FS, saved torchfile.Dict) (*family.Family, error) {
+func ReadSieve(saved torchfile.Dict) (*family.Family, error) {
 	c := sieve{attention: "causal", rule: "A", reads: 1, orders: 1, temperature: 1, table: map[string]float64{}}
 	if err := cmp.Or(c.read(saved), c.readTemperatures(saved)); err != nil {
 		return nil, fmt.Errorf("%s: %w", kev.HeadFile, err)
 	}
 	s := &spec{
 		name: "sieve", file: "s1q itself", source: withListed(sieveTemplate), builtIn: true, findLabels: sieveLabels, falseFirst: true,
-		rotates: c.orders == 2, softcap: softcapOf(readConfig(folder)),
+		rotates: c.orders == 2,
 	}
 	return s.complete(family.Family{
 		Form: checkpoint.Form{TextOnly: true}, BlockMask: c.attention == bidirectional,

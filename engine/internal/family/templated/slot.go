@@ -43,7 +43,7 @@ func ReadSlot(folder fs.FS) (*family.Family, error) {
 		return nil, errors.New("s1q does not follow a Slot model's calibration.json; give its temperatures in s1q.json, and remove it")
 	}
 	codes := slices.DeleteFunc(family.Codes(), func(code string) bool { return slices.Contains(splitCodes, code) })
-	s := &spec{name: "slot", file: "s1q itself", source: slotTemplate, builtIn: true, labels: forEveryType(codes[:slots]), softcap: softcapOf(config)}
+	s := &spec{name: "slot", file: "s1q itself", source: slotTemplate, builtIn: true, labels: forEveryType(codes[:slots])}
 	return s.complete(family.Family{Form: checkpoint.Form{TextOnly: true}, BlockMask: true, Temperature: family.Constant(1)})
 }
 

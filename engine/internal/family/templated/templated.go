@@ -35,7 +35,6 @@ type spec struct {
 	printsState       bool // before its pictures are placed
 	rotates           bool // a choice is also asked with its second half first
 	head              *head
-	softcap           float64
 
 	compiled *template.Template
 	joint    bool
@@ -46,6 +45,7 @@ type spec struct {
 type head struct {
 	model.ReadOut
 	biases  []float32
+	softcap float64 // the model applies its own only to its output head
 	offsets map[messages.QuestionType]int
 	absent  error // why it could not be read yet
 }
@@ -277,8 +277,8 @@ func (a *asker) addLogits(logits []float64, readOut []float32, kind messages.Que
 		if a.head != nil && a.head.biases != nil {
 			logit += float64(a.head.biases[place])
 		}
-		if a.softcap > 0 && !math.IsInf(logit, 0) {
-			logit = a.softcap * math.Tanh(logit/a.softcap)
+		if a.head != nil && a.head.softcap > 0 && !math.IsInf(logit, 0) {
+			logit = a.head.softcap * math.Tanh(logit/a.head.softcap)
 		}
 		logits[option] += logit
 	}
@@ -304,15 +304,6 @@ func (a *asker) write(job *prompt.Job, shared *jobValues, question *messages.Que
 		}
 	}
 	return built, err
-}
-
-// softcapOf is the bound that a model's output head puts on its logits, or 0.
-func softcapOf(config map[string]any) float64 {
-	softcap, _ := config["final_logit_softcapping"].(float64)
-	if inner, nested := config["text_config"].(map[string]any); nested {
-		return cmp.Or(softcapOf(inner), softcap)
-	}
-	return softcap
 }
 
 func readConfig(folder fs.FS) (config map[string]any) {
