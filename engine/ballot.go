@@ -27,8 +27,15 @@ func (d *decision) open(b *ballot, asked *family.Round) error {
 		tokens -= b.asked.Hold
 	}
 	b.asked, b.round, b.rounds = asked, &batch.Round{Hold: asked.Hold}, b.rounds+1
+	onGrids := d.pictures
+	if m := d.engine.model; m != nil && m.Layout().FlatPositions {
+		onGrids = nil
+	}
 	for _, p := range asked.Prompts {
-		input := cache.Input{Tokens: p.Tokens, Head: p.Head, Grid: device.Grid{Restart: p.State}, Reads: p.Reads, Positions: positions(len(p.Tokens), p.ImageOffsets, d.pictures)}
+		if err := d.engine.memory.admitPrompt(b.question, len(p.Tokens)); err != nil {
+			return err
+		}
+		input := cache.Input{Tokens: p.Tokens, Head: p.Head, Grid: device.Grid{Restart: p.State}, Reads: p.Reads, Positions: positions(len(p.Tokens), p.ImageOffsets, onGrids)}
 		if input.Normalizer = d.request.Job.LabelMass; input.Normalizer && !d.hasLabelMass(p) {
 			return messages.Errorf(messages.CodeInvalid,
 				"x_label_mass: %s does not answer through its base model's output head, so its labels have no mass", d.model.Name)

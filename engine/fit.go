@@ -4,10 +4,12 @@ package engine
 //
 //  1. Start from the fastest way to serve every job within the limits.
 //  2. While that leaves the cache less than a quarter of the size of the weights, give way, in
-//     this order: the embeddings go to the host, adapters become separate, and pictures above
-//     4K are refused.
+//     this order: the embeddings go to the host, adapters become separate, pictures above
+//     4K are refused, and where states are large, fewer prompts are in flight.
 //  3. While the model does not fit even without a cache, go on: there are fewer slots for adapters,
-//     then fewer prompts in flight, and then pictures above 1080p are refused.
+//     then fewer prompts in flight, then pictures above 1080p are refused, and then, where a prompt
+//     cannot be cut into passes, those above 16,384 tokens and above 8,192. Where states are large,
+//     these steps also make room for two snapshots.
 //  4. What the user has set never gives way, and nor does what would save nothing. A cache that the
 //     user has set counts as part of the model.
 //  5. An automatic cache takes what is left, up to the size of the weights, or half if that is more.
@@ -41,26 +43,49 @@ type choices struct {
 	device.Arrangement
 	adapterSlots  int  // with Options.ExtraAdapters
 	picturePixels int  // 0 leaves pictures to the limits
+	promptTokens  int  // 0 leaves prompts to the limits
 	leanPools     bool // for fewer prompts in flight
 }
 
 // concession is one step down. It does nothing where the user has set what it would change.
 type concession struct {
-	forCache bool // it is made to leave the cache room, and not only to fit at all
-	make     func(*choices, Options)
+	reason reason
+	make   func(*choices, Options)
 }
 
+type reason int
+
+const (
+	toFit          reason = iota
+	forCache              // it is also made to leave the cache room
+	forLargeStates        // the same, where states are large
+)
+
 var concessions = []concession{
-	{true, func(c *choices, _ Options) { c.HostEmbeddings = true }},
-	{true, func(c *choices, o Options) {
+	{forCache, func(c *choices, _ Options) { c.HostEmbeddings = true }},
+	{forCache, func(c *choices, o Options) {
 		if o.AutoAdapterMode {
 			c.AdapterMode = device.Separate
 		}
 	}},
-	{true, limitPictures(pixels4K)},
-	{false, func(c *choices, o Options) { c.adapterSlots = cmp.Or(o.AdapterSlots, fewAdapterSlots) }},
-	{false, func(c *choices, _ Options) { c.leanPools = true }},
-	{false, limitPictures(pixels1080p)},
+	{forCache, limitPictures(pixels4K)},
+	{forLargeStates, leanPools},
+	{toFit, func(c *choices, o Options) { c.adapterSlots = cmp.Or(o.AdapterSlots, fewAdapterSlots) }},
+	{toFit, leanPools},
+	{toFit, limitPictures(pixels1080p)},
+	{toFit, limitPrompts(16384)},
+	{toFit, limitPrompts(8192)},
+}
+
+func leanPools(c *choices, _ Options) { c.leanPools = true }
+
+// limitPrompts is for a model whose scratch space holds the longest prompt.
+func limitPrompts(tokens int) func(*choices, Options) {
+	return func(c *choices, o Options) {
+		if uncut := o.family.BothWays || o.family.BlockMask; uncut && o.Limits.PromptTokens == messages.DefaultLimits().PromptTokens {
+			c.promptTokens = tokens
+		}
+	}
 }
 
 func limitPictures(pixels int) func(*choices, Options) {
@@ -74,9 +99,11 @@ func limitPictures(pixels int) func(*choices, Options) {
 // needs is what a rehearsal took, without a cache.
 type needs struct {
 	weights, all int64
-	noCache      bool // the model attends both ways, so it has no use for one
-	stateless    bool // it has no recurrent state, so its cache keeps every prompt
+	memory       memory
 }
+
+// noCache is true of a model that attends both ways.
+func (n needs) noCache() bool { return n.memory.capacity.BothWays }
 
 // room is the memory that a model may have.
 type room struct {
@@ -108,13 +135,19 @@ func (r room) fit(o Options, rehearse func(choices) (needs, error)) (choices, ne
 	if err != nil {
 		return chosen, needed, err
 	}
-	if needed.noCache {
+	if needed.noCache() {
 		o.CacheBytes = 0
 	}
 	for _, step := range concessions {
 		wanted := max(o.CacheBytes, 0)
-		if o.CacheBytes == AutoCache && step.forCache {
+		switch {
+		case step.reason == forLargeStates && !needed.memory.fewStates():
+			continue
+		case o.CacheBytes != AutoCache:
+		case step.reason != toFit:
 			wanted = needed.weights / 4
+		case needed.memory.fewStates() && !needed.noCache():
+			wanted = 2 * needed.memory.bytes(snapshotPages, 1)
 		}
 		leaner := chosen
 		if step.make(&leaner, o); r.left(needed) >= wanted || leaner == chosen {
@@ -135,7 +168,7 @@ func (r room) autoCache(n needs) int64 {
 	switch {
 	case r.free == unknown:
 		share = maxCPUCache / 4
-	case r.info.Kind == "cpu" && n.stateless: // its cache is soon full, whatever the jobs
+	case r.info.Kind == "cpu" && n.memory.stateless(): // its cache is soon full, whatever the jobs
 		share = min(spare/8, maxCPUCache, max(n.weights/8, minCPUCache))
 	case r.info.Kind == "cpu":
 		share = min(spare/8, maxCPUCache)

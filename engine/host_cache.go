@@ -88,5 +88,5 @@ func hostTier(bytes int64, footprint device.Footprint) cache.Host {
 	if footprint.Page == 0 {
 		return cache.Host{}
 	}
-	return cache.Host{Pages: int(bytes / footprint.Page), Lead: int(hostLead / footprint.Page), StatePages: footprint.StatePages()}
+	return cache.Host{Pages: int(bytes / footprint.Page), Lead: int(hostLead / footprint.Page), StatePages: footprint.StatePages(), PageBytes: footprint.Page}
 }

@@ -38,10 +38,13 @@ func (e *Engine) load() error {
 
 func (e *Engine) openSource() (*checkpoint.Checkpoint, error) {
 	source, err := e.options.family.Form.Open(e.options.Checkpoint)
-	if err == nil {
-		source.Config = e.options.follow(source.Config)
+	if err != nil {
+		return nil, err
 	}
-	return source, err
+	if source.Config = e.options.follow(source.Config); e.options.family.BothWays && source.Config.Layout().Window.Layers > 0 {
+		return nil, errors.Join(errors.New("the model attends both ways in every layer, which s1q does not support with a sliding window"), source.Close())
+	}
+	return source, nil
 }
 
 // loadModel loads the tokenizer, and works out the model's name, beside the weights.
@@ -102,7 +105,7 @@ func (e *Engine) standInReadOut() (model.ReadOut, error) {
 
 // place loads the model onto the device, or onto a twin that rehearses it.
 func (e *Engine) place(dev device.Device, parts parts, plan MemoryPlan, readOut func() (model.ReadOut, error)) (*model.Model, memory, error) {
-	m := newMemory(e.options, slices.Contains(e.kinds, messages.Image), plan)
+	m := newMemory(e.options, parts.source.Config.Layout(), slices.Contains(e.kinds, messages.Image), plan)
 	loaded, err := model.Load(dev, parts.source, model.Options{
 		Adapters:      parts.adapters,
 		VisionAdapter: parts.places[messages.Image],

@@ -21,6 +21,9 @@ type MemoryPlan struct {
 	WeightBytes, WorkingBytes, CacheBytes int64
 	// HostCacheBytes is the most that the cache may take besides, of host memory. PlanMemory sets it.
 	HostCacheBytes int64
+	// Snapshots counts those that the cache holds, for a model that needs them. CacheIsTooSmall says that it holds nothing.
+	Snapshots       int
+	CacheIsTooSmall bool
 	// Concessions says what gave way, in words.
 	Concessions []string
 
@@ -84,7 +87,7 @@ func (e *Engine) planMemory(parts parts) (MemoryPlan, error) {
 	if err != nil {
 		return MemoryPlan{}, err
 	}
-	if needed.noCache {
+	if needed.noCache() {
 		if asked > 0 || e.options.HostCacheBytes > 0 {
 			e.options.Log.Warn().Msg("cache_bytes and host_cache_bytes have no effect: this model attends both ways, so it has no prefix cache")
 		}
@@ -100,6 +103,10 @@ func (e *Engine) planMemory(parts parts) (MemoryPlan, error) {
 	if asked == AutoCache {
 		plan.CacheBytes = r.autoCache(needed)
 	}
+	budget := needed.memory.budget(plan.CacheBytes)
+	if plan.CacheIsTooSmall = plan.CacheBytes > 0 && budget.States == 0; !needed.memory.stateless() {
+		plan.Snapshots = budget.States
+	}
 	if plan.FreeBytes == unknown {
 		plan.FreeBytes = 0
 	}
@@ -108,18 +115,18 @@ func (e *Engine) planMemory(parts parts) (MemoryPlan, error) {
 
 // tableBytes is what Arrangement.HostEmbeddings moves to the host, in bf16.
 func tableBytes(config checkpoint.Config) int64 {
-	bytes := int64(config.Vocabulary) * int64(config.Hidden) * int64(device.BF16.Size())
+	width := config.Hidden + config.LayerInput*len(config.Layers)
 	if config.Untied {
-		return 2 * bytes
+		width += config.Hidden
 	}
-	return bytes
+	return int64(config.Vocabulary) * int64(width) * int64(device.BF16.Size())
 }
 
 func (e *Engine) rehearse(parts parts, chosen choices) (needs, error) {
 	twin := &weighing{Device: e.device.Rehearse(chosen.Arrangement)}
 	empty := twin.Stats().UsedBytes
 	_, placed, err := e.place(twin, parts, MemoryPlan{choices: chosen}, e.standInReadOut)
-	needed := needs{weights: twin.loaded - empty, all: twin.Stats().UsedBytes, noCache: placed.capacity.BothWays, stateless: placed.stateless()}
+	needed := needs{weights: twin.loaded - empty, all: twin.Stats().UsedBytes, memory: placed}
 	return needed, errors.Join(err, twin.Close())
 }
 
@@ -146,6 +153,7 @@ func (e *Engine) describe(c choices) (words []string) {
 	note(c.AdapterMode != e.device.Info().AdapterMode, "adapters are %s, which gives slightly other bits than %s", c.AdapterMode, device.Merged)
 	note(c.adapterSlots != cmp.Or(e.options.AdapterSlots, adapterSlots), "there are %d slots for adapters", c.adapterSlots)
 	note(c.leanPools, "fewer prompts are in flight at a time")
+	note(c.promptTokens > 0, "prompts above %d tokens are refused", c.promptTokens)
 	note(c.picturePixels > 0, "pictures well above %d pixels are refused, unless --image-pixels shrinks them", c.picturePixels)
 	return words
 }
@@ -173,7 +181,7 @@ func (e *Engine) noRoom(plan MemoryPlan, r room, needed needs) error {
 	help(images && len(e.kinds) > 1, "--kinds text")
 	help(images && plan.choices.picturePixels == 0 && cmp.Or(o.ImagePixels, o.Limits.Pixels) > pixels1080p, "--image-pixels %d", pixels1080p)
 	help(o.ExtraAdapters != nil && plan.choices.adapterSlots > 1, "--adapter-slots below %d", plan.choices.adapterSlots)
-	help(true, "--limits-prompt-tokens below %d", o.Limits.PromptTokens)
+	help(true, "--limits-prompt-tokens below %d", cmp.Or(plan.choices.promptTokens, o.Limits.PromptTokens))
 	help(o.BatchTokens > gpuBatchTokens, "--batch-tokens below %d", o.BatchTokens)
 	return refusal
 }
@@ -184,7 +192,7 @@ func (e *Engine) logPlan(plan MemoryPlan) {
 		event = e.options.Log.Warn().Strs("concessions", plan.Concessions)
 	}
 	event.Str("free", size(plan.FreeBytes)).Str("planned", size(plan.Bytes())).Str("weights", size(plan.WeightBytes)).
-		Str("working", size(plan.WorkingBytes)).Str("cache", size(plan.CacheBytes)).
+		Str("working", size(plan.WorkingBytes)).Str("cache", size(plan.CacheBytes)).Int("snapshots", plan.Snapshots).
 		Str("adapter_mode", string(plan.choices.AdapterMode)).Msg("planned the device's memory")
 }
 

@@ -6,7 +6,7 @@ import (
 )
 
 // positions places a prompt whose pictures start at these offsets. Each picture stands at one point
-// in time, and the text resumes after its longer side.
+// in time, and the text resumes after its longer side. Given no pictures, it counts all tokens as text.
 func positions(tokens int, offsets []int, pictures []*picture.File) []device.Position {
 	placed, next := make([]device.Position, 0, tokens), int32(0)
 	placeText := func(end int) {

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/dustin/go-humanize"
+	"github.com/dustin/go-humanize/english"
 
 	"github.com/s1q/s1q/engine"
 	"github.com/s1q/s1q/engine/device"
@@ -42,6 +43,13 @@ func Memory(dev device.Device, options engine.Options) Finding {
 	}
 	if plan.HostCacheBytes > 0 {
 		found.Detail += fmt.Sprintf(", and up to %.2f GiB of host memory for the cache", float64(plan.HostCacheBytes)/(1<<30))
+	}
+	if plan.Snapshots > 0 {
+		found.Detail += ". The cache on the device holds " + english.Plural(plan.Snapshots, "snapshot", "")
+	}
+	if plan.CacheIsTooSmall && plan.HostCacheBytes == 0 {
+		found.Status, found.Fix = Warning, "give the cache more memory, with --cache-bytes or --host-cache-bytes"
+		found.Detail += ". The cache is too small for one snapshot, so no job can use another's work"
 	}
 	if len(plan.Concessions) > 0 {
 		found.Status = Warning
