@@ -2,6 +2,7 @@ package engine
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"math"
@@ -16,7 +17,6 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/s1q/s1q/engine/device"
 	"github.com/s1q/s1q/engine/families/familytest"
 	"github.com/s1q/s1q/engine/internal/family"
 	"github.com/s1q/s1q/engine/internal/inputtest"
@@ -73,17 +73,20 @@ type expectedAnswer struct {
 	LabelMass     map[string]float64 `json:"label_mass"`
 }
 
-// peer is the answer in the way that the environment names, and that way's key. Some files have only the first.
-func (a expectedAnswer) peer() ([]float64, string) {
-	switch fp8, separate := os.Getenv("S1Q_TEST_PRECISION") == "fp8", os.Getenv("S1Q_TEST_SEPARATE") == "1"; {
-	case fp8 && separate:
-		return a.FP8Separate, "fp8_separate"
-	case fp8:
-		return a.FP8, "fp8_merged"
-	case separate && a.BF16Separate != nil:
-		return a.BF16Separate, "bf16_separate"
+// chosenWay is the key for how the environment has a GPU compute.
+func chosenWay() string {
+	mode := "_merged"
+	if os.Getenv("S1Q_TEST_SEPARATE") == "1" {
+		mode = "_separate"
 	}
-	return a.BF16, "bf16_merged"
+	return cmp.Or(os.Getenv("S1Q_TEST_PRECISION"), "bf16") + mode
+}
+
+func (a expectedAnswer) in(way string) []float64 {
+	if way == "bf16_separate" && a.BF16Separate == nil { // the families' files have one mode
+		return a.BF16
+	}
+	return map[string][]float64{"bf16_merged": a.BF16, "bf16_separate": a.BF16Separate, "fp8_merged": a.FP8, "fp8_separate": a.FP8Separate}[way]
 }
 
 // readExpectations takes a file of answers, with a line for each job in the other files.
@@ -123,7 +126,7 @@ func probabilitiesOf(answer messages.Answer) (values []float64) {
 	return values
 }
 
-// judge sends the jobs all at once, and applies the device's limits of docs/verification.md.
+// judge sends the jobs all at once, and applies the device's limits of docs/performance.md.
 func judge(t *testing.T, e *Engine, expected []expectation) error {
 	t.Helper()
 	results := make([]*messages.Result, len(expected))
@@ -136,7 +139,7 @@ func judge(t *testing.T, e *Engine, expected []expectation) error {
 	}
 	must(t, group.Wait())
 	var largest, sum, peerLargest, peerSum, count, flippedLead, mass, peerMass float64
-	var way string
+	way := chosenWay()
 	for i, x := range expected {
 		if got := results[i].Usage.InputTokens; got != x.InputTokens {
 			t.Fatalf("%s has %d tokens, and the reference %d", x.Name, got, x.InputTokens)
@@ -150,10 +153,15 @@ func judge(t *testing.T, e *Engine, expected []expectation) error {
 			if x.job.LabelMass && answer.LabelMass == nil {
 				t.Fatalf("%s has no label mass", x.Name)
 			}
-			var peer []float64
-			if peer, way = want.peer(); answer.LabelMass != nil && want.LabelMass != nil {
-				mass = max(mass, math.Abs(math.Log(*answer.LabelMass/want.LabelMass["probabilities"])))
-				peerMass = max(peerMass, math.Abs(math.Log(want.LabelMass[way]/want.LabelMass["probabilities"])))
+			peer := want.in(way)
+			if peer == nil && onGPU {
+				t.Fatalf("the reference has not answered %s in %s", x.Name, way)
+			} else if peer == nil { // the CPU's limit does not depend on it
+				peer = want.Probabilities
+			}
+			if exact := want.LabelMass["probabilities"]; answer.LabelMass != nil && exact > 0 {
+				mass = max(mass, math.Abs(math.Log(*answer.LabelMass/exact)))
+				peerMass = max(peerMass, math.Abs(math.Log(cmp.Or(want.LabelMass[way], exact)/exact)))
 			}
 			for option, p := range want.Probabilities {
 				ours, theirs := math.Abs(got[option]-p), math.Abs(peer[option]-p)
@@ -166,7 +174,7 @@ func judge(t *testing.T, e *Engine, expected []expectation) error {
 	}
 	figures := fmt.Sprintf("%d jobs: largest error %.7f, mean %.7f; the reference in %s has %.5f and %.7f", len(expected), largest, sum/count, way, peerLargest, peerSum/count)
 	allowance := 2*peerLargest + 0.01
-	if peerMass > 0 { // its logarithm is held to the limit that a probability has
+	if mass > 0 { // its logarithm is held to the limit that a probability has
 		figures += fmt.Sprintf("; label mass off by a factor of %.6f, and there by %.6f", math.Exp(mass), math.Exp(peerMass))
 	}
 	if !onGPU && max(largest, mass) <= cpuTolerance || onGPU && mass <= 2*peerMass+0.01 && largest <= allowance && sum <= 1.5*peerSum && flippedLead <= 2*allowance {
@@ -234,11 +242,7 @@ func testFamilyBits(t *testing.T, e *Engine, wholeJobs bool) {
 		alone = learn(t, e, requests...)
 	}
 	before := e.Stats().CachedTokens
-	for _, trial := range []struct{ batchTokens, atOnce, times int }{{device.BlockTokens, 1, 1}, {e.options.BatchTokens, len(alone), 2}} {
-		must(t, e.Retune(e.memory.cacheBytes, trial.batchTokens))
-		must(t, repeat(t.Context(), e, trial.atOnce, slices.Repeat(alone, trial.times)))
-		audit(t, e)
-	}
+	replay(t, e, alone)
 	if skipped := e.Stats().CachedTokens - before; (skipped == 0) != e.options.family.BothWays {
 		t.Errorf("%d tokens came from the cache", skipped)
 	}

@@ -166,6 +166,15 @@ func repeat(ctx context.Context, e *Engine, atOnce int, requests []known) error 
 	return group.Wait()
 }
 
+// replay sends the requests in passes of one block, and then all at once and twice, from a cold cache each time.
+func replay(t *testing.T, e *Engine, requests []known) {
+	for _, trial := range []struct{ batchTokens, atOnce, times int }{{device.BlockTokens, 1, 1}, {e.options.BatchTokens, len(requests), 2}} {
+		must(t, e.Retune(e.memory.cacheBytes, trial.batchTokens))
+		must(t, repeat(t.Context(), e, trial.atOnce, slices.Repeat(requests, trial.times)))
+		audit(t, e)
+	}
+}
+
 // randomRequests has all that can be shared: heads, steps of an episode, the state of a question
 // with rounds, and screenshots, alone or with others and with text.
 func randomRequests(random *rand.Rand, size scale) []Request {

@@ -7,6 +7,7 @@ from pathlib import Path
 REFERENCE = "probabilities"
 BF16 = {"separate": "bf16_separate", "merged": "bf16_merged"}
 PEERS = {"bf16": BF16, "fp8": {"separate": "fp8_separate", "merged": "fp8_merged"}}
+WAYS = [key for modes in PEERS.values() for key in modes.values()]
 
 SAMPLE_BYTES = 1 << 20
 

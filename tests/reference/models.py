@@ -47,17 +47,24 @@ AttentionInterface.register("blocked", blocked_attention)
 
 def load_base(base: Path, kind: str, dtype: torch.dtype, device: str, attention: str = "sdpa") -> Any:
     """Loads the class that Cua-S1 uses for "text" or "image" jobs."""
-    model, report = MODEL_CLASSES[kind].from_pretrained(
+    loaded = MODEL_CLASSES[kind].from_pretrained(
         base, dtype=dtype, device_map=device, attn_implementation=attention, output_loading_info=True
     )
+    return checked(base, *loaded)
+
+
+def checked(base: Path, model: Any, report: dict[str, Any]) -> Any:
     if report["missing_keys"] or report["unexpected_keys"]:
         raise ValueError(f"{base} does not fit {type(model).__name__}: {report}")
     return model.eval()
 
 
 def with_adapter(model: Any, adapters: Path, kind: str) -> Any:
-    """Adds the kind's adapter, unmerged. PEFT alone would pass over keys that match nothing."""
-    folder = adapters / ADAPTERS[kind]
+    return with_peft_folder(model, adapters / ADAPTERS[kind])
+
+
+def with_peft_folder(model: Any, folder: Path) -> Any:
+    """Adds an adapter, unmerged. PEFT alone would pass over keys that match nothing."""
     adapted = PeftModel.from_pretrained(model, str(folder), torch_device=str(model.device))
     with safe_open(folder / "adapter_model.safetensors", "pt") as file:
         unmatched = set(file.keys()) ^ set(get_peft_model_state_dict(adapted, save_embedding_layers=False))

@@ -15,7 +15,12 @@ from timing import SUSTAINED_SECONDS, Bench, Call
 def matrix_sizes(config: Json, kind: str) -> list[tuple[int, int]]:
     """Gives a layer's four products as (out, in): the input projections are one, and so are gate and up."""
     hidden, mlp = config["hidden_size"], config["intermediate_size"]
-    if kind == ATTENTION:
+    if "global_head_dim" in config:  # Gemma 4's 12B or 31B, whose global layers take their keys for values
+        size = config["global_head_dim" if kind == ATTENTION else "head_dim"]
+        mixed = size * config["num_attention_heads"]
+        shared = config["num_global_key_value_heads"] if kind == ATTENTION else 2 * config["num_key_value_heads"]
+        projected = mixed + size * shared
+    elif kind == ATTENTION:
         mixed = config["head_dim"] * config["num_attention_heads"]
         gates = mixed if config.get("attn_output_gate") else 0
         projected = mixed + gates + 2 * config["head_dim"] * config["num_key_value_heads"]
@@ -32,7 +37,7 @@ def normal(bench: Bench, *size: int) -> torch.Tensor:
 
 def layer_matrices(bench: Bench, config: Json) -> list[torch.Tensor]:
     """Repeats the first few layers' matrices, which at full size already overflow the L2 cache many times."""
-    period = config.get("full_attention_interval", 4)
+    period = max(config["layer_types"].index(ATTENTION) + 1, 4)
     first = [
         [normal(bench, *size) / math.sqrt(size[1]) for size in matrix_sizes(config, kind)]
         for kind in config["layer_types"][:period]
@@ -62,13 +67,28 @@ def attention(bench: Bench, config: Json, length: int) -> Call:
     return run
 
 
-def prepare(bench: Bench, arguments: argparse.Namespace) -> None:
+def text_config(arguments: argparse.Namespace) -> Json:
     config = json.loads((arguments.model / "config.json").read_text())
-    config = config.get("text_config", config)
+    return dict(config.get("text_config", config))
+
+
+def prepare(bench: Bench, arguments: argparse.Namespace) -> None:
+    config = text_config(arguments)
     matrices = layer_matrices(bench, config)
     bench.facts["gflop_per_token"] = 2 * sum(matrix.numel() for matrix in matrices) / 1e9
     for length in arguments.lengths:
         with bench.attempt(case := f"products_{length}"):
             bench.add(case, bench.graph(products(bench, matrices, length)), SUSTAINED_SECONDS)
-        with bench.attempt(case := f"attention_{length}"):
-            bench.add(case, bench.graph(attention(bench, config, length)))
+        if "global_head_dim" not in config:  # cuDNN has no heads of 512
+            with bench.attempt(case := f"attention_{length}"):
+                bench.add(case, bench.graph(attention(bench, config, length)))
+
+
+def prepare_reading(bench: Bench, arguments: argparse.Namespace) -> None:
+    """Reads as many bytes as the layers' matrices have, in one kernel."""
+    config = text_config(arguments)
+    weights = sum(math.prod(size) for kind in config["layer_types"] for size in matrix_sizes(config, kind))
+    bench.facts["weights"] = weights
+    words = torch.rand(weights // 2, device=bench.device)
+    bench.add("bf16", bench.graph(words.sum))
+    bench.add("fp8", bench.graph(words[: weights // 4].sum))

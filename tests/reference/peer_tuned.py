@@ -23,6 +23,15 @@ SAMPLED_BATCHES = 4
 NO_MASKS = {"full_attention": None, "linear_attention": None}
 
 
+def compile_layers(layers: Any) -> None:
+    # Past this limit the compiler would quietly leave layers eager.
+    torch._dynamo.config.recompile_limit = 64
+    # Epsilons and scales never change, and tracing them as variables compiles layers twice.
+    torch._dynamo.config.specialize_float = True
+    for layer in layers:
+        layer.compile(dynamic=True)
+
+
 def load_tuned(bench: Bench, arguments: argparse.Namespace, fp8: bool = False) -> Any:
     kernels = DeltaRule(arguments.fla, arguments.model, TUNING_LENGTH) if bench.on_gpu else None
 
@@ -44,12 +53,7 @@ def load_tuned(bench: Bench, arguments: argparse.Namespace, fp8: bool = False) -
         return rule(query, key, value, use_qk_l2norm_in_kernel=True, **known)
 
     modeling_qwen3_5.torch_chunk_gated_delta_rule = chunked
-    # Past this limit the compiler would quietly leave layers eager.
-    torch._dynamo.config.recompile_limit = 64
-    # Epsilons and scales never change, and tracing them as variables compiles layers twice.
-    torch._dynamo.config.specialize_float = True
-    for layer in model.layers:
-        layer.compile(dynamic=True)
+    compile_layers(model.layers)
     return model
 
 

@@ -1,9 +1,11 @@
 """Times what s1q is measured against, and writes medians in milliseconds as JSON.
 
   floor  the matrix products alone, and attention alone through cuDNN, as CUDA Graphs
+  reading  one read of the weights, in bf16 and in FP8
   tuned  Transformers with flash-linear-attention, torch.compile and CUDA Graphs
   fp8    the tuned peer, with its large products in FP8
   compiled  a Llama, Qwen2 or Qwen3 under torch.compile, with CUDA Graphs
+  gemma  a Gemma 4 likewise, with FlashAttention's sliding window
   plain  Transformers as installed, in bf16
   cpu    Transformers as installed, in fp32 on the CPU
   families  the tuned peer attending both ways, and decider-ai's engine on the first of --jobs
@@ -16,6 +18,7 @@ import argparse
 import importlib
 import json
 import multiprocessing
+import os
 import sys
 import time
 from multiprocessing.connection import Connection
@@ -25,9 +28,11 @@ from jobs import Json
 
 PARTS = {
     "floor": ("peer_floor", "prepare"),
+    "reading": ("peer_floor", "prepare_reading"),
     "tuned": ("peer_tuned", "prepare"),
     "fp8": ("peer_tuned", "prepare_fp8"),
     "compiled": ("peer_compiled", "prepare"),
+    "gemma": ("peer_gemma", "prepare"),
     "plain": ("peer_plain", "prepare"),
     "families": ("peer_families", "prepare"),
     "cpu": ("peer_plain", "prepare_cpu"),
@@ -97,7 +102,7 @@ def parse_arguments() -> argparse.Namespace:
 
 
 def main() -> None:
-    arguments = parse_arguments()
+    arguments, caller = parse_arguments(), os.getppid()
     ready = Path(f"{arguments.out}.ready")
     ready.parent.mkdir(parents=True, exist_ok=True)
     ready.unlink(missing_ok=True)
@@ -105,7 +110,7 @@ def main() -> None:
     print("ready:", *[part for part, pipe in parts.items() if became_ready(pipe)], flush=True)
     if arguments.wait_for:
         ready.touch()
-        while not arguments.wait_for.exists():
+        while not arguments.wait_for.exists() and os.getppid() == caller:  # one that has failed leaves no one waiting
             time.sleep(0.05)
         ready.unlink()
 

@@ -11,6 +11,7 @@ from pathlib import Path
 from huggingface_hub import snapshot_download
 
 from chat_expect import expectations
+from expectations import WAYS
 from inputs import choice, phrase, tree
 from jobs import Json, write_lines
 
@@ -41,7 +42,7 @@ def main(saved: Path) -> None:
     asked = list(jobs(random.Random(1)))
     write_lines(OUT / "jobs.jsonl", asked)
     for folder in sorted(saved.iterdir()):
-        lines = expectations(folder / "base", folder / "adapters", asked, "cpu", ["bf16", "fp8"])
+        lines = expectations(folder / "base", folder / "adapters", asked, "cpu", WAYS)
         write_lines(OUT / f"{folder.name}.jsonl", lines)
     trained = Path(snapshot_download(SMOLLM2, allow_patterns=["*.json", "model.safetensors"]))
     write_lines(OUT / "smollm2.jsonl", expectations(trained, None, asked[:TRAINED_JOBS], "cpu", []))

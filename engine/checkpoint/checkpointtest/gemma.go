@@ -6,14 +6,17 @@ import (
 	"hash/crc32"
 	"io/fs"
 	"maps"
+	"math"
 	"regexp"
+	"strings"
 )
 
-// Files makes a checkpoint as Google publishes it, with the files of the tokenizers, and a plain PEFT folder.
-func (g Gemma) Files(seed uint64, tokenizers ...fs.FS) (base, adapter fs.FS) {
+// Files makes a checkpoint as Google publishes it, and a plain PEFT folder. It copies in the files of
+// the other folders, such as a tokenizer's.
+func (g Gemma) Files(seed uint64, others ...fs.FS) (base, adapter fs.FS) {
 	files := newFolder()
-	for _, tokenizer := range tokenizers {
-		files.addAll(tokenizer)
+	for _, other := range others {
+		files.addAll(other)
 	}
 	files.add("config.json", toJSON(g.config()))
 	files.add("s1q.json", toJSON(object{"family": "chat"}))
@@ -38,6 +41,9 @@ func (g Gemma) Files(seed uint64, tokenizers ...fs.FS) (base, adapter fs.FS) {
 	return files, g.Adapter(16, seed)
 }
 
+// loadedNames are what Transformers calls the 12B's modules once it has loaded them. PEFT saves those.
+var loadedNames = strings.NewReplacer("vision_embedder.", "embed_vision.", "embed_vision.", "embed_vision.multimodal_embedder.")
+
 // Adapter makes a plain PEFT folder.
 func (g Gemma) Adapter(rank int, seed uint64) fs.FS {
 	files, tensors := newFolder(), g.languageTensors()
@@ -48,9 +54,21 @@ func (g Gemma) Adapter(rank int, seed uint64) fs.FS {
 	}
 	shapes := map[string][]int{}
 	for name, tensor := range tensors {
+		if g.unified() {
+			name = loadedNames.Replace(name)
+		}
 		shapes[name] = tensor.shape
 	}
 	addUpdates(files, ".", shapes, rank, targets, newSource(seed))
+	return files
+}
+
+// ReadOut makes a readout.safetensors, as a family with a head of its own has.
+func (g Gemma) ReadOut(rows int, seed uint64) fs.FS {
+	files := newFolder()
+	files.addLarge("readout.safetensors", newSource(seed).safetensors(inventory{
+		"weight": {[]int{rows, g.Hidden}, normal(0, 1/math.Sqrt(float64(g.Hidden)))},
+	}))
 	return files
 }
 

@@ -1,8 +1,10 @@
 package checkpointtest
 
 import (
+	"encoding/json"
 	"errors"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -23,16 +25,21 @@ func SavePooled(to string, checkpoint fs.FS) error {
 	return err
 }
 
-// pooled has the file's header, its pools, and each tensor's pool and phase in the order of the file.
+// pooled has the file's pools, and its header with each tensor's pool and phase, in bytes.
 func (f largeFile) pooled() []byte {
+	var tensors map[string]object
+	if err := json.Unmarshal(f[0].pool[8:], &tensors); err != nil {
+		panic(err)
+	}
+	delete(tensors, "__metadata__")
 	var pools [][]byte
-	var tensors [][2]int64
-	for _, s := range f[1:] {
+	for i, name := range slices.Sorted(maps.Keys(tensors)) {
+		s := f[1+i]
 		pool := slices.IndexFunc(pools, func(pool []byte) bool { return &pool[0] == &s.pool[0] })
 		if pool < 0 {
 			pool, pools = len(pools), append(pools, s.pool)
 		}
-		tensors = append(tensors, [2]int64{int64(pool), s.phase})
+		tensors[name]["pool"], tensors[name]["phase"] = pool, s.phase
 	}
-	return toJSON(object{"header": string(f[0].pool[8:]), "pools": pools, "tensors": tensors})
+	return toJSON(object{"pools": pools, "tensors": tensors})
 }
