@@ -6,6 +6,9 @@ stage_kernels() { "$programs/cuda.test" -test.v -test.timeout 5m; }
 # engine_tests PATTERN: they read tests/testdata from their own folder.
 engine_tests() { (cd engine && "$programs/engine.test" -test.v -test.timeout 5m -test.run "$1"); }
 
+# in_way WAY COMMAND...: a way is such as bf16_merged.
+in_way() { S1Q_TEST_PRECISION=${1%_*} S1Q_TEST_SEPARATE=$([ "${1#*_}" = separate ] && echo 1 || echo 0) "${@:2}"; }
+
 # sanitize TOOL TESTS: our own kernels are those in unnamed namespaces.
 sanitize() {
   compute-sanitizer --tool "$1" --error-exitcode 1 --kernel-name kns=_GLOBAL__N_ --report-api-errors no \

@@ -48,7 +48,7 @@ def family_targets(runs: dict[str, Any], peers: dict[str, float]) -> list[Target
 
 
 def main(folder: Path) -> int:
-    runs, peers = read_runs(folder), json.loads((folder / "families-peers.json").read_text())["families"]["ms"]
+    runs, peers = read_runs(folder), json.loads((folder / "families.json").read_text())["families"]["ms"]
     targets = family_targets(runs, peers)
     print_tables(target_table(targets), load_table(runs))
     print("\nPeers, ms:", json.dumps(peers))

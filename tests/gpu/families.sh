@@ -20,15 +20,13 @@ check_family() {
 
 # The peers take Decider alone from the references, and so run on the same Transformers as the other peers.
 start_family_peers() {
-  rm -rf "$work/families-go" "$work/decider-ai" "$results/families-peers.json"*
+  rm -rf "$work/decider-ai"
   mkdir "$work/decider-ai"
   ln -s "$family_references/decider" "$work/decider-ai"
   "$programs/s1q" bench --model demo --device cpu \
     "document:clients=1,jobs=1,questions=6,via=engine,dump=$work/document.jsonl" &>"$results/dump.log"
-  PYTHONPATH=$work/decider-ai python3 "$reference/peers.py" "$results/families-peers.json" --parts families \
-    --model "$work/base" --fla "$(fla_wheel)" --lengths 218 2048 8192 --jobs "$work/document.jsonl" \
-    --wait-for "$work/families-go" &>"$results/families-peers.log" &
-  family_peers=$!
+  PYTHONPATH=$work/decider-ai start_peers families --parts families \
+    --model "$work/base" --fla "$(fla_wheel)" --lengths 218 2048 8192 --jobs "$work/document.jsonl"
 }
 
 # time_family NAME FLAG_OR_RUN...
@@ -48,12 +46,8 @@ stage_families() {
   local name
   make_families
   start_family_peers
-  trap 'kill "$family_peers" 2>/dev/null' EXIT
   for name in decider kev d3; do check_family $name; done
-  await "$family_peers" test -e "$results/families-peers.json.ready"
-  touch "$work/families-go"
-  wait "$family_peers"
-  trap - EXIT
+  time_peers families
   time_families
   python3 tests/gpu/families.py "$results" >"$results/families.md"
 }

@@ -38,7 +38,7 @@ stage_fp8_tolerance() {
 
 stage_fp8_identity() { S1Q_TEST_PRECISION=fp8 stage_identity; }
 
-# The report includes the FP8 peer if the stage peers has run.
+# The report includes the FP8 peer if the stage pytorch has run.
 stage_fp8_speed() {
   for precision in bf16 fp8; do
     "$programs/s1q" bench "${model[@]}" --precision $precision --cuda-selections "$(mktemp -d -p "$work")" \

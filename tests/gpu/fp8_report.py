@@ -47,7 +47,7 @@ def speed_targets(folder: Path) -> list[Target]:
         ),
         Target("Jobs that failed", sum(row["errors"] for row in [*bf16.values(), *fp8.values()]), most=0),
     ]
-    peers = folder / "peers.json"
+    peers = folder / "pytorch.json"
     if peers.exists():
         peer = {tokens: json.loads(peers.read_text())["fp8"]["ms"][str(tokens)] for tokens in ours}
         lead = {tokens: peer[tokens] / ours[tokens] for tokens in ours}

@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from targets import Target, by_field, print_tables, target_table
+from targets import Target, by_field, print_tables, ratio, target_table
 
 
 def rows(folder: Path, name: str) -> list[Any]:
@@ -19,19 +19,18 @@ def computed(row: Any) -> int:
     return round(float(row["tokens_per_job"] * (1 - row["skipped_share"])))
 
 
-def ratio(measure: str, over: Any, under: Any, most: float) -> Target:
-    times = over["p50_ms"], under["p50_ms"]
-    return Target(f"{measure}: {times[0]:.2f} ms over {times[1]:.2f}", times[0] / times[1], most=most)
+def compared(measure: str, over: Any, under: Any, most: float) -> Target:
+    return ratio(measure, over["p50_ms"], under["p50_ms"], most=most)
 
 
 def report(folder: Path) -> int:
     targets = [
-        ratio(f"`{job['run']}` over one prompt of its {computed(job):,} tokens", job, prompt, 1.2)
+        compared(f"`{job['run']}` over one prompt of its {computed(job):,} tokens", job, prompt, 1.2)
         for job, prompt in zip(rows(folder, "jobs"), rows(folder, "prompts"), strict=True)
     ]
     one, six = rows(folder, "masked")
     targets.append(
-        ratio(f"Block mask, six questions ({computed(six):,} tokens) over one ({computed(one):,})", six, one, 1.25)
+        compared(f"Block mask, six questions ({computed(six):,} tokens) over one ({computed(one):,})", six, one, 1.25)
     )
     print_tables(target_table(targets))
     return 0 if all(target.met for target in targets) else 1

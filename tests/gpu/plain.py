@@ -22,7 +22,7 @@ QWEN3_4B = {
 
 
 def main(folder: Path) -> int:
-    peers, targets = json.loads((folder / "plain-peers.json").read_text()), []
+    peers, targets = json.loads((folder / "plain.json").read_text()), []
     for device, part, peer, least in (("cuda", "compiled", "compiled", 1.3), ("cpu", "cpu", "fp32", 1.0)):
         for row in by_field(folder / f"plain-{device}.jsonl", "run").values():
             tokens, ours = round(row["tokens_per_job"]), row["engine"]["device_p50_ms"]

@@ -5,18 +5,10 @@ smollm2=HuggingFaceTB/SmolLM2-135M-Instruct
 trained=$work/smollm2
 
 stage_plain() {
-  local folder name mode data=tests/testdata/plain
   engine_tests 'PlainArchitectures|NoRecurrentState|LabelMass'
-  S1Q_TEST_SEPARATE=1 S1Q_TEST_PRECISION=fp8 engine_tests NoRecurrentState
-  rm -rf "$work/plain"
-  S1Q_TEST_SAVE=$work/plain engine_tests 'PlainArchitectures$'
-  for folder in "$work"/plain/*; do
-    name=${folder##*/}
-    for mode in "bf16 separate" "fp8 merged"; do
-      precision=${mode% *} check_answers "$name-${mode/ /-}" $data/jobs.jsonl "$data/$name.jsonl" "${mode#* }" \
-        --device cuda --model "$folder/base" --adapter "$folder/adapters" --batch-tokens 256
-    done
-  done
+  in_way bf16_separate engine_tests 'PlainArchitectures$'
+  in_way fp8_merged engine_tests 'PlainArchitectures$'
+  in_way fp8_separate engine_tests NoRecurrentState
 }
 
 # A folder has no name that s1q knows, so it is given its family.
@@ -41,19 +33,10 @@ stage_trained() {
   return $status
 }
 
-# The peers compile while the checks run, and are timed once $work/plain-go exists.
-start_plain_peers() {
-  rm -f "$work/plain-go" "$results/plain-peers.json"*
-  python3 "$reference/peers.py" "$results/plain-peers.json" --model "$trained" --parts compiled cpu --lengths 218 2048 \
-    --wait-for "$work/plain-go" &>"$results/plain-peers.log" &
-  plain_peers=$!
-}
-
 stage_plain_speed() {
   local device
-  await "$plain_peers" test -e "$results/plain-peers.json.ready"
-  touch "$work/plain-go"
-  while kill -0 "$plain_peers" 2>/dev/null; do sleep 0.1; done
+  start_peers plain --model "$trained" --parts compiled cpu --lengths 218 2048
+  time_peers plain
   for device in cuda cpu; do
     S1Q_CUDA_SELECTIONS=$(mktemp -d -p "$work") "$programs/s1q" bench --model "$trained" --device $device --cache-bytes 0 --json \
       fixed:tokens={218,2048},via=engine,duration=2s >"$results/plain-$device.jsonl"

@@ -17,7 +17,7 @@ LENGTHS = (139, 218, 292, 712, 2048, 4096, 15446)
 
 class Figures:
     def __init__(self, folder: Path) -> None:
-        peers = folder / "peers.json"
+        peers = folder / "pytorch.json"
         self.peers = json.loads(peers.read_text()) if peers.exists() else {}
         self.runs = by_field(folder / "bench.jsonl", "run")
         self.starts = by_field(folder / "starts.jsonl", "start")
@@ -200,7 +200,7 @@ def main(folder: Path) -> int:
     targets += text_targets(figures) + image_targets(figures) + operating_targets(figures)
     print_tables(cold_table(figures), target_table(targets), load_table(figures.runs))
     if not figures.peers:
-        print("\nThe stage `peers` did not run, so the targets that compare with PyTorch are left out.")
+        print("\nThe stage `pytorch` did not run, so the targets that compare with PyTorch are left out.")
     plot(figures, folder / "latency.png")
     return 0 if all(target.met for target in targets) else 1
 

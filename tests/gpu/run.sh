@@ -1,7 +1,31 @@
 #!/usr/bin/env bash
-# Checks and times s1q on an NVIDIA GPU, with random weights at the 4B's size.
+# Checks and times s1q on an NVIDIA GPU. Unless stated, the weights are random, at Qwen3.5-4B's size.
 #
-#   tests/gpu/run.sh [STAGE...]     by default all; docs/verification.md says what each does
+#   tests/gpu/run.sh [STAGE[:PART,...]...]     a stage, or the group checks (the default), slow or speeds
+#
+# It needs a card of 80 GB, and Python with tests/reference/requirements.txt and matplotlib. On a machine
+# without Go, run `make gpu-programs` elsewhere and copy the tree. withhold.py makes a card look smaller.
+#
+# checks
+#   kernels                        each operation against the CPU's
+#   demo, small_families, plain    the toy, every family and the plain architectures, on small checkpoints
+#   gemma_small, gemma             Gemma 4, small and at full width
+#   fp8_toy, fp8_published         FP8 on the toy, and from a checkpoint that is stored in it
+#   tolerance, identity            the errors against Transformers', and the bits under random batching and caching
+# slow
+#   sanitizer, races               the kernels under compute-sanitizer
+#   trained, tuning                SmolLM2's trained weights on Banking77, and an adapter tuned on them
+#   ptx, sizes, fp8_tolerance, fp8_identity   the checks as Ampere's PTX, at the other sizes, and in FP8
+#   gemma_whole, gemma_edge        the whole 31B, and the E4B and E2B
+#   families                       Decider, Kev and d3, with their speed
+#   host_cache, cards              the cache in host memory, and smaller cards
+# speeds
+#   pytorch, speed, profile        PyTorch's times, s1q's, and each kernel's share
+#   step, one_pass, adapters       a cached step, several questions, and many adapters
+#   priorities, teams, sync        live jobs beside bulk ones, teams' shares, and what syncing costs
+#   fp8_speed, largest, plain_speed, gemma_speed   FP8, the 27B, Llama and Qwen3, and Gemma 4
+# in no group
+#   rivals                         vLLM and Flide beside s1q; rivals.sh says what it needs
 #
 # S1Q_TEST_DATA     a folder with the real tokenizer in models/tokenizer, and Banking77 in banking77
 # S1Q_TEST_TRAINED  a folder with SmolLM2-135M-Instruct; downloaded if not given
@@ -10,8 +34,6 @@
 # S1Q_TEST_BASELINE another build's s1q, with its libs1q_cuda.so beside it, to compare bulk's throughput with
 # S1Q_TEST_WORK     where the 10 GB of weights and the reference's answers are kept (build/gpu/work)
 # S1Q_TEST_RESULTS  where logs and figures go (build/gpu/results)
-#
-# It runs the programs that `make gpu-programs` leaves in build/gpu, so this machine needs no Go.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 
@@ -21,29 +43,34 @@ results=${S1Q_TEST_RESULTS:-$programs/results}
 reference=tests/reference
 model=(--device cuda --model "$work/base" --adapter "$work/adapters")
 
-small_checks=(kernels sanitizer races demo fp8_toy fp8_published small_families plain trained)
-# These hold a model or several, or are timed, so each has the card to itself.
-in_turn=(ptx fp8_tolerance fp8_identity speed fp8_speed sync priorities adapters families one_pass teams host_cache cards sizes largest plain_speed profile)
-stages=("$@")
-[ $# -gt 0 ] || stages=("${small_checks[@]}" tolerance identity peers "${in_turn[@]}")
+declare -A groups=(
+  [checks]="kernels demo small_families plain gemma_small fp8_toy fp8_published tolerance identity gemma"
+  [slow]="sanitizer races trained tuning ptx fp8_tolerance fp8_identity sizes gemma_whole gemma_edge families host_cache cards"
+  [speeds]="pytorch speed fp8_speed profile step one_pass adapters priorities teams sync largest plain_speed gemma_speed"
+)
+# These take little memory and are not timed, so they share the card. Each of the others has it to itself.
+small="kernels sanitizer races demo small_families plain gemma_small fp8_toy fp8_published trained tuning"
+without_4b="$small sizes largest plain_speed profile step gemma gemma_whole gemma_edge gemma_speed"
+
+stages=()
+declare -A parts
+for given in "${@:-checks}"; do
+  read -ra names <<<"${groups[$given]:-${given%:*}}"
+  stages+=("${names[@]}")
+  [[ $given != *:* ]] || parts[${given%:*}]=${given#*:}
+done
 
 export S1Q_TEST_DEVICE=cuda S1Q_TEST_LIBRARY=$programs/libs1q_cuda.so PYTHONUNBUFFERED=1
 export S1Q_CUDA_SELECTIONS=$work/selections S1Q_TEST_SELECTIONS=$work/selections
 
-for part in server checks speed families one_pass teams host_cache cards sizes fp8 sync plain; do
+for file in tests/gpu/*.sh; do
   # shellcheck disable=SC1090
-  source "tests/gpu/$part.sh"
+  [[ $file == */run.sh || $file == */one_size.sh ]] || source "$file"
 done
 
-wanted() { [[ " ${stages[*]} " == *" $1 "* ]]; }
-
-needs_weights() {
-  local name
-  for name in "${stages[@]}"; do
-    [[ " ${small_checks[*]} sizes largest plain_speed profile " == *" $name "* ]] || return 0
-  done
-  return 1
-}
+among() { [[ " $2 " == *" $1 "* ]]; }
+wanted() { among "$1" "${stages[*]}"; }
+part_wanted() { [[ ,${parts[$running]:-$1}, == *",$1,"* ]]; }
 
 stage_weights() {
   [ ! -e "$work/jobs.jsonl" ] || return 0
@@ -52,29 +79,30 @@ stage_weights() {
   cat "$work/text.jsonl" "$work/image.jsonl" >"$work/jobs.jsonl"
 }
 
+# in_parts FUNCTION PART...: calls it for each of these parts, or of those that were asked for, side by side.
+in_parts() {
+  local part status=0 names=("${@:2}") started=()
+  [ -z "${parts[$running]:-}" ] || IFS=, read -ra names <<<"${parts[$running]}"
+  for part in "${names[@]}"; do
+    "$1" "$part" 2>&1 | sed -u "s/^/$part: /" &
+    started+=($!)
+  done
+  for part in "${started[@]}"; do wait "$part" || status=1; done
+  return $status
+}
+
 # Each stage has its own shell, so that one which fails leaves the others to run.
 stage() {
   set +e
   (
     set -e
+    running=$1
     "stage_$1"
   ) &>"$results/$1.log"
   local status=$?
   set -e
   [ $status = 0 ] || echo "$1" >>"$results/failed"
   echo "$1: $([ $status = 0 ] && echo ok || echo FAILED) at $SECONDS s"
-}
-
-# together STAGE...: the wanted ones, side by side.
-together() {
-  local name started=()
-  for name in "$@"; do
-    if wanted "$name"; then
-      stage "$name" &
-      started+=($!)
-    fi
-  done
-  [ ${#started[@]} = 0 ] || wait "${started[@]}"
 }
 
 for name in "${stages[@]}"; do
@@ -84,18 +112,20 @@ nvidia-smi --list-gpus || { echo "these checks need an NVIDIA GPU" >&2 && exit 1
 mkdir -p "$work" "$results"
 rm -f "$results/failed"
 for name in "${stages[@]}"; do rm -f "$results/$name.md"; done
-if wanted peers || wanted speed; then rm -f "$results/peers.json"; fi
+if wanted speed; then rm -f "$results/pytorch.json"; fi
+if wanted trained || wanted tuning || wanted plain_speed; then find_trained; fi
 
-if wanted trained || wanted plain_speed; then find_trained; fi
-if wanted plain_speed; then start_plain_peers; fi
-together "${small_checks[@]}" &
-checking=$!
-if needs_weights; then stage weights; fi
-together tolerance
-wait "$checking"
-together identity
-if wanted peers; then start_peers; fi
-for name in peers "${in_turn[@]}"; do together "$name"; done
+for name in "${stages[@]}"; do
+  if among "$name" "$small"; then stage "$name" & fi
+done
+for name in "${stages[@]}"; do
+  among "$name" "$without_4b" || { stage weights && break; }
+done
+if wanted tolerance; then stage tolerance; fi
+wait
+for name in "${stages[@]}"; do
+  among "$name" "$small tolerance" || stage "$name"
+done
 
 for name in "${stages[@]}"; do
   [ ! -e "$results/$name.md" ] || cat "$results/$name.md"

@@ -6,7 +6,7 @@ free_port() { python3 -c 'import socket; s = socket.socket(); s.bind(("127.0.0.1
 # await PID COMMAND...: until the command succeeds, for as long as that process lives.
 await() {
   until "${@:2}"; do
-    kill -0 "$1"
+    kill -0 "$1" || return
     sleep 0.1
   done
 }

@@ -6,13 +6,19 @@ fla_wheel() {
   echo "${S1Q_TEST_FLA:-$(echo "$work"/fla_core-*.whl)}"
 }
 
-# The peers compile while the checks run, and are timed once $work/go exists.
+declare -A peers
+
+# start_peers NAME FLAG...: peers.py gets ready in the background, until time_peers has it write NAME.json.
 start_peers() {
-  rm -f "$work/go" "$results/peers.json.ready"
-  "$programs/s1q" bench --model demo --device cpu "form:clients=16,jobs=1,via=engine,dump=$work/form.jsonl" &>"$results/dump.log"
-  python3 $reference/peers.py "$results/peers.json" --model "$work/base" --fla "$(fla_wheel)" --jobs "$work/form.jsonl" \
-    --wait-for "$work/go" &>"$results/peers.log" &
-  peers=$!
+  rm -f "$work/$1.go" "$results/$1.json"*
+  python3 $reference/peers.py "$results/$1.json" --wait-for "$work/$1.go" "${@:2}" &>"$results/$1-peers.log" &
+  peers[$1]=$!
+}
+
+time_peers() {
+  await "${peers[$1]}" test -e "$results/$1.json.ready" || return
+  touch "$work/$1.go"
+  wait "${peers[$1]}"
 }
 
 card_mib() { nvidia-smi --id=0 --query-gpu=memory.used --format=csv,noheader,nounits; }
@@ -26,11 +32,19 @@ time_start() {
   stop_server
 }
 
-stage_peers() {
-  await "$peers" test -e "$results/peers.json.ready"
-  touch "$work/go"
-  while kill -0 "$peers" 2>/dev/null; do sleep 0.1; done
-  test -s "$results/peers.json"
+stage_pytorch() {
+  "$programs/s1q" bench --model demo --device cpu "form:clients=16,jobs=1,via=engine,dump=$work/form.jsonl" &>"$results/dump.log"
+  start_peers pytorch --model "$work/base" --fla "$(fla_wheel)" --jobs "$work/form.jsonl"
+  time_peers pytorch
+}
+
+stage_step() {
+  mkdir -p "$work/4b"
+  python3 $reference/shapes.py 4b >"$work/4b/config.json"
+  start_peers reading --model "$work/4b" --parts reading
+  "$programs/cuda.test" -test.run '^$' -test.bench CachedStep -test.benchtime 0.5s | tee "$results/step.txt"
+  time_peers reading
+  python3 tests/gpu/step.py "$results" >"$results/step.md"
 }
 
 stage_speed() {

@@ -23,6 +23,10 @@ class Target:
         return f"| {self.measure} | {self.value:.2f}{'' if self.met else ' **missed**'} | {bound} |"
 
 
+def ratio(measure: str, over_ms: float, under_ms: float, **bound: float) -> Target:
+    return Target(f"{measure}: {over_ms:.2f} ms over {under_ms:.2f}", over_ms / under_ms, **bound)
+
+
 def target_table(targets: list[Target]) -> list[str]:
     return ["| Measure | Result | Target |", "|---|---|---|", *(target.row() for target in targets)]
 
