@@ -25,7 +25,9 @@ func (r *rig) gemmaAttention(a gemmaShape) (pass func(device.Ops), out, projecte
 	} else {
 		r.layout.Heads = heads
 	}
-	size := math.Sqrt(2 / math.Sqrt(float64(a.size))) // so that the scores have a deviation of 2
+	// The scores get a deviation of 1.5. At 2, rounding queries and keys to bf16 can alone pass the allowance
+	// where the keys are the values too.
+	size := math.Sqrt(1.5 / math.Sqrt(float64(a.size)))
 	layer := device.AttentionLayer{
 		Index: 1, Sliding: a.window > 0, Projects: a.projects, Scale: 1, NormsValues: true,
 		QueryNorm: r.vector(a.size, size, size/8), KeyNorm: r.vector(a.size, size, size/8),

@@ -89,20 +89,32 @@ DEVICE void arrive_in_block(Barrier& barrier, int block) {
 
 DEVICE void prefetch_map(const CUtensorMap& map) { asm volatile("prefetch.tensormap [%0];" ::"l"(&map)); }
 
-DEVICE void load_box(void* to, const CUtensorMap& map, int byte, int row, Barrier& arrived) {
+// Tells L2 whether what a load brings will be needed again.
+DEVICE uint64_t cache_policy(bool read_once) {
+  uint64_t policy;
+  if (read_once) {
+    asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
+  } else {
+    asm("createpolicy.fractional.L2::evict_normal.b64 %0, 1.0;" : "=l"(policy));
+  }
+  return policy;
+}
+
+DEVICE void load_box(void* to, const CUtensorMap& map, int byte, int row, Barrier& arrived, uint64_t policy) {
   asm volatile(
-      "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%2, %3}], [%4];" ::"r"(
-          shared_address(to)),
-      "l"(&map), "r"(byte), "r"(row), "r"(arrived.address())
+      "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint [%0], [%1, {%2, "
+      "%3}], [%4], %5;" ::"r"(shared_address(to)),
+      "l"(&map), "r"(byte), "r"(row), "r"(arrived.address()), "l"(policy)
       : "memory");
 }
 
 // Loads to the same place in each block of the cluster that has its bit set.
-DEVICE void load_box_for(uint16_t blocks, void* to, const CUtensorMap& map, int byte, int row, Barrier& arrived) {
+DEVICE void load_box_for(uint16_t blocks, void* to, const CUtensorMap& map, int byte, int row, Barrier& arrived,
+                         uint64_t policy) {
   asm volatile(
-      "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster [%0], [%1, {%2, "
-      "%3}], [%4], %5;" ::"r"(shared_address(to)),
-      "l"(&map), "r"(byte), "r"(row), "r"(arrived.address()), "h"(blocks)
+      "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster.L2::cache_hint "
+      "[%0], [%1, {%2, %3}], [%4], %5, %6;" ::"r"(shared_address(to)),
+      "l"(&map), "r"(byte), "r"(row), "r"(arrived.address()), "h"(blocks), "l"(policy)
       : "memory");
 }
 

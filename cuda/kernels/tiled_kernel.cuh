@@ -83,6 +83,8 @@ DEVICE void feed(const TiledWork& work, T& shared) {
     prefetch_map(work.out);
     await_activations(work);
   }
+  // Weights that no other patch reads would only push activations, keys and states out of L2.
+  uint64_t policy = cache_policy(Weights && work.row_patches == 1);
   unsigned n = 0;
   for (int patch = blockIdx.y; patch < work.patches; patch += gridDim.y) {
     int row = own + (Weights ? corner<T>(work, patch).y : corner<T>(work, patch).x);
@@ -95,7 +97,8 @@ DEVICE void feed(const TiledWork& work, T& shared) {
       for (int box = 0; box < T::kBoxes; box++) {
         char* to = Weights ? slot.weights[box][own] : slot.activations[box][own];
         int byte = (step * T::kBoxes + box) * kBoxBytes;
-        sharers == 1 ? load_box(to, map, byte, row, arrived) : load_box_for(blocks, to, map, byte, row, arrived);
+        sharers == 1 ? load_box(to, map, byte, row, arrived, policy)
+                     : load_box_for(blocks, to, map, byte, row, arrived, policy);
       }
     }
   }
