@@ -114,9 +114,7 @@ func (a *app) runPrompt(command *cobra.Command, paths []string, input inputFlags
 	return outcome
 }
 
-const pictureToken = "<|image_pad|>"
-
-var pictureTokens = regexp.MustCompile("(?:" + regexp.QuoteMeta(pictureToken) + "){2,}")
+var pictureTokens = regexp.MustCompile(`(?:<\|image(?:_pad)?\|>){2,}`)
 
 func (s shownJob) String() string {
 	if s.Preview == nil {
@@ -151,7 +149,8 @@ func (s shownJob) String() string {
 			block = fmt.Sprintf(", of which %d are the state block", prompt.State)
 		}
 		text := pictureTokens.ReplaceAllStringFunc(prompt.Text, func(run string) string {
-			return fmt.Sprintf("%s×%d", pictureToken, len(run)/len(pictureToken))
+			token := run[:strings.IndexByte(run, '>')+1]
+			return fmt.Sprintf("%s×%d", token, len(run)/len(token))
 		})
 		fmt.Fprintf(&out, "\n--- Question %q%s: %d tokens%s\n%s", prompt.Question, part, len(prompt.IDs), block, strings.TrimSuffix(text, "\n")+"\n")
 	}
