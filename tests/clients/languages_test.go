@@ -91,7 +91,7 @@ func noise(t *testing.T) string {
 // Some of jevcompat's rules need a gateway with keys, and one needs a gateway without.
 func TestJevcompat(t *testing.T) {
 	t.Parallel()
-	manual := string(must(os.ReadFile(harness.Path("docs/http.md")))(t))
+	manual := string(must(os.ReadFile(harness.Path("docs/clients.md")))(t))
 	for _, key := range []string{"", "secret"} {
 		s, path := startServerWith(t, append([]string{"S1Q_GATEWAY_KEYS=" + key}, demoModel...)...), filepath.Join(t.TempDir(), "report.json")
 		runLong(t, nil, "jevcompat", "test", s.URL, "--key", key, "--json", path)
@@ -105,7 +105,7 @@ func TestJevcompat(t *testing.T) {
 		}
 		for _, rule := range report.Results {
 			if rule.Status == "fail" && !strings.Contains(manual, "`"+rule.ID+"`") {
-				t.Errorf("docs/http.md does not list the departure from %s", rule.ID)
+				t.Errorf("docs/clients.md does not list the departure from %s", rule.ID)
 			}
 		}
 	}

@@ -1,4 +1,4 @@
-"""Send jobs to s1q's workers over NATS, and get their decisions.
+"""Send jobs to s1q's workers over NATS or HTTP, and get their decisions.
 
 with s1q.Client() as client:
     job = s1q.Job("- Link Inbox", {"next": s1q.Choice("Open Inbox", ["Click Inbox", "Abstain"])})
@@ -8,7 +8,7 @@ with s1q.Client() as client:
 from ._blocking import Client, Episode
 from ._client import AsyncClient, AsyncEpisode
 from ._errors import Cancelled, Closed, DeadlineExceeded, Error, Forbidden, InvalidJob, Overloaded, Unavailable
-from ._jobs import Choice, Element, Job, Noul, Picture, Priority, Question, Score, Value
+from ._jobs import Choice, Element, Job, Label, Noul, Picture, Priority, Question, Score, Value
 from ._results import Answer, Outcome, Result
 
 __all__ = [
@@ -26,6 +26,7 @@ __all__ = [
     "Forbidden",
     "InvalidJob",
     "Job",
+    "Label",
     "Noul",
     "Outcome",
     "Overloaded",

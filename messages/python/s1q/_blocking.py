@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from ._client import LOOK_AHEAD, AsyncClient, places_for
 from ._errors import Closed
-from ._jobs import Job, Priority, name_or_new
+from ._jobs import Job, Label, Priority, name_or_new
 from ._results import Outcome, Result
 
 T = TypeVar("T")
@@ -22,6 +22,7 @@ class Client:
         self,
         url: str | None = None,
         *,
+        key: str | None = None,
         namespace: str | None = None,
         domain: str | None = None,
         team: str | None = None,
@@ -30,9 +31,21 @@ class Client:
         retry_for: float = 15,
         nats_options: Mapping[str, Any] | None = None,
     ) -> None:
-        """Connects, or raises Unavailable. The arguments are those of AsyncClient."""
+        """Connects, or raises Unavailable. A gateway that refuses the key raises Forbidden.
+
+        url: a gateway's http:// or https:// address; or the broker, or several with commas between.
+            By default S1Q_NATS, or else this machine's broker.
+        key: for a gateway, where it also names the team. By default S1Q_KEY.
+        namespace: the fleet's. By default S1Q_NAMESPACE, or else "s1q".
+        domain: the JetStream domain that has the queue, for a leaf node. By default S1Q_NATS_DOMAIN.
+        team: whose jobs, episodes and results these are. By default S1Q_TEAM, or else the default team.
+        model, priority: for the jobs that name none.
+        retry_for: how many seconds to keep offering a job to a queue that is full or out of reach.
+        nats_options: for nats.connect, such as tls, or user_credentials, which needs the extra `nkeys`.
+        """
         self._client = AsyncClient(
             url,
+            key=key,
             namespace=namespace,
             domain=domain,
             team=team,
@@ -119,6 +132,10 @@ class Client:
             for future in reversed(in_order):  # or each would hand its place to the next
                 with suppress(RuntimeError):  # the loop has been closed
                     future.cancel()
+
+    def feedback(self, result: Result, expected: Mapping[str, Label], *, timeout: float | None = None) -> None:
+        """See AsyncClient.feedback."""
+        self._run(self._client.feedback(result, expected, timeout=timeout))
 
     def episode(self, name: str | None = None) -> "Episode":
         """Returns a handle on one run of an agent, under a new name unless you give one. It sends nothing."""

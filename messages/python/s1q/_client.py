@@ -1,17 +1,15 @@
 import asyncio
 import math
 import os
-import re
+import time
 from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Coroutine, Iterable, Mapping
 from dataclasses import dataclass, replace
-from datetime import datetime, timedelta, timezone
 from typing import Any, TypeVar
 
 from ._errors import Closed, DeadlineExceeded, Error, InvalidJob
-from ._jobs import Job, Priority, encode, name_or_new, pictures_of
-from ._link import Link
-from ._queue import Call, Queue
+from ._jobs import Call, Job, Label, Priority, encode, name_or_new, pictures_of
 from ._results import Outcome, Result
+from ._routes import Route, over_http, over_nats
 
 T = TypeVar("T")
 
@@ -26,6 +24,7 @@ class AsyncClient:
         self,
         url: str | None = None,
         *,
+        key: str | None = None,
         namespace: str | None = None,
         domain: str | None = None,
         team: str | None = None,
@@ -34,44 +33,32 @@ class AsyncClient:
         retry_for: float = 15,
         nats_options: Mapping[str, Any] | None = None,
     ) -> None:
-        """
-        url: the broker, or several with commas between. By default S1Q_NATS, or else this machine's.
-        namespace: the fleet's. By default S1Q_NAMESPACE, or else "s1q".
-        domain: the JetStream domain that has the queue, for a leaf node. By default S1Q_NATS_DOMAIN.
-        team: whose jobs, episodes and results these are. By default S1Q_TEAM, or else the default team.
-        model, priority: for the jobs that name none.
-        retry_for: how many seconds to keep offering a job to a queue that is full or out of reach.
-        nats_options: for nats.connect, such as user_credentials or tls.
-        """
-        url = url or os.environ.get("S1Q_NATS") or "nats://127.0.0.1:4222"
-        self._servers = [part if "://" in part else "nats://" + part for part in map(str.strip, url.split(","))]
-        self._namespace = namespace or os.environ.get("S1Q_NAMESPACE") or "s1q"
-        if not re.fullmatch(r"[a-z0-9][a-z0-9_-]{0,31}", self._namespace):
-            raise ValueError(f"the namespace {self._namespace!r} must be 1 to 32 of a-z, 0-9, _ and -")
-        self._domain = domain or os.environ.get("S1Q_NATS_DOMAIN")
-        if self._domain and re.search(r"[.*>\s]", self._domain):
-            raise ValueError(f"the JetStream domain {self._domain!r} must be one word, without dots or wildcards")
-        self._model, self._priority, self._retry_for = model, priority, retry_for
-        self._nats_options = dict(nats_options or {})
-        self._team = team or os.environ.get("S1Q_TEAM")
-        if self._team:
-            if not re.fullmatch(r"[A-Za-z0-9_-]{1,128}", self._team):
-                raise ValueError(f"the team {self._team!r} must be 1 to 128 of A-Z, a-z, 0-9, _ and -")
-            self._nats_options["inbox_prefix"] = f"_INBOX_S1Q.team.{self._team}"
-        self._link = Link()
-        self._opening: asyncio.Task[Queue] | None = None
+        """The arguments are those of Client."""
+        url = (url or os.environ.get("S1Q_NATS") or "nats://127.0.0.1:4222").strip()
+        if url.lower().startswith(("http://", "https://")):
+            for_nats = {"namespace": namespace, "domain": domain, "team": team, "nats_options": nats_options}
+            if given := [name for name, value in for_nats.items() if value]:
+                raise ValueError(f"{given[0]} is for a broker; a gateway has its own, and takes only a key")
+            self._new_route = over_http(url, key, retry_for)
+        elif key:
+            raise ValueError("a key is for a gateway, whose address starts with http:// or https://")
+        else:
+            self._new_route = over_nats(url, namespace, domain, team, nats_options, retry_for)
+        self._model, self._priority = model, priority
+        self._latest_route: Route | None = None
+        self._opening: asyncio.Task[Route] | None = None
         self._working: set[asyncio.Task[Any]] = set()
         self._withdrawing: set[asyncio.Task[None]] = set()
         self._closed = False
 
     async def __aenter__(self) -> "AsyncClient":
-        await self._queue()
+        await self._route()
         return self
 
     async def __aexit__(self, *_: object) -> None:
         await self.close()
 
-    async def _queue(self) -> Queue:
+    async def _route(self) -> Route:
         if self._closed:
             raise Closed
         opening = self._opening
@@ -79,10 +66,14 @@ class AsyncClient:
             opening = self._opening = asyncio.create_task(self._open())
         return await asyncio.shield(opening)  # others may be waiting for it too
 
-    async def _open(self) -> Queue:
-        self._link = Link(self._domain)
-        await self._link.open(self._servers, self._nats_options)
-        return Queue(self._link, self._namespace, self._team, self._retry_for)
+    async def _open(self) -> Route:
+        route = self._latest_route = self._new_route()
+        try:
+            await route.open()
+        except Error:
+            await route.close()
+            raise
+        return route
 
     async def close(self) -> None:
         """Makes waiting and later calls raise Closed. Jobs already sent still run."""
@@ -93,7 +84,8 @@ class AsyncClient:
         for tasks in (self._working, self._withdrawing, {self._opening} if self._opening else set()):
             if tasks:
                 await asyncio.wait(tasks, timeout=5)
-        await self._link.close()
+        if self._latest_route:
+            await self._latest_route.close()
 
     async def decide(self, job: Job, *, timeout: float | None = None) -> Result:
         """Sends a job and waits for its answers, or raises an Error.
@@ -115,22 +107,20 @@ class AsyncClient:
             raise InvalidJob(f'priority: must be "live" or "bulk", not {priority!r}')
         kind = "image" if pictures_of(job) else "text"
         call = Call(kind, priority == "bulk", name_or_new("episode", job.episode), name_or_new("id", job.id))
-        call.headers["Content-Type"] = "application/json"
+        call.is_named = job.id is not None
         if timeout is not None and timeout != math.inf:
-            call.headers["S1q-Deadline"] = (datetime.now(timezone.utc) + timedelta(seconds=timeout)).isoformat()
-        if job.id is None:
-            call.headers["S1q-New-Id"] = "true"
+            call.deadline = time.monotonic() + timeout
         for name, value in (("traceparent", job.traceparent), ("tracestate", job.tracestate)):
             if value:
                 if not value.isprintable():
                     raise InvalidJob(f"{name}: must be one line")
-                call.headers[name] = value
+                call.trace[name] = value
         return call
 
     async def _send(self, job: Job, call: Call) -> Result:
         # Reading or compressing a picture would hold up every other task.
         call.body = await asyncio.to_thread(encode, job) if call.kind == "image" else encode(job)
-        return await (await self._queue()).exchange(call)
+        return await (await self._route()).exchange(call)
 
     async def _within(self, timeout: float | None, work: Coroutine[Any, Any, T]) -> T:
         """Runs work until the timeout, the client's closing or the caller's cancellation."""
@@ -186,12 +176,19 @@ class AsyncClient:
                 each.cancel()
             await asyncio.gather(*unfinished, return_exceptions=True)
 
+    async def feedback(self, result: Result, expected: Mapping[str, Label], *, timeout: float | None = None) -> None:
+        """Gives the right answers to some of a job's questions, by their keys, for the gateway's recording.
+
+        It raises an Error with the code not_recording over NATS, or if the gateway has no --record.
+        """
+        await self._within(timeout, (await self._route()).feedback(result, expected))
+
     def episode(self, name: str | None = None) -> "AsyncEpisode":
         """Returns a handle on one run of an agent, under a new name unless you give one. It sends nothing."""
         return AsyncEpisode(self, name_or_new("episode", name))
 
     async def _cancel(self, episode: str) -> None:
-        await self._within(None, (await self._queue()).cancel_episode(episode))
+        await self._within(None, (await self._route()).cancel_episode(episode))
 
 
 @dataclass(frozen=True)

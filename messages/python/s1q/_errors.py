@@ -21,7 +21,7 @@ class InvalidJob(Error):
 
 
 class Overloaded(Error):
-    """The queue takes no more jobs for now."""
+    """The queue takes no more jobs for now, or the gateway no more of this team's."""
 
     code, retryable = "overloaded", True
 
@@ -39,13 +39,13 @@ class Cancelled(Error):
 
 
 class Unavailable(Error):
-    """The broker cannot be reached, or has no queue. A job that it never acknowledged may still run."""
+    """The broker or the gateway cannot be reached, or has no queue. A job that it never acknowledged may still run."""
 
     code, retryable = "unavailable", True
 
 
 class Forbidden(Error):
-    """The broker does not let this user do that."""
+    """The broker or the gateway does not let this user do that."""
 
     code = "forbidden"
 
@@ -62,7 +62,8 @@ class Closed(Error):
 _BY_CODE: dict[str, type[Error]] = {
     "malformed": InvalidJob,
     "too_large": InvalidJob,
-    **{kind.code: kind for kind in (InvalidJob, Overloaded, DeadlineExceeded, Cancelled)},
+    "rate_limited": Overloaded,
+    **{kind.code: kind for kind in (InvalidJob, Overloaded, DeadlineExceeded, Cancelled, Forbidden)},
 }
 
 

@@ -6,7 +6,7 @@ import re
 import uuid
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
 from typing import Any, Literal, Protocol, runtime_checkable
 
@@ -16,6 +16,9 @@ Value = str | Mapping[str, Any] | Sequence[Any]
 """A state, a goal or a label: text, or data that the model reads as JSON, with its keys in your order."""
 
 Priority = Literal["live", "bulk"]
+
+Label = str | bool | int | None
+"""A right answer: a choice's key, a noul's truth or a score's level. None withdraws an earlier one."""
 
 
 @runtime_checkable
@@ -89,6 +92,21 @@ class Job:
     """Asks for each answer's label_mass."""
 
 
+@dataclass
+class Call:
+    """One job on its way."""
+
+    kind: str
+    bulk: bool
+    episode: str
+    id: str
+    is_named: bool = False  # by its caller
+    deadline: float | None = None  # on the monotonic clock
+    body: bytes = b""
+    trace: dict[str, str] = field(default_factory=dict)
+    may_be_stored: bool = False
+
+
 def name_or_new(what: str, name: str | None) -> str:
     """Refuses what would change the meaning of a subject."""
     if name is None:
@@ -111,7 +129,7 @@ def encode(job: Job) -> bytes:
     if job.state is None and len(urls) == 1:
         body = {"state": {"image": urls[0]}}
     body |= {"model": job.model, "x_app": job.app, "x_task_family": job.task_family}
-    body["x_label_mass"] = job.label_mass or None
+    body |= {"x_id": job.id, "x_label_mass": job.label_mass or None}
     body["questions"] = {key: _question(key, question) for key, question in job.questions.items()}
     try:
         text = json.dumps(_given(body), ensure_ascii=False, allow_nan=False, separators=(",", ":"), default=_plain)

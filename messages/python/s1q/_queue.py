@@ -1,27 +1,25 @@
-"""A job's way through the queue, as docs/contract.md describes it and the Go client takes it."""
+"""A job's way through the queue, as docs/clients.md describes it and the Go client takes it."""
 
 import asyncio
 import base64
 import hashlib
-import itertools
 import json
 import math
-import random
 import time
 import uuid
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
-from typing import TypeVar
+from datetime import datetime, timedelta, timezone
+from typing import Any
 
 from nats.aio.msg import Msg
 
 from ._errors import Error, Forbidden, Overloaded, Unavailable
+from ._jobs import Call, Label
 from ._link import Link, Unacknowledged
 from ._results import Result, decode
+from ._retry import pauses_for, retry
 from ._streams import Lookout, Place
-
-T = TypeVar("T")
 
 MAX_INLINE_BYTES = 256 << 10
 _CHUNK_BYTES = 512 << 10
@@ -29,39 +27,46 @@ _FIRST_LOOK, _LONGEST_LOOK = 0.25, 4.0
 _BODY_KEPT = 20 * 60  # workers reclaim a body that no job has named for twice as long, as behind a full queue
 
 
-@dataclass
-class Call:
-    """One job on its way."""
-
-    kind: str
-    bulk: bool
-    episode: str
-    id: str
-    body: bytes = b""
-    headers: dict[str, str] = field(default_factory=dict)
-    may_be_stored: bool = False
-    place: Place | None = None
-
-
 class Queue:
-    def __init__(self, link: Link, namespace: str, team: str | None, retry_for: float) -> None:
-        self._link, self._namespace, self._retry_for = link, namespace, retry_for
+    def __init__(
+        self,
+        servers: list[str],
+        options: dict[str, Any],
+        namespace: str,
+        domain: str | None,
+        team: str | None,
+        retry_for: float,
+    ) -> None:
+        self._servers, self._options = servers, options
+        self._link, self._namespace, self._retry_for = Link(domain), namespace, retry_for
         # A team's name ends the subjects that it publishes to, and starts those of its results.
         self._suffix, self._results = (f".team.{team}", f"team.{team}") if team else ("", "stored")
-        self._lookout = Lookout(link, self._asset("routed"))
+        self._lookout = Lookout(self._link, self._asset("routed"))
+
+    async def open(self) -> None:
+        await self._link.open(self._servers, self._options)
+
+    async def close(self) -> None:
+        await self._link.close()
 
     def _asset(self, name: str, bulk: bool = False) -> str:
         return f"{self._namespace}_{name}{'_bulk' if bulk else ''}".upper()
 
     async def exchange(self, call: Call) -> Result:
         """Sends the job again if it vanishes, or if a worker finds its model's queue full."""
-        pauses = self._pauses()
+        headers = {"Content-Type": "application/json", "S1q-Reply-Early": "true", **call.trace}
+        if call.deadline is not None:
+            left = timedelta(seconds=call.deadline - time.monotonic())
+            headers["S1q-Deadline"] = (datetime.now(timezone.utc) + left).isoformat()
+        if not call.is_named:
+            headers["S1q-New-Id"] = "true"
+        pauses = pauses_for(self._retry_for)
         while True:
             with self._link.expect() as (reply_subject, reply):
                 # One message id for every attempt to publish, so that the broker keeps one copy.
-                call.headers |= {"Nats-Msg-Id": uuid.uuid4().hex, "S1q-Reply": reply_subject, "S1q-Reply-Early": "true"}
-                await self._publish(call)
-                result = await self._await_result(call, reply)
+                message_id = uuid.uuid4().hex
+                place = await self._publish(call, headers | {"Nats-Msg-Id": message_id, "S1q-Reply": reply_subject})
+                result = await self._await_result(call, message_id, place, reply)
             if result is None:
                 continue
             try:
@@ -71,10 +76,10 @@ class Queue:
                     raise
             await asyncio.sleep(pause)
 
-    async def _publish(self, call: Call) -> None:
+    async def _publish(self, call: Call, headers: dict[str, str]) -> Place:
         bulk = call.bulk
         subject = f"{self._namespace}.{'bulk' if bulk else 'job'}.{call.kind}.{call.episode}.{call.id}{self._suffix}"
-        store, headers = self._asset("bodies", bulk), dict(call.headers)
+        store = self._asset("bodies", bulk)
         # Half of a small max_payload leaves room for headers, and for a worker's.
         large, uploaded = len(call.body) > min(MAX_INLINE_BYTES, self._half_a_message()), -math.inf
         call.may_be_stored = False
@@ -91,30 +96,13 @@ class Queue:
                 raise
 
         try:
-            call.place = Place(self._asset(call.kind, bulk), await self._retry(attempt))
+            return Place(self._asset(call.kind, bulk), await retry(self._retry_for, attempt))
         finally:
             if "S1q-Object" in headers and not call.may_be_stored:
                 await self._discard(store, headers["S1q-Object"])
 
     def _half_a_message(self) -> int:
         return max(self._link.connection.max_payload // 2, 1024)
-
-    def _pauses(self) -> Iterator[float]:
-        """Backs off, until retry_for has passed since now."""
-        give_up = time.monotonic() + self._retry_for
-        pauses = (min(0.02 * 1.5 ** min(n, 10), 1.0) * random.uniform(0.5, 1.5) for n in itertools.count())
-        return itertools.takewhile(lambda pause: time.monotonic() + pause <= give_up, pauses)
-
-    async def _retry(self, attempt: Callable[[], Awaitable[T]]) -> T:
-        """Repeats an attempt for as long as its failure may pass."""
-        pauses = self._pauses()
-        while True:
-            try:
-                return await attempt()
-            except Error as error:
-                if not error.retryable or (pause := next(pauses, None)) is None:
-                    raise
-            await asyncio.sleep(pause)
 
     async def _upload(self, store: str, body: bytes) -> str:
         """Stores a large body, all of it or none, and returns its name. The worker removes it.
@@ -143,7 +131,9 @@ class Queue:
         with suppress(Error):  # at worst, they stay until they expire
             await self._link.publish(f"$O.{store}.C.{name}{self._suffix}", headers={"Nats-Rollup": "sub"})
 
-    async def _await_result(self, call: Call, reply: asyncio.Future[Msg]) -> bytes | None:
+    async def _await_result(
+        self, call: Call, message_id: str, place: Place, reply: asyncio.Future[Msg]
+    ) -> bytes | None:
         """Returns None if the broker has neither the job nor its result, as after the loss of its store.
 
         A reply is lost if either end is disconnected just then, so this looks for the stored result too.
@@ -154,27 +144,30 @@ class Queue:
             if reply.done():
                 return reply.result().data
             # A result is stored before its job leaves the queue, so the queue is looked at first.
-            left = pause == _LONGEST_LOOK and call.place and await self._lookout.has_left(call.place)
+            left = pause == _LONGEST_LOOK and await self._lookout.has_left(place)
             with suppress(Unavailable, Forbidden):
-                if (stored := await self._stored_result(call)) or left and not reply.done():
+                if (stored := await self._stored_result(call, message_id)) or left and not reply.done():
                     return stored
             pause = min(2 * pause, _LONGEST_LOOK)
 
-    async def _stored_result(self, call: Call) -> bytes | None:
+    async def _stored_result(self, call: Call, message_id: str) -> bytes | None:
         stored = f"{self._namespace}.{self._results}.{call.episode}.{call.id}"
         found = await self._link.request(f"{self._link.api}.DIRECT.GET.{self._asset('results')}.{stored}")
         # The result of an earlier use of the id does not count: other weights may have given it.
-        return found.data if (found.headers or {}).get("S1q-Job-Msg-Id") == call.headers["Nats-Msg-Id"] else None
+        return found.data if (found.headers or {}).get("S1q-Job-Msg-Id") == message_id else None
 
     async def withdraw(self, call: Call) -> None:
         with suppress(Error):  # at worst, the job is computed for nobody
             await self._link.publish(f"{self._namespace}.cancel.{call.episode}.{call.id}{self._suffix}")
 
+    async def feedback(self, result: Result, expected: Mapping[str, Label]) -> None:
+        raise Error("only a gateway records jobs, so feedback needs a client with an http:// address", "not_recording")
+
     async def cancel_episode(self, episode: str) -> None:
         """The mark gives the time of each stream's last job, so that no two clocks need agree."""
         link = self._link
         names = [self._asset(kind, bulk) for bulk in (False, True) for kind in ("text", "image")]
-        states = await self._retry(lambda: asyncio.gather(*map(link.stream_state, names)))
+        states = await retry(self._retry_for, lambda: asyncio.gather(*map(link.stream_state, names)))
         mark = {name: state["last_ts"] for name, state in zip(names, states, strict=True) if state}
         subject = f"{self._namespace}.cancel.{episode}{self._suffix}"
-        await self._retry(lambda: link.store(subject, json.dumps(mark).encode()))
+        await retry(self._retry_for, lambda: link.store(subject, json.dumps(mark).encode()))

@@ -1,4 +1,4 @@
-"""Runs the package against real processes. S1Q_TEST_BINARY names the s1q to start."""
+"""Runs the package over NATS, against real processes."""
 
 import asyncio
 import base64
@@ -6,51 +6,29 @@ import io
 import json
 import os
 import pickle
-import random
 import shutil
 import signal
 import socket
 import subprocess
 import sys
 import tempfile
-import time
 import unittest
-from contextlib import ExitStack, aclosing, nullcontext
+from contextlib import aclosing, nullcontext
 from pathlib import Path
 
 import nats
 from PIL import Image
+from support_test import BINARY, DONE, PAGES, PATIENCE, ROOT, SCREENSHOT, Processes, free_address, noise, opening
 
 import s1q
 
-ROOT = Path(__file__).parents[3]
-BINARY = os.environ.get("S1Q_TEST_BINARY", ROOT / "bin/s1q")
-SCREENSHOT = ROOT / "tests/testdata/screens/checkout-333x777.png"
-PATIENCE = 60
-DONE = {"done": s1q.Noul("Is it saved?")}
-PAGES = ["Inbox", "Billing", "Orders", "Help"]
 
-
-def opening(page, **fields):
-    """A job whose right answer the toy knows, so that a result given to the wrong caller shows."""
-    question = s1q.Choice(f"Open {page}", {name: f"Click {name}" for name in PAGES})
-    return s1q.Job("\n".join(f"- Link {name}" for name in PAGES), {"next": question}, **fields)
-
-
-def noise():
-    """A picture that is too large to travel inside a message."""
-    return Image.frombytes("RGB", (448, 448), random.Random(0).randbytes(448 * 448 * 3))
-
-
-class Fleet(ExitStack):
+class Fleet(Processes):
     """A broker and a worker with the toy, on loopback."""
 
     def __init__(self, *queue_flags, permissions=None):
         super().__init__()
-        with socket.socket() as probe:
-            probe.bind(("127.0.0.1", 0))
-            self.address = f"127.0.0.1:{probe.getsockname()[1]}"
-        self.folder = Path(self.enter_context(tempfile.TemporaryDirectory()))
+        self.address = free_address()
         self.permissions = ["--broker-config", permissions] if permissions else []
         self.queue_flags = ["--queue-partitions", "2", *queue_flags]
         self.url = self.url_of("agent")
@@ -60,23 +38,6 @@ class Fleet(ExitStack):
 
     def url_of(self, user):
         return f"nats://{user}:secret@{self.address}" if self.permissions else f"nats://{self.address}"
-
-    def start(self, ready, *args):
-        environment = {name: value for name, value in os.environ.items() if not name.startswith("S1Q_")}
-        environment |= {
-            f"NATS_{user}_PASSWORD": "secret" for user in ("AGENT", "GATEWAY", "BILLING", "WORKER", "OPERATOR")
-        }
-        log = self.folder / f"{time.monotonic_ns()}.log"
-        with log.open("w") as file:
-            process = self.enter_context(subprocess.Popen([BINARY, *args], stderr=file, env=environment))
-        self.callback(process.kill)
-        give_up = time.monotonic() + PATIENCE
-        while ready not in log.read_text():
-            if process.poll() is not None or time.monotonic() > give_up:
-                with self:
-                    raise RuntimeError(f"{args} did not start: {log.read_text()}")
-            time.sleep(0.01)
-        return process
 
     def start_broker(self):
         flags = ["--listen", self.address, "--store", self.folder / "store", *(self.permissions or self.queue_flags)]
@@ -254,7 +215,6 @@ class AnswersTest(FleetTest):
         example = ROOT / "docs/examples/orchestrator.py"
         output = subprocess.check_output([sys.executable, example], env=os.environ | {"S1Q_NATS": self.fleet.url})
         self.assertEqual(output.decode().splitlines(), ["['Click Inbox', 'Click Billing']"] * 50)
-        self.assertIn(example.read_text(), (ROOT / "docs/python.md").read_text())
 
 
 class LeavingTest(FleetTest):
@@ -344,7 +304,7 @@ class FaultsTest(FleetTest):
 
     async def test_a_lost_reply_is_found_in_the_store(self):
         await self.client.decide(opening("Help"))
-        link = self.client._link
+        link = (await self.client._route())._link
         expect = link.expect
 
         def losing_results(asked=""):
@@ -441,13 +401,12 @@ class TeamTest(FleetTest):
     async def test_a_teams_stored_result_is_found_without_a_reply(self):
         async with s1q.AsyncClient(self.fleet.url_of("billing"), team="billing") as billing:
             await billing.decide(opening("Help", episode="stored", id="step"))
-            call = s1q._queue.Call("text", False, "stored", "step", headers={"Nats-Msg-Id": None})
+            queue, call = await billing._route(), s1q._jobs.Call("text", False, "stored", "step")
             subject = "$JS.API.DIRECT.GET.S1Q_RESULTS.s1q.team.billing.stored.step"
             async with asyncio.timeout(PATIENCE):  # the reply comes before the result is stored
-                while not (found := await billing._link.request(subject)).data:
+                while not (found := await queue._link.request(subject)).data:
                     await asyncio.sleep(0.01)
-            call.headers["Nats-Msg-Id"] = found.headers["S1q-Job-Msg-Id"]
-            self.assertEqual(await (await billing._queue())._stored_result(call), found.data)
+            self.assertEqual(await queue._stored_result(call, found.headers["S1q-Job-Msg-Id"]), found.data)
 
 
 class ForbiddenTest(FleetTest):
