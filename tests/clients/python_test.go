@@ -23,13 +23,13 @@ func runLong(t *testing.T, environment []string, program string, args ...string)
 
 func TestPythonPackage(t *testing.T) {
 	t.Parallel()
-	runLong(t, []string{"PYTHONPATH=" + harness.Path("messages/python"), "S1Q_TEST_BINARY=" + harness.Binary(t)},
-		"python3", harness.Path("messages/python/tests/client_test.py"))
-}
-
-func TestPythonPackagesPictures(t *testing.T) {
-	t.Parallel()
-	runLong(t, []string{"PYTHONPATH=" + harness.Path("messages/python")}, "python3", harness.Path("messages/python/tests/pictures_test.py"))
+	environment := []string{"PYTHONPATH=" + harness.Path("messages/python"), "S1Q_TEST_BINARY=" + harness.Binary(t)}
+	for _, part := range []string{"client", "pictures", "http", "browser"} {
+		t.Run(part, func(t *testing.T) {
+			t.Parallel()
+			runLong(t, environment, "python3", harness.Path("messages/python/tests/"+part+"_test.py"))
+		})
+	}
 }
 
 func TestPythonPackageInstalls(t *testing.T) {
@@ -45,7 +45,7 @@ func TestPythonPackageInstalls(t *testing.T) {
 
 	s := startServer(t, nil)
 	const ask = `import s1q, importlib.resources as r
-assert r.files("s1q").joinpath("py.typed").is_file()
+assert r.files("s1q").joinpath("py.typed").is_file() and r.files("s1q").joinpath("browser/read.js").is_file()
 with s1q.Client() as client:
     assert 0 < client.decide(s1q.Job("Saved", {"done": s1q.Noul(None)}), timeout=60)["done"].noul < 1`
 	for _, from := range []string{wheel, "git+file://" + clone + "#subdirectory=messages/python"} {
