@@ -73,7 +73,7 @@ func TestOpenAPI(t *testing.T) {
   bulk: {keys: [bulk], priority: bulk}
   none: {keys: [none], models: [absent]}
   slow: {keys: [slow], rate: 0.001}`)
-	s := startServer(t, nil, "--gateway-teams", teams)
+	s := startServer(t, nil, "--gateway-teams", teams, "--record", filepath.Join(t.TempDir(), "traffic.jsonl"))
 	runLong(t, []string{"GATEWAY=" + s.URL, "SMALL_PICTURE=" + screenshotPath}, "python3", "sdk/openapi_test.py")
 }
 
