@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageOps
-from transformers import AutoImageProcessor
+from transformers import AutoImageProcessor, Gemma4ImageProcessor, Gemma4UnifiedImageProcessor
 
 from jobs import Json, write_lines
 from pictures import open_image
@@ -36,6 +36,9 @@ ORIENTATIONS = range(1, 9)
 
 SIZES = [(1, 1), (2, 3), (200, 1), (1, 200), (256, 256), (512, 256), (256, 512), (333, 777), (272, 304), (1366, 768)]
 CAPPED_SIZES = [(1920, 1080, 1 << 20), (3840, 2160, 1 << 21), (1280, 720, 1 << 16), (6000, 31, 1 << 16)]
+# With Gemma's budget of tokens. Among them are pictures that keep their size, and some with a side that comes to 0.
+GEMMA_SIZES = [(width, height, 70) for width, height in [*SIZES, (480, 336), (710, 10), (9, 777), (700, 10)]]
+GEMMA_SIZES += [(1920, 1080, tokens) for tokens in (140, 280, 560, 1120)] + [(1280, 720, 280), (2880, 1800, 280)]
 
 
 def noise(width: int, height: int) -> Image.Image:
@@ -208,6 +211,26 @@ def resized(processor: Any, image: Image.Image, max_pixels: int = 1 << 24) -> Js
     return {"width": columns * 16, "height": rows * 16, "sha256": hashlib.sha256(pixels).hexdigest()}
 
 
+def resized_for_gemma(image: Image.Image, tokens: int) -> Json:
+    """The same for Gemma's two processors, which must agree."""
+    results = []
+    for kind, side in ((Gemma4ImageProcessor, 16), (Gemma4UnifiedImageProcessor, 48)):
+        output = kind(max_soft_tokens=tokens)(images=[image], do_rescale=False, return_tensors="pt")
+        columns, rows = (output["image_position_ids"][0].max(0).values + 1).tolist()
+        patches = output["pixel_values"][0, : rows * columns].numpy().reshape(rows, columns, side, side, 3)
+        pixels = patches.transpose(0, 2, 1, 3, 4).astype(np.uint8).tobytes()
+        results.append({"width": columns * side, "height": rows * side, "sha256": hashlib.sha256(pixels).hexdigest()})
+    assert results[0] == results[1]
+    return results[0]
+
+
+def noise_expectations(processor: Any) -> Iterator[Json]:
+    for width, height, cap in noise_sizes():
+        yield {"from": [width, height], "max_pixels": cap, **resized(processor, noise(width, height), cap)}
+    for width, height, tokens in GEMMA_SIZES:
+        yield {"from": [width, height], "max_soft_tokens": tokens, **resized_for_gemma(noise(width, height), tokens)}
+
+
 def noise_sizes() -> list[tuple[int, int, int]]:
     generator = random.Random(1)
     sizes = SIZES + [(generator.randint(5, 700), generator.randint(5, 700)) for _ in range(30)]
@@ -244,13 +267,7 @@ def main() -> None:
     exact = write(FOLDER / "exact", exact_files()) + sorted((TESTDATA / "screens").glob("*.png"))
     exact += sorted((FOLDER / "ordinary").glob("*.png"))
     write_lines(FOLDER / "exact.jsonl", expectations(processor, exact, TESTDATA))
-    write_lines(
-        FOLDER / "noise.jsonl",
-        (
-            {"from": [width, height], "max_pixels": cap, **resized(processor, noise(width, height), cap)}
-            for width, height, cap in noise_sizes()
-        ),
-    )
+    write_lines(FOLDER / "noise.jsonl", noise_expectations(processor))
 
 
 if __name__ == "__main__":

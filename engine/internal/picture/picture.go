@@ -32,6 +32,9 @@ type Limits struct {
 	// LeastArea and MostArea are the model's bounds on a resized picture. 0 is Qwen3.5's: 65,536
 	// and 16,777,216.
 	LeastArea, MostArea int
+	// Tokens, if set, is Gemma's budget, which takes the place of those bounds: every picture is
+	// scaled to fill it.
+	Tokens int
 }
 
 // decodingBytes is the most memory for one image. At the limit on pixels, only progressive JPEGs
@@ -41,13 +44,14 @@ func (l Limits) decodingBytes() int64 {
 	return max(perPixel*min(int64(l.Pixels), math.MaxInt64/perPixel), least)
 }
 
-// Size is that of a resized image. Both sides are multiples of TokenSide.
+// Size is an image's, in pixels.
 type Size struct{ Width, Height int }
 
+// Grid is a resized image's size in tokens.
+type Grid struct{ Columns, Rows int }
+
 // Tokens counts the image tokens that stand for the picture in a prompt.
-func (s Size) Tokens() int {
-	return s.Width / TokenSide * (s.Height / TokenSide)
-}
+func (g Grid) Tokens() int { return g.Columns * g.Rows }
 
 // Picture is a resized image.
 type Picture struct {
@@ -59,8 +63,9 @@ type Picture struct {
 
 // File is an image that has passed every check that needs no pixels.
 type File struct {
-	// Size is what the picture's will be.
+	// Size and Grid are what the picture's will be.
 	Size
+	Grid
 	// Name is what errors call the image.
 	Name      string
 	format    string
@@ -116,7 +121,7 @@ func (f *File) open(data []byte, limits Limits) (err error) {
 		return err
 	}
 	width, height := f.encoded.orientation.uprightSize(f.encoded.width, f.encoded.height)
-	f.Width, f.Height = limits.fit(width, height)
+	f.Size, f.Grid = limits.fit(width, height)
 	if needed, most := f.DecodingBytes(), limits.decodingBytes(); needed > most {
 		return f.refuse(messages.CodeTooLarge, "decoding this %s of %d×%d pixels takes %d MiB, and the setting limits.pixels allows %d MiB",
 			format, width, height, needed>>20, most>>20)

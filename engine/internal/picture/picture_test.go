@@ -129,12 +129,15 @@ func TestResizingEqualsTheReference(t *testing.T) {
 	type expected struct {
 		From      [2]int
 		MaxPixels int `json:"max_pixels"`
+		Tokens    int `json:"max_soft_tokens"`
 		summary
 	}
 	for _, want := range inputtest.Lines[expected](t, "pictures/noise.jsonl") {
-		r := noise(want.From[0], want.From[1]).resize(Limits{MostArea: want.MaxPixels}.fit(want.From[0], want.From[1]))
+		limits := Limits{MostArea: want.MaxPixels, Tokens: want.Tokens}
+		size, _ := limits.fit(want.From[0], want.From[1])
+		r := noise(want.From[0], want.From[1]).resize(size.Width, size.Height)
 		if got := summarise(r.width, r.height, r.pixels); got != want.summary {
-			t.Errorf("%v within %d pixels: got %v, want %v", want.From, want.MaxPixels, got, want.summary)
+			t.Errorf("%v within %+v: got %v, want %v", want.From, limits, got, want.summary)
 		}
 	}
 }
@@ -197,6 +200,7 @@ func TestTheSettingAndTheModelBoundTheTokens(t *testing.T) {
 	for limits, want := range map[Limits]int{
 		{}: 2040, {ResizePixels: 1 << 20}: 1008, {MostArea: 1 << 20}: 1008, {LeastArea: 1 << 22}: 4128,
 		{ResizePixels: 1 << 20, MostArea: 1 << 21}: 1008, {ResizePixels: 1 << 21, MostArea: 1 << 20}: 1008,
+		{Tokens: 280}: 264, {Tokens: 1120}: 1100, {Tokens: 280, ResizePixels: 1 << 21}: 264, {Tokens: 1120, ResizePixels: 280 * 48 * 48}: 264,
 	} {
 		limits.Pixels = 1920 * 1080
 		if got := must(Open([][]byte{data}, limits))[0].Tokens(); got != want {
@@ -215,9 +219,9 @@ func TestNoPictureHasMoreThanMostTokens(t *testing.T) {
 		}
 		sometimes := func() int { return random.IntN(2) * anyUpTo(25) }
 		limits := Limits{Pixels: width * height, ResizePixels: sometimes(), LeastArea: sometimes(), MostArea: sometimes()}
-		var p Picture
-		if p.Width, p.Height = limits.fit(width, height); p.Tokens() > limits.MostTokens() {
-			t.Fatalf("%d×%d within %+v has %d tokens, more than %d", width, height, limits, p.Tokens(), limits.MostTokens())
+		limits.Tokens = random.IntN(2) * 70 << random.IntN(5)
+		if _, grid := limits.fit(width, height); grid.Tokens() < 1 || grid.Tokens() > limits.MostTokens() {
+			t.Fatalf("%d×%d within %+v has %d tokens, and the most is %d", width, height, limits, grid.Tokens(), limits.MostTokens())
 		}
 	}
 }

@@ -146,7 +146,7 @@ func FuzzDecode(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {
 		p, err := decode(data, Limits{Pixels: 1 << 16})
-		if err == nil && (p.Tokens() < 64 || len(p.Pixels) != p.Tokens()*TokenSide*TokenSide*channels) {
+		if err == nil && (p.Width*p.Height < smallestArea || len(p.Pixels) != p.Width*p.Height*channels) {
 			t.Errorf("%d bytes for %d×%d pixels", len(p.Pixels), p.Width, p.Height)
 		}
 		if _, ok := errors.AsType[*messages.Error](err); err != nil && (!ok || strings.Contains(err.Error(), "decoder failed")) {
