@@ -399,13 +399,49 @@ typedef struct {
   int32_t rows, max_blocks, head_size;
 } S1qImageBatch;
 
+// The kinds of pixels, and of position table, as package device describes them.
+enum { S1Q_TWO_FRAMES, S1Q_CENTRED, S1Q_LEVELS };
+enum { S1Q_SAMPLED, S1Q_AXIS_FIRST, S1Q_AXIS_SECOND };
+
+typedef struct {
+  S1qImageBatch batch;
+  S1qRows out;
+  S1Q_POINTER(const float) table;
+  int32_t merge;  // a row stands for a square with so many patches along its side
+  int32_t kind, side;
+} S1qPatchRows;
+
+#define S1Q_AXIAL_BASE 100
+
 typedef struct {
   S1qImageBatch batch;
   S1qRows out, in;
-  S1Q_POINTER(const float) table;
+  S1Q_POINTER(const float) query_norm;  // null unless the attention is axial
+  S1Q_POINTER(const float) key_norm;
   S1Q_POINTER(void) scratch;
-  int32_t side;
+  float epsilon;
 } S1qVision;
+
+typedef struct {
+  S1qRows out, in;
+  S1Q_POINTER(const float) least;
+  S1Q_POINTER(const float) most;
+  int32_t rows;
+} S1qClamp;
+
+typedef struct {
+  S1qRows out, in;
+  S1Q_POINTER(const float) bias;  // null without these two
+  S1Q_POINTER(const float) factors;
+  int32_t rows, pooled;  // of out, and of in for each
+  float scale, epsilon;
+} S1qPoolNorm;
+
+typedef struct {
+  S1qImageBatch batch;
+  S1qRows out, in;
+  int32_t rows;
+} S1qStoreFeatures;
 
 // ---- The entry points, each with its arguments. Both compilers hold every use to this list.
 
@@ -444,7 +480,7 @@ typedef struct {
   X(gate_layer_input, S1qGateLayerInput) \
   X(spread_reads, S1qKeepReads)          \
   X(keep_reads, S1qKeepReads)            \
-  X(store_features, S1qVision)           \
+  X(store_features, S1qStoreFeatures)         \
   X(add_norm, S1qAddNorm)                \
   X(sandwich_norm, S1qAddNorm)           \
   X(add_layer_norm, S1qAddNorm)          \
@@ -456,8 +492,10 @@ typedef struct {
   X(save_windows, S1qSaveWindows)        \
   X(read_out, S1qReadOut)                \
   X(log_sum_exp, S1qLogSumExp)           \
-  X(cut_patches, S1qVision)              \
-  X(add_positions, S1qVision)            \
+  X(cut_patches, S1qPatchRows)           \
+  X(clamp, S1qClamp) \
+  X(pool_norm, S1qPoolNorm) \
+  X(add_positions, S1qPatchRows)         \
   X(vision_rotations, S1qVision)         \
   X(vision_attention_prepare, S1qVision) \
   X(vision_attention, S1qVision)

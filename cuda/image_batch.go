@@ -11,10 +11,7 @@ import (
 	"github.com/s1q/s1q/engine/device"
 )
 
-const (
-	patchPixelBytes = 3 * device.PatchSide * device.PatchSide
-	patchBlockRun   = C.S1Q_PATCH_BLOCK_RUN
-)
+const patchBlockRun = C.S1Q_PATCH_BLOCK_RUN
 
 // imageBatch describes the running image batch to the kernels. All geometry is here and none in
 // a graph, so images of equal area and different shape can share one.
@@ -36,11 +33,11 @@ func (d *Device) reserveImageBatch() {
 	p.geometry = d.newMirror(func(m *mirror) {
 		p.counts, p.onCard.counts = take[C.S1qCounts](m, 1)
 		p.blocks, p.onCard.blocks = take[C.S1qPatchBlock](m, maxPatchBlocks(patches, d.capacity.Images))
-		p.featureRows, p.onCard.feature_rows = take[device.FeatureRow](m, patches/device.MergedPatches)
+		p.featureRows, p.onCard.feature_rows = take[device.FeatureRow](m, patches/d.capacity.MergedPatches())
 		d.takeSegments(m, d.capacity.Images, device.PatchRows, device.MergedRows)
 		p.patches, p.onCard.patches = take[C.S1qPatch](m, patches)
 	})
-	p.pictures = d.newMirror(func(m *mirror) { p.pixels, p.onCard.pixels = take[byte](m, patches*patchPixelBytes) })
+	p.pictures = d.newMirror(func(m *mirror) { p.pixels, p.onCard.pixels = take[byte](m, patches*device.PatchBytes) })
 	p.onCard.rotations = d.allocate(patches * d.layout.VisionHeadSize * floatBytes)
 	p.onCard.head_size = C.int32_t(d.layout.VisionHeadSize)
 }
@@ -59,7 +56,7 @@ func (p *imageBatch) sized(patches, images int) C.S1qImageBatch {
 
 // sendImages uploads a batch's description and returns its padded count of patches.
 func (d *Device) sendImages(batch *device.ImageBatch) (int, error) {
-	p := &d.images
+	p, perToken := &d.images, d.capacity.MergedPatches()
 	total := 0
 	for _, image := range batch.Images {
 		total += image.Patches()
@@ -77,35 +74,35 @@ func (d *Device) sendImages(batch *device.ImageBatch) (int, error) {
 			return 0, err
 		}
 		patches.add(image.Patches(), image.Adapter, slots)
-		merged.add(image.Patches()/device.MergedPatches, image.Adapter, slots)
-		p.addImage(image, row)
+		merged.add(image.Patches()/perToken, image.Adapter, slots)
+		p.addImage(image, row, d.capacity.MergeSide())
 		if firstStep {
-			copy(p.pixels[row*patchPixelBytes:], image.Pixels)
+			copy(p.pixels[row*device.PatchBytes:], image.Pixels)
 		}
 		row += image.Patches()
 	}
 	for ; row < padded; row++ {
-		p.patches[row], p.featureRows[row/device.MergedPatches] = p.patches[0], C.S1Q_NONE
+		p.patches[row], p.featureRows[row/perToken] = p.patches[0], C.S1Q_NONE
 	}
 	patches.pad(padded)
-	merged.pad(padded / device.MergedPatches)
+	merged.pad(padded / perToken)
 	d.send(p.geometry, (len(p.patches)-padded)*sizeOf[C.S1qPatch]())
 	if firstStep {
-		d.send(p.pictures, len(p.pixels)-total*patchPixelBytes)
+		d.send(p.pictures, len(p.pixels)-total*device.PatchBytes)
 	}
 	return padded, nil
 }
 
-func (p *imageBatch) addImage(image device.Image, row int) {
+func (p *imageBatch) addImage(image device.Image, row, merge int) {
 	rows, columns, count := image.Height/device.PatchSide, image.Width/device.PatchSide, image.Patches()
 	for i := range count {
-		token, corner := i/device.MergedPatches, i%device.MergedPatches
+		y, x := image.PatchAt(i, merge)
 		p.patches[row+i] = C.S1qPatch{
-			pixels: C.int32_t(row * patchPixelBytes), rows: C.int32_t(rows), columns: C.int32_t(columns),
-			row: C.int32_t(token/(columns/2)*2 + corner/2), column: C.int32_t(token%(columns/2)*2 + corner%2),
+			pixels: C.int32_t(row * device.PatchBytes), rows: C.int32_t(rows), columns: C.int32_t(columns),
+			row: C.int32_t(y), column: C.int32_t(x),
 		}
 	}
-	copy(p.featureRows[row/device.MergedPatches:], image.Features)
+	copy(p.featureRows[row/(merge*merge):], image.Features)
 
 	counts := &p.counts[0]
 	blocks := p.blocks[counts.blocks:][:roundUp(blockCount(count), patchBlockRun)]

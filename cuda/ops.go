@@ -22,6 +22,8 @@ type pass struct {
 	surveyor surveyor
 	// quantized is the buffer that the FP8 scratch holds for the next product.
 	quantized *buffer
+	// rotated says that the tower's rotary table has been made.
+	rotated bool
 }
 
 func (d *Device) languagePass(merged device.Adapter, size textSize) *pass {
@@ -30,14 +32,13 @@ func (d *Device) languagePass(merged device.Adapter, size textSize) *pass {
 }
 
 func (d *Device) towerPass(merged device.Adapter, patches int) *pass {
-	return &pass{Device: d, merged: merged, padded: device.Capacity{Patches: patches}, images: d.images.sized(patches, d.capacity.Images)}
+	padded := device.Capacity{Patches: patches, Merge: d.capacity.Merge}
+	return &pass{Device: d, merged: merged, padded: padded, images: d.images.sized(patches, d.capacity.Images)}
 }
 
-// run issues the model's operations, after the rotary tables that its layers share.
+// run issues the model's operations, after the rotary tables that the language model's layers share.
 func (p *pass) run(model func(device.Ops)) {
-	if p.padded.Patches > 0 {
-		launch(p.Device, &entry.vision_rotations, &C.S1qVision{batch: p.images})
-	} else {
+	if p.rotated = false; p.padded.Patches == 0 {
 		launch(p.Device, &entry.rotations, new(p.text))
 		if p.layout.Window.Layers > 0 {
 			launch(p.Device, &entry.rotations, new(p.window.batch(p.text)))
@@ -168,32 +169,4 @@ func (p *pass) ReadOut(in device.Buffer, matrix device.Vector) {
 		batch: p.text, in: rowsOf(in), matrix: matrix.(address), own_matrices: p.Device.text.ownReadOutsOnCard,
 		out: p.Device.text.outputs.address(), outputs: C.int32_t(p.layout.Outputs),
 	})
-}
-
-func (p *pass) CutPatches(out device.Buffer) {
-	launch(p.Device, &entry.cut_patches, &C.S1qVision{batch: p.images, out: rowsOf(out)})
-}
-
-func (p *pass) AddPositions(residual device.Buffer, table device.Vector, side int) {
-	launch(p.Device, &entry.add_positions, &C.S1qVision{batch: p.images, out: rowsOf(residual), table: table.(address), side: C.int32_t(side)})
-}
-
-// layerNormEpsilon is fixed in the reference, whatever the language model's is.
-const layerNormEpsilon = 1e-6
-
-func (p *pass) AddLayerNorm(out, residual, update device.Buffer, weight, bias device.Vector) {
-	launch(p.Device, &entry.add_layer_norm, &C.S1qAddNorm{
-		out: rowsOf(out), residual: rowsOf(residual), update: rowsOf(update), rows: p.rowCount(residual),
-		weight: weight.(address), bias: bias.(address), epsilon: layerNormEpsilon,
-	})
-}
-
-func (p *pass) VisionAttention(out, projected device.Buffer) {
-	args := &C.S1qVision{batch: p.images, out: rowsOf(out), in: rowsOf(projected), scratch: p.scratch.visionTiles}
-	launch(p.Device, &entry.vision_attention_prepare, args)
-	launch(p.Device, &entry.vision_attention, args)
-}
-
-func (p *pass) StoreFeatures(in device.Buffer) {
-	launch(p.Device, &entry.store_features, &C.S1qVision{batch: p.images, out: p.pools.features, in: rowsOf(in)})
 }

@@ -4,6 +4,7 @@ package cuda
 
 import (
 	"math/bits"
+	"slices"
 
 	"github.com/s1q/s1q/engine/device"
 )
@@ -12,13 +13,14 @@ import (
 
 const (
 	// minRows is the fewest rows in a product: without split-K, fewer are slower.
-	minRows   = 64
+	minRows = 64
+	// patchUnit is about the finest step between the tower's sizes.
 	patchUnit = 256
 )
 
 func paddedCapacity(capacity device.Capacity) device.Capacity {
 	capacity.Reads = roundUp(capacity.Rows(device.ReadRows), minRows)
-	capacity.Patches = roundUp(capacity.Patches, patchUnit)
+	capacity.Patches = roundUp(capacity.Patches, imageTokenUnit(capacity)*capacity.MergedPatches())
 	return capacity
 }
 
@@ -74,8 +76,21 @@ func tokenStep(tokens int) int {
 	return highestPowerOfTwo(tokens) / 16
 }
 
+// imageTokenUnit is that step in image tokens, which must fill whole bands.
+func imageTokenUnit(capacity device.Capacity) int {
+	return patchUnit / capacity.MergedPatches() / bandRows * bandRows
+}
+
 func paddedPatches(patches int, capacity device.Capacity) int {
-	return min(roundUp(patches, max(patchUnit, highestPowerOfTwo(patches)/16)), paddedCapacity(capacity).Patches)
+	merged := capacity.MergedPatches()
+	tokens := max(roundUp(patches, merged)/merged, minRows)
+	return min(roundUp(tokens, max(imageTokenUnit(capacity), highestPowerOfTwo(tokens)/16))*merged, paddedCapacity(capacity).Patches)
+}
+
+// paddedImageRows counts a kind of row in a pass of the tower over these patches.
+func paddedImageRows(kind device.Rows, patches int, capacity device.Capacity) int {
+	capacity.Patches = paddedPatches(patches, capacity)
+	return capacity.Rows(kind)
 }
 
 func highestPowerOfTwo(n int) int { return 1 << (bits.Len(uint(n)) - 1) }
@@ -106,12 +121,12 @@ func timedRows(kind device.Rows, capacity device.Capacity) []int {
 	case device.ReadRows:
 		rows = []int{most}
 	case device.PatchRows, device.MergedRows:
-		// 3,584 patches are a 720p screen, and 8,192 a 1080p one. Larger images gain nothing.
-		for _, patches := range []int{256, 512, 1024, 2048, 3072, 3584, 4096, 6144, 8192} {
-			if count := (device.Capacity{Patches: patches}).Rows(kind); count <= most {
-				rows = append(rows, count)
+		// 2,560 patches are Gemma's usual picture, 3,584 a 720p screen, and 8,192 a 1080p one. Larger images gain nothing.
+		for _, patches := range []int{256, 512, 1024, 2048, 2560, 3072, 3584, 4096, 6144, 8192} {
+			if patches <= paddedCapacity(capacity).Patches {
+				rows = append(rows, paddedImageRows(kind, patches, capacity))
 			}
 		}
 	}
-	return rows
+	return slices.Compact(rows)
 }

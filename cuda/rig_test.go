@@ -224,12 +224,17 @@ func batchOf(random *rand.Rand, lengths ...int) device.Batch {
 	return batch
 }
 
+// picture is one of Qwen3.5's.
 func picture(random *rand.Rand, width, height, firstFeature int) device.Image {
+	return pictureFor(device.Capacity{}, random, width, height, firstFeature)
+}
+
+func pictureFor(capacity device.Capacity, random *rand.Rand, width, height, firstFeature int) device.Image {
 	image := device.Image{Width: width, Height: height, Pixels: make([]byte, 3*width*height)}
 	for i := range image.Pixels {
 		image.Pixels[i] = byte(random.Uint32())
 	}
-	image.Features = count[device.FeatureRow](firstFeature, image.Patches()/device.MergedPatches)
+	image.Features = count[device.FeatureRow](firstFeature, image.Patches()/capacity.MergedPatches())
 	return image
 }
 

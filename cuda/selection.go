@@ -37,7 +37,7 @@ func (d *Device) survey(merged []device.Adapter, language, tower func(device.Ops
 	for _, adapter := range merged {
 		walk(d.languagePass(adapter, d.text.sizes[0]), language)
 		if tower != nil {
-			walk(d.towerPass(adapter, patchUnit), tower)
+			walk(d.towerPass(adapter, paddedPatches(1, d.capacity)), tower)
 		}
 	}
 	d.aroundKernel = around

@@ -21,7 +21,7 @@ import (
 func towerRows(kind device.Rows, capacity device.Capacity) (rows []int) {
 	for patches := 0; patches < capacity.Patches; {
 		patches = paddedPatches(patches+1, capacity)
-		rows = append(rows, device.Capacity{Patches: patches}.Rows(kind))
+		rows = append(rows, paddedImageRows(kind, patches, capacity))
 	}
 	return rows
 }

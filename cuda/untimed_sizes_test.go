@@ -15,10 +15,15 @@ import (
 
 func TestEveryPassOfTheTowerHasACheckedSize(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		capacity := device.Capacity{Patches: device.MergedPatches * rapid.IntRange(1, 32768).Draw(t, "capacity")}
-		padded := paddedPatches(rapid.IntRange(1, capacity.Patches).Draw(t, "patches"), capacity)
+		capacity := device.Capacity{Patches: rapid.IntRange(1, 1<<17).Draw(t, "capacity"), Merge: rapid.IntRange(2, 3).Draw(t, "merge")}
+		track := capacity.OnTrack(device.Track(rapid.IntRange(0, device.Tracks-1).Draw(t, "track")))
+		patches := rapid.IntRange(1, track.Patches).Draw(t, "patches")
+		padded, merged := paddedPatches(patches, capacity), capacity.MergedPatches()
+		if padded < patches || padded > paddedCapacity(track).Patches || padded%(merged*bandRows) != 0 {
+			t.Errorf("%d patches were padded to %d, on a track for %d", patches, padded, paddedCapacity(track).Patches)
+		}
 		if !slices.Contains(towerRows(device.PatchRows, capacity), padded) ||
-			!slices.Contains(towerRows(device.MergedRows, capacity), padded/device.MergedPatches) {
+			!slices.Contains(towerRows(device.MergedRows, capacity), padded/merged) {
 			t.Errorf("%d patches are not among the sizes", padded)
 		}
 	})

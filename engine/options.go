@@ -139,7 +139,7 @@ func (o *Options) follow(config checkpoint.Config) checkpoint.Config {
 func (o Options) pictureLimits() picture.Limits { return o.limitsWithin(o.pictureArea) }
 
 func (o Options) limitsWithin(area checkpoint.Area) picture.Limits {
-	return picture.Limits{Pixels: o.Limits.Pixels, ResizePixels: o.ImagePixels, LeastArea: area.Least, MostArea: area.Most}
+	return picture.Limits{Pixels: o.Limits.Pixels, ResizePixels: o.ImagePixels, LeastArea: area.Least, MostArea: area.Most, Tokens: area.Tokens}
 }
 
 func checkBatchTokens(tokens int) error {

@@ -3,6 +3,8 @@
 //   (1) q, k ← rotate(q), rotate(k)          by the patch's row and column
 //   (2) out = softmax(q·Kᵀ / √head) · V      over all the image's patches
 //
+// Axial attention first takes the RMS norm of q, k and v, rotates otherwise, and does not divide by √head.
+//
 // The first kernel does (1), and stores Q, K and V of each block of 64 patches as tiles. The second
 // gives a group of four warps one head of one block, for (2) as in flash.cuh. A tensor core takes 16
 // values at a time, so a head of 72 is padded to 80 with zeros, and reaches into a second tile.
@@ -26,13 +28,14 @@ DEVICE HeadTiles<Head>& tiles_of(const S1qVision& args, int block, int head) {
 
 constexpr int kRotationRows = 8;
 
-// Value j turns against value j + head/2. Half of those pairs turn with the patch's row, and half with its column.
+// The first half of a head's pairs turn with the patch's row, and the second with its column.
+template <int Base>
 __global__ void rotations(S1qVision args) {
   await_inputs();
   int pairs = args.batch.head_size / 2, per_axis = pairs / 2;
   int row = blockIdx.x * kRotationRows + threadIdx.x / pairs, pair = threadIdx.x % pairs;
   S1qPatch patch = args.batch.patches[row];
-  float frequency = 1 / powf(10000, float(pair % per_axis) / per_axis);
+  float frequency = 1 / powf(Base, float(pair % per_axis) / per_axis);
   float2 turn;
   sincosf((pair < per_axis ? patch.row : patch.column) * frequency, &turn.y, &turn.x);
   reinterpret_cast<float2*>(args.batch.rotations)[row * pairs + pair] = turn;
@@ -45,7 +48,7 @@ DEVICE void rotate(uint32_t& a, uint32_t& b, const float* turns) {
 }
 
 // Writes one head of one block as tiles. A thread has four columns of two rows, and the four they turn
-// against. Q·Kᵀ does not care how its depth is ordered, so Q and K keep those eight side by side.
+// against, half a head on. Q·Kᵀ does not care how its depth is ordered, so Q and K keep those eight side by side.
 template <int Head>
 __global__ __launch_bounds__(padded(Head) / 8 * kTile / 2) void prepare(S1qVision args) {
   constexpr int kPerRow = padded(Head) / 8;
@@ -76,6 +79,56 @@ __global__ __launch_bounds__(padded(Head) / 8 * kTile / 2) void prepare(S1qVisio
       if (part < 2) rotate(eight.x, eight.z, turns[i].values), rotate(eight.y, eight.w, turns[i].values + 4);
       store(tiled_at(tiles_of<Head>(args, number, head).parts[part], first + i, column), eight);
     }
+  }
+}
+
+constexpr int kAxialThreads = 256;
+// The lanes that share a row's norms. Those past the head write its padding, or nothing.
+__host__ __device__ constexpr int axial_lanes(int head) { return head <= 64 ? 8 : 16; }
+
+// Turns two values against the next two, by two cosines and sines.
+DEVICE void rotate(float* four, float4 turns) {
+  float a = four[0], b = four[1];
+  four[0] = a * turns.x - four[2] * turns.y, four[1] = b * turns.z - four[3] * turns.w;
+  four[2] = four[2] * turns.x + a * turns.y, four[3] = four[3] * turns.z + b * turns.w;
+}
+
+// The same for axial attention, where a head's first quarter turns against its second by the column, and
+// its third against its fourth by the row. A thread has two values from each quarter of Q and of K.
+template <int Head>
+__global__ __launch_bounds__(kAxialThreads) void prepare_axial(S1qVision args) {
+  constexpr int kLanes = axial_lanes(Head);
+  int number = blockIdx.y, head = blockIdx.x;
+  int row = (blockIdx.z * kAxialThreads + threadIdx.x) / kLanes, place = threadIdx.x % kLanes;
+  if (number >= args.batch.counts->blocks) return await_inputs();
+  S1qPatchBlock block = args.batch.blocks[number];
+  await_inputs();
+
+  FloatX8 parts[3] = {}, weights[2] = {};
+  float4 by_row = {}, by_column = {};
+  if (row < block.count && place < Head / 8) {
+    const bf16* from = row_of(args.in, block.row + row) + head * Head;
+#pragma unroll
+    for (int i = 0; i < 8; i++) {
+      int part = i / 4, quarter = i % 4, column = quarter * (Head / 4) + 2 * place;
+      uint32_t two = *reinterpret_cast<const uint32_t*>(from + part * args.out.width + column);
+      const float* weight = (part == 0 ? args.query_norm : args.key_norm) + column;
+      parts[part][2 * quarter] = low(two), parts[part][2 * quarter + 1] = high(two);
+      weights[part][2 * quarter] = weight[0], weights[part][2 * quarter + 1] = weight[1];
+    }
+    parts[2] = load(from + 2 * args.out.width + 8 * place);
+    auto* turns = reinterpret_cast<const float4*>(args.batch.rotations + (block.row + row) * Head);
+    by_row = turns[place], by_column = turns[Head / 8 + place];
+  }
+#pragma unroll
+  for (int part = 0; part < 3; part++) {
+    FloatX8& values = parts[part];
+    float scale = rsqrtf(lane_sum<kLanes>(sum_of_squares(values)) / Head + args.epsilon);
+    if (part == 0) scale *= sqrtf(Head);  // which (2) takes out again
+#pragma unroll
+    for (int i = 0; i < 8; i++) values[i] *= part < 2 ? scale * weights[part % 2][i] : scale;
+    if (part < 2) rotate(values.values, by_column), rotate(values.values + 4, by_row);
+    if (8 * place < padded(Head)) store(tiled_at(tiles_of<Head>(args, number, head).parts[part], row, 8 * place), values);
   }
 }
 
@@ -139,13 +192,16 @@ void for_head_size(const S1qVision& args, Body body) {
 }  // namespace
 
 S1Q_ENTRY(vision_rotations, S1qVision) {
-  launch(context, rotations, {dim3(args.batch.rows / kRotationRows), kRotationRows * args.batch.head_size / 2}, args);
+  launch(context, args.query_norm ? rotations<S1Q_AXIAL_BASE> : rotations<10000>,
+         {dim3(args.batch.rows / kRotationRows), kRotationRows * args.batch.head_size / 2}, args);
 }
 
 S1Q_ENTRY(vision_attention_prepare, S1qVision) {
   for_head_size(args, [&](auto head) {
-    launch(context, prepare<head>, {dim3(args.out.width / head, args.batch.max_blocks), padded(head) / 8 * kTile / 2},
-           args);
+    dim3 grid(args.out.width / head, args.batch.max_blocks);
+    if (!args.query_norm) return launch(context, prepare<head>, {grid, padded(head) / 8 * kTile / 2}, args);
+    grid.z = kTile * axial_lanes(head) / kAxialThreads;
+    launch(context, prepare_axial<head>, {grid, kAxialThreads}, args);
   });
 }
 

@@ -25,7 +25,7 @@ type architecture struct {
 	decoder func(s scope, c Config, tracks bool) Decoder
 
 	// These are nil for a model that sees no pictures.
-	readVision func(text []byte) (*VisionConfig, error)
+	readVision func(text []byte, c Config) (*VisionConfig, error)
 	tower      func(s scope, c Config) *Tower
 }
 
@@ -86,7 +86,7 @@ func Parse(text []byte) (Config, error) {
 		c.Untied = !*file.Tied
 	}
 	if a.tower != nil && jsonconfig.IsPresent(file.Vision) {
-		if c.Vision, err = a.readVision(file.Vision); err != nil {
+		if c.Vision, err = a.readVision(file.Vision, c); err != nil {
 			c.UnfitVision = fmt.Errorf("config.json: vision_config: %w", err)
 		}
 	}
@@ -100,7 +100,7 @@ func (c Config) Decoder(source Source, tracks bool) Decoder {
 
 // Tower builds the vision tower of a model that has Vision.
 func (c Config) Tower(source Source) *Tower {
-	return architectures[c.Type].tower(scope{source, VisionPrefix}, c)
+	return architectures[c.Type].tower(scope{source: source}, c)
 }
 
 // Shapes lists every tensor that a model with this configuration has.

@@ -17,8 +17,8 @@ import (
 //
 // The last layers of E2B and E4B have no keys or values, and use those of the last layer of their kind that has.
 var (
-	gemma4        = architecture{read: gemma4Form.read, decoder: newGemma4, nested: true}
-	gemma4Unified = architecture{read: gemma4UnifiedForm.read, decoder: newGemma4, nested: true}
+	gemma4        = architecture{read: gemma4Form.read, decoder: newGemma4, nested: true, readVision: readGemma4Vision, tower: gemma4Tower}
+	gemma4Unified = architecture{read: gemma4UnifiedForm.read, decoder: newGemma4, nested: true, readVision: readGemma4UnifiedVision, tower: gemma4Embedder}
 )
 
 type gemmaDecoder struct {

@@ -10,7 +10,7 @@ const (
 	LayerEmbeddings = "embed_tokens_per_layer.weight"
 	// OutputHead exists only in an untied checkpoint.
 	OutputHead = "lm_head.weight"
-	// VisionPrefix starts the name of every tensor in the vision tower.
+	// VisionPrefix starts the name of every tensor in Qwen3.5's vision tower. IsVision knows every model's.
 	VisionPrefix = "visual."
 )
 
@@ -67,6 +67,11 @@ func (s scope) matrix(use device.MatrixUse, modules ...Module) device.Matrix {
 
 func (s scope) vector(name string, shape ...int) device.Vector {
 	return s.source.Vector(s.prefix+name, shape, 0)
+}
+
+// scalar is a tensor of no dimensions.
+func (s scope) scalar(name string) device.Vector {
+	return s.source.Vector(s.prefix+name, []int{}, 0)
 }
 
 // normKind gives the factors of an RMS norm.

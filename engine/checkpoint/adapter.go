@@ -88,7 +88,7 @@ func (c *Checkpoint) matchChanges(tensors []device.Tensor, config adapterConfig)
 		}
 		var err error
 		switch isUpdate := role == "lora_A" || role == "lora_B"; {
-		case strings.HasPrefix(name, VisionPrefix) && c.Config.Vision == nil, c.Config.Ignores(name): // no job can reach it
+		case architecture.IsVision(name) && c.Config.Vision == nil, c.Config.Ignores(name): // no job can reach it
 		case trainingState.MatchString(tensor.Name):
 		case isUpdate && (name == OutputHead || IsProjection(name, c.Tensors[name].Shape)):
 			err = c.addHalf(adapter, name, tensor, role == "lora_B", config, module)

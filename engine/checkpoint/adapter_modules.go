@@ -97,7 +97,7 @@ func (s *moduleSet) UnmarshalJSON(text []byte) error {
 		return fmt.Errorf("%.100s is neither a module pattern nor a list of modules", text)
 	}
 	if strings.EqualFold(one, "all-linear") {
-		one = `(?!.*(lm_head|patch_embed)).*`
+		one = `(?!.*(lm_head|patch_embed\.)).*`
 	}
 	whole, err := compilePattern(`^(?:%s)$`, one)
 	s.whole = &whole

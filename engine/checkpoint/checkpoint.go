@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/s1q/s1q/engine/architecture"
 	"github.com/s1q/s1q/engine/device"
 )
 
@@ -117,7 +118,7 @@ func readIndex(fsys fs.FS) ([]string, error) {
 
 // needs leaves out the multi-token predictor, old Llamas' stored frequencies, and a tower or a head that is not used.
 func (c *Checkpoint) needs(name, shard string) bool {
-	if strings.HasPrefix(name, VisionPrefix) {
+	if architecture.IsVision(name) {
 		return c.Config.Vision != nil && (c.form.TowerFolder == "" || shard == c.form.towerShard())
 	}
 	isHead := strings.HasPrefix(name, "lm_head.") || strings.HasPrefix(name, jevHead)
@@ -135,7 +136,7 @@ func (c *Checkpoint) followWeights() {
 		c.Config.Untied = true
 	}
 	for name := range c.Tensors {
-		if strings.HasPrefix(name, VisionPrefix) {
+		if architecture.IsVision(name) {
 			return
 		}
 	}

@@ -52,8 +52,9 @@ func (f Form) readTower(fsys fs.FS, config *Config) (err error) {
 	if config.Vision == nil {
 		return config.UnfitVision
 	}
-	area, _, err := readPictureArea(fsys, ".")
-	config.PictureArea = f.Area.over(area)
+	usual := Area{Tokens: config.Vision.Tokens}
+	area, _, err := readPictureArea(fsys, ".", usual)
+	config.PictureArea = f.Area.over(area.over(usual))
 	return err
 }
 

@@ -17,7 +17,11 @@ const (
 // wrappers are the modules that trainers and servers put around the model, in any order and number.
 var wrappers = regexp.MustCompile(`^((model|language_model)\.)+`)
 
+// published undoes how Transformers renames Gemma 4 12B's modules as it loads them. Adapters have the new names.
+var published = strings.NewReplacer(
+	"embed_vision.multimodal_embedder.", "embed_vision.", "embed_vision.patch_", "vision_embedder.patch_", "embed_vision.pos_", "vision_embedder.pos_")
+
 // shortName also drops the name that torch.compile gives to whatever it wraps.
 func shortName(stored string) string {
-	return wrappers.ReplaceAllString(strings.ReplaceAll(stored, "_orig_mod.", ""), "")
+	return published.Replace(wrappers.ReplaceAllString(strings.ReplaceAll(stored, "_orig_mod.", ""), ""))
 }

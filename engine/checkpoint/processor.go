@@ -6,36 +6,38 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"path"
+	"slices"
 	"strings"
 
+	"github.com/s1q/s1q/engine/architecture"
 	"github.com/s1q/s1q/engine/device"
 	"github.com/s1q/s1q/engine/internal/jsonconfig"
 )
 
-// Area bounds the pixels of a picture once it is resized. Zero stands for Qwen3.5's own bound.
-type Area struct{ Least, Most int }
+// Area bounds a picture once it is resized.
+type Area struct {
+	Least, Most int // pixels; zero stands for Qwen3.5's own bound
+	// Tokens is Gemma's budget, which takes their place. Only Gemma has one.
+	Tokens int
+}
 
 // over gives the bounds of a where it has them, and otherwise those of b.
-func (a Area) over(b Area) Area { return Area{cmp.Or(a.Least, b.Least), cmp.Or(a.Most, b.Most)} }
+func (a Area) over(b Area) Area {
+	return Area{cmp.Or(a.Least, b.Least), cmp.Or(a.Most, b.Most), cmp.Or(a.Tokens, b.Tokens)}
+}
 
 const (
 	processorFile      = "processor_config.json"
 	imageProcessorFile = "preprocessor_config.json"
 )
 
-// fixedProcessor is how the devices prepare pixels.
-var fixedProcessor = map[string]any{
-	"image_mean":          []float64{0.5, 0.5, 0.5},
-	"image_std":           []float64{0.5, 0.5, 0.5},
-	"do_normalize":        true,
-	"do_rescale":          true,
-	"rescale_factor":      1.0 / 255,
-	"do_resize":           true,
-	"resample":            3, // bicubic
-	"patch_size":          device.PatchSide,
-	"merge_size":          2,
-	"temporal_patch_size": 2,
+// fixedProcessor is how the devices prepare pixels, with what one model adds to that.
+func fixedProcessor(own map[string]any) map[string]any {
+	const bicubic = 3
+	maps.Copy(own, map[string]any{"do_resize": true, "resample": bicubic, "do_rescale": true, "rescale_factor": 1.0 / 255, "patch_size": device.PatchSide})
+	return own
 }
 
 // AdaptedArea gives the bounds of the processor that a trainer has saved with an adapter for images.
@@ -46,15 +48,19 @@ func (f Form) AdaptedArea(base Area, adapters fs.FS) (Area, error) {
 	}
 	_, multimodal := AdapterFolders(adapters)
 	for _, folder := range []string{cmp.Or(multimodal, "."), "."} {
-		if area, found, err := readPictureArea(adapters, folder); found || err != nil {
+		if area, found, err := readPictureArea(adapters, folder, base); found || err != nil {
 			return f.Area.over(area.over(base)), err
 		}
 	}
 	return base, nil
 }
 
-// readPictureArea looks where Transformers does, in its order.
-func readPictureArea(fsys fs.FS, folder string) (area Area, found bool, _ error) {
+// readPictureArea looks where Transformers does, in its order, for a processor of the same kind as base's.
+func readPictureArea(fsys fs.FS, folder string, base Area) (area Area, found bool, _ error) {
+	parse := parseQwenProcessor
+	if base.Tokens > 0 {
+		parse = parseGemmaProcessor
+	}
 	file := path.Join(folder, processorFile)
 	settings, err := readOptional(fsys, file, "image_processor")
 	if err == nil && !jsonconfig.IsPresent(settings) {
@@ -62,7 +68,7 @@ func readPictureArea(fsys fs.FS, folder string) (area Area, found bool, _ error)
 		settings, err = readOptional(fsys, file, "")
 	}
 	if found = jsonconfig.IsPresent(settings); err == nil && found {
-		area, err = parsePictureArea(settings)
+		area, err = parse(settings)
 	}
 	if err != nil {
 		return Area{}, found, fmt.Errorf("%s: %w", file, err)
@@ -70,7 +76,7 @@ func readPictureArea(fsys fs.FS, folder string) (area Area, found bool, _ error)
 	return area, found, nil
 }
 
-func parsePictureArea(text []byte) (Area, error) {
+func parseQwenProcessor(text []byte) (Area, error) {
 	const largestArea = 1 << 30
 	type pixels struct { // Python may have written 1e6
 		Min float64 `json:"min_pixels"`
@@ -87,11 +93,13 @@ func parsePictureArea(text []byte) (Area, error) {
 			Longest  float64 `json:"longest_edge"`
 		}
 	}
-	if err := jsonconfig.Decode(text, &file, fixedProcessor); err != nil {
+	half := []float64{0.5, 0.5, 0.5}
+	fixed := fixedProcessor(map[string]any{"do_normalize": true, "image_mean": half, "image_std": half, "merge_size": 2, "temporal_patch_size": 2})
+	if err := jsonconfig.Decode(text, &file, fixed); err != nil {
 		return Area{}, err
 	}
 	if file.Class != "" && !strings.HasPrefix(file.Class, "Qwen") {
-		return Area{}, fmt.Errorf("image_processor_type is %q, but s1q resizes only as Qwen's does", file.Class)
+		return Area{}, fmt.Errorf("image_processor_type is %q, but s1q resizes for this model only as Qwen's does", file.Class)
 	}
 	if file.Class != "" && (file.Mean == nil || file.Std == nil) {
 		return Area{}, fmt.Errorf("image_mean or image_std is missing, so %s takes CLIP's, but s1q supports only 0.5", file.Class)
@@ -100,7 +108,25 @@ func parsePictureArea(text []byte) (Area, error) {
 	if min(least, most) < 0 || max(least, most) > largestArea {
 		return Area{}, fmt.Errorf("a picture cannot have from %.0f to %.0f pixels", least, most)
 	}
-	return Area{int(least), int(most)}, nil
+	return Area{Least: int(least), Most: int(most)}, nil
+}
+
+func parseGemmaProcessor(text []byte) (Area, error) {
+	file := struct {
+		Class  string `json:"image_processor_type"`
+		Tokens int    `json:"max_soft_tokens"`
+	}{Class: "Gemma4", Tokens: architecture.Gemma4PictureTokens}
+	// With this mean and deviation, do_normalize changes nothing.
+	fixed := fixedProcessor(map[string]any{"image_mean": []int{0, 0, 0}, "image_std": []int{1, 1, 1}, "pooling_kernel_size": architecture.Gemma4Merge})
+	switch err := jsonconfig.Decode(text, &file, fixed); {
+	case err != nil:
+		return Area{}, err
+	case !strings.HasPrefix(file.Class, "Gemma4"):
+		return Area{}, fmt.Errorf("image_processor_type is %q, but s1q resizes for this model only as Gemma 4's does", file.Class)
+	case !slices.Contains(architecture.Gemma4Budgets, file.Tokens):
+		return Area{}, fmt.Errorf("max_soft_tokens is %d, but must be one of %v", file.Tokens, architecture.Gemma4Budgets)
+	}
+	return Area{Tokens: file.Tokens}, nil
 }
 
 // readOptional returns a file, or with a key that field of its JSON. It is nil if either is absent.

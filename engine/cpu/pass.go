@@ -89,7 +89,7 @@ func newTowerPass(d *Device, batch *device.ImageBatch) *pass {
 			p.spans = append(p.spans, span{i, offset, p.rows[device.PatchRows] + offset, min(block, image.Patches()-offset)})
 		}
 		p.addRows(device.PatchRows, image.Adapter, image.Patches())
-		p.addRows(device.MergedRows, image.Adapter, image.Patches()/device.MergedPatches)
+		p.addRows(device.MergedRows, image.Adapter, image.Patches()/d.capacity.MergedPatches())
 	}
 	patches := p.rows[device.PatchRows]
 	if patches > d.capacity.Patches || len(p.images) > d.capacity.Images {

@@ -66,7 +66,7 @@ func (d *Device) Reserve(layout device.Layout, capacity device.Capacity, counts 
 	tokens := capacity.Rows(device.TokenRows)
 	visionWidth := layout.VisionHeads * paddedVisionHead(layout)
 	d.scratch = scratch{
-		shrunk:     d.memory.floats(max(tokens*d.mostParts, capacity.Patches) * capacity.Slots * device.SlotRank),
+		shrunk:     d.memory.floats(max(tokens, capacity.Patches) * d.mostParts * capacity.Slots * device.SlotRank),
 		queries:    d.memory.floats(max(tokens*layout.QueryHeads*max(layout.HeadSize, layout.Window.HeadSize), capacity.Patches*visionWidth)),
 		windowKeys: d.memory.floats((tokens/block + 2*capacity.Sequences) * windowLayerFloats(layout)),
 		visionKeys: d.memory.floats(2 * (capacity.Patches + capacity.Images*block) * visionWidth),

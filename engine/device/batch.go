@@ -163,12 +163,6 @@ type Save struct {
 	State    State
 }
 
-// ImageBatch is images packed for the vision tower. Their adapters are in slots.
-type ImageBatch struct {
-	Images []Image
-	Steps  Steps
-}
-
 // Steps is a half-open range of the tower's steps, or of the language model's layers.
 type Steps struct {
 	From, To int
@@ -185,23 +179,11 @@ const Tracks = 4
 // OnTrack is the capacity of one track.
 func (c Capacity) OnTrack(track Track) Capacity {
 	const smallPatches = 12288 // three screenshots of 1280×720, or one of 2048×1536
+	const roundTokens = 256    // a device pads no batch past a multiple of this many image tokens
 	const smallPrompt = 8192
 	if track%2 == 1 {
-		c.Patches, c.PromptTokens = min(c.Patches, smallPatches), min(c.PromptTokens, smallPrompt)
+		c.Patches = min(c.Patches, smallPatches-smallPatches%(roundTokens*c.MergedPatches()))
+		c.PromptTokens = min(c.PromptTokens, smallPrompt)
 	}
 	return c
-}
-
-// Image is a resized picture and the place for its features.
-type Image struct {
-	Adapter       Adapter
-	Width, Height int    // multiples of 2·PatchSide
-	Pixels        []byte // RGB, row by row
-	// Features has the destination of each image token, row by row.
-	Features []FeatureRow
-}
-
-// Patches counts the image's rows in a patch buffer.
-func (i Image) Patches() int {
-	return i.Width / PatchSide * (i.Height / PatchSide)
 }

@@ -11,16 +11,11 @@ const (
 	BlockTokens      = 64
 	DeltaHeadSize    = 128
 	ConvolutionWidth = 4
-	PatchSide        = 16
-	PatchValues      = 3 * 2 * PatchSide * PatchSide // channel, time, y, x
-	MergedPatches    = 4                             // patches in one image token
+	MergedPatches    = 4 // patches in one of Qwen3.5's image tokens
 )
 
 // HeadSizes are those of the language model's attention, and SlidingHeadSizes those that it may have in a window.
 var HeadSizes, SlidingHeadSizes = []int{64, 128, 256, 512}, []int{64, 128, 256}
-
-// VisionHeadSizes are those of the towers up to the 4B's, and from the 9B's on.
-var VisionHeadSizes = []int{64, 72}
 
 // Handles, which only the device that made them can read. A nil one means "none" wherever an
 // operation allows that.
@@ -93,8 +88,8 @@ type Rows int
 const (
 	TokenRows  Rows = iota // a batch's tokens, sequence after sequence
 	ReadRows               // the tokens that its sequences read
-	PatchRows              // an image batch's patches, image after image, in merge order
-	MergedRows             // its image tokens: one for every MergedPatches patches
+	PatchRows              // an image batch's patches, image after image and token after token
+	MergedRows             // its image tokens: one for every Capacity.MergedPatches
 )
 
 // Capacity bounds one batch.
@@ -104,6 +99,7 @@ type Capacity struct {
 	Reads        int // read rows, where that is more than one a sequence: then at least BlockTokens
 	PromptTokens int // the longest sequence, with what it resumes from
 	Patches      int // 0 without a vision tower
+	Merge        int // the patches along one side of an image token; 0 means 2
 	Images       int
 	Slots        int // for the batch's adapters together, and all that the device has
 	// BothWays is for a model whose attention also looks ahead. Each sequence is then a whole prompt
@@ -134,7 +130,7 @@ func (c Capacity) Rows(rows Rows) int {
 	if c.Uncut() {
 		tokens = max(tokens, (c.PromptTokens+BlockTokens-1)/BlockTokens*BlockTokens)
 	}
-	return [...]int{tokens, max(c.Reads, c.Sequences), c.Patches, c.Patches / MergedPatches}[rows]
+	return [...]int{tokens, max(c.Reads, c.Sequences), c.Patches, c.Patches / c.MergedPatches()}[rows]
 }
 
 // Layout is the part of a model's configuration that operations need.
@@ -162,7 +158,7 @@ type Layout struct {
 	KeyHeads    int
 	ValueHeads  int
 
-	VisionHeads    int // 0 without a vision tower
+	VisionHeads    int // 0 without attention in a vision tower
 	VisionHeadSize int
 }
 

@@ -103,19 +103,3 @@ const (
 	// QueriesOnly uses what layer Index has written. A sliding one must be the last to have written.
 	QueriesOnly
 )
-
-// VisionOps work on patch rows, and where noted on merged rows.
-type VisionOps interface {
-	// CutPatches writes each patch's PatchValues normalised pixels.
-	CutPatches(out Buffer)
-	// AddPositions adds the learned table, [side·side][width], sampled bilinearly.
-	AddPositions(residual Buffer, table Vector, side int)
-	// AddLayerNorm adds update, unless it is nil, to residual in place, and writes the
-	// residual's LayerNorm to out. When out has merged rows, each takes MergedPatches patches.
-	AddLayerNorm(out, residual, update Buffer, weight, bias Vector)
-	// VisionAttention rotates queries and keys and attends within each image.
-	// A row of projected is [queries | keys | values].
-	VisionAttention(out, projected Buffer)
-	// StoreFeatures copies merged rows to the images' feature rows.
-	StoreFeatures(in Buffer)
-}

@@ -59,7 +59,7 @@ func Load(dev device.Device, source *checkpoint.Checkpoint, options Options) (*M
 		l.stage, l.adapters = at, m.adapters
 		m.decoder = config.Decoder(l, options.Capacity.Uncut())
 		if options.Capacity.Patches > 0 {
-			m.layout.VisionHeads, m.layout.VisionHeadSize = config.Vision.Heads, config.Vision.Width/config.Vision.Heads
+			m.layout.VisionHeads, m.layout.VisionHeadSize = config.Vision.Heads, config.Vision.HeadSize()
 			l.adapters = m.adapters[options.VisionAdapter:][:1]
 			m.tower = config.Tower(l)
 		}
@@ -99,6 +99,9 @@ func (o Options) check(config checkpoint.Config) error {
 	}
 	if config.Vision == nil {
 		return errors.New("the checkpoint is text-only: it has no vision tower for images")
+	}
+	if o.Capacity.Merge != config.Vision.Merge {
+		return fmt.Errorf("the capacity is for a Merge of %d, and the vision tower's is %d", o.Capacity.Merge, config.Vision.Merge)
 	}
 	if o.VisionAdapter < 0 || o.VisionAdapter >= len(o.Adapters) {
 		return fmt.Errorf("the vision tower needs adapter %d, but there are %d", o.VisionAdapter, len(o.Adapters))
