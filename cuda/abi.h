@@ -275,7 +275,7 @@ typedef struct {
 typedef struct {
   S1qRows gates, inputs;
   int32_t rows;
-} S1qGateLayerInput;
+} S1qGate;
 
 typedef struct {
   S1qRows out, residual, update;
@@ -445,57 +445,57 @@ typedef struct {
 
 // ---- The entry points, each with its arguments. Both compilers hold every use to this list.
 
-#define S1Q_ENTRIES(X)                   \
-  X(open, S1qOpen)                       \
-  X(close, S1qNothing)                   \
-  X(synchronize, S1qNothing)             \
-  X(memory_info, S1qMemoryInfo)          \
-  X(allocate, S1qMemory)                 \
-  X(free, S1qMemory)                     \
-  X(allocate_pinned, S1qMemory)          \
-  X(free_pinned, S1qMemory)              \
-  X(fill, S1qMemory)                     \
-  X(copy, S1qMemory)                     \
-  X(pin, S1qMemory)                      \
-  X(unpin, S1qMemory)                    \
-  X(transfer, S1qTransfer)               \
-  X(begin_capture, S1qNothing)           \
-  X(end_capture, S1qGraph)               \
-  X(replay, S1qGraph)                    \
-  X(free_graph, S1qGraph)                \
-  X(mark_time, S1qEvent)                 \
-  X(elapsed, S1qEvent)                   \
-  X(place_weights, S1qPlaceWeights)      \
-  X(quantize, S1qQuantize)               \
-  X(product, S1qProduct)                 \
-  X(product_candidates, S1qCandidates)   \
-  X(add_bias, S1qAddBias)                \
-  X(shrink, S1qShrink)                   \
-  X(expand, S1qExpand)                   \
-  X(fill_trial, S1qTrial)                \
-  X(compare_trial, S1qTrial)             \
-  X(flush_cache, S1qMemory)              \
-  X(embed, S1qEmbed)                     \
+#define S1Q_ENTRIES(X)                       \
+  X(open, S1qOpen)                           \
+  X(close, S1qNothing)                       \
+  X(synchronize, S1qNothing)                 \
+  X(memory_info, S1qMemoryInfo)              \
+  X(allocate, S1qMemory)                     \
+  X(free, S1qMemory)                         \
+  X(allocate_pinned, S1qMemory)              \
+  X(free_pinned, S1qMemory)                  \
+  X(fill, S1qMemory)                         \
+  X(copy, S1qMemory)                         \
+  X(pin, S1qMemory)                          \
+  X(unpin, S1qMemory)                        \
+  X(transfer, S1qTransfer)                   \
+  X(begin_capture, S1qNothing)               \
+  X(end_capture, S1qGraph)                   \
+  X(replay, S1qGraph)                        \
+  X(free_graph, S1qGraph)                    \
+  X(mark_time, S1qEvent)                     \
+  X(elapsed, S1qEvent)                       \
+  X(place_weights, S1qPlaceWeights)          \
+  X(quantize, S1qQuantize)                   \
+  X(product, S1qProduct)                     \
+  X(product_candidates, S1qCandidates)       \
+  X(add_bias, S1qAddBias)                    \
+  X(shrink, S1qShrink)                       \
+  X(expand, S1qExpand)                       \
+  X(fill_trial, S1qTrial)                    \
+  X(compare_trial, S1qTrial)                 \
+  X(flush_cache, S1qMemory)                  \
+  X(embed, S1qEmbed)                         \
   X(embed_layer_inputs, S1qEmbedLayerInputs) \
-  X(gate_layer_input, S1qGateLayerInput) \
-  X(spread_reads, S1qKeepReads)          \
-  X(keep_reads, S1qKeepReads)            \
-  X(store_features, S1qStoreFeatures)         \
-  X(add_norm, S1qAddNorm)                \
-  X(sandwich_norm, S1qAddNorm)           \
-  X(add_layer_norm, S1qAddNorm)          \
-  X(delta_solve, S1qDeltaRule)           \
-  X(delta_scan, S1qDeltaRule)            \
-  X(rotations, S1qBatch)                 \
-  X(attention_prepare, S1qAttention)     \
-  X(attention, S1qAttention)             \
-  X(save_windows, S1qSaveWindows)        \
-  X(read_out, S1qReadOut)                \
-  X(log_sum_exp, S1qLogSumExp)           \
-  X(cut_patches, S1qPatchRows)           \
-  X(clamp, S1qClamp) \
-  X(pool_norm, S1qPoolNorm) \
-  X(add_positions, S1qPatchRows)         \
-  X(vision_rotations, S1qVision)         \
-  X(vision_attention_prepare, S1qVision) \
+  X(gate, S1qGate)                           \
+  X(spread_reads, S1qKeepReads)              \
+  X(keep_reads, S1qKeepReads)                \
+  X(store_features, S1qStoreFeatures)        \
+  X(add_norm, S1qAddNorm)                    \
+  X(sandwich_norm, S1qAddNorm)               \
+  X(add_layer_norm, S1qAddNorm)              \
+  X(delta_solve, S1qDeltaRule)               \
+  X(delta_scan, S1qDeltaRule)                \
+  X(rotations, S1qBatch)                     \
+  X(attention_prepare, S1qAttention)         \
+  X(attention, S1qAttention)                 \
+  X(save_windows, S1qSaveWindows)            \
+  X(read_out, S1qReadOut)                    \
+  X(log_sum_exp, S1qLogSumExp)               \
+  X(cut_patches, S1qPatchRows)               \
+  X(clamp, S1qClamp)                         \
+  X(pool_norm, S1qPoolNorm)                  \
+  X(add_positions, S1qPatchRows)             \
+  X(vision_rotations, S1qVision)             \
+  X(vision_attention_prepare, S1qVision)     \
   X(vision_attention, S1qVision)

@@ -165,7 +165,7 @@ func TestKernelLogSumExp(t *testing.T) {
 	againstCPU(t, 0, setups, func(r *rig) {
 		// The vocabulary ends inside a run, and more rows are asked for than one launch takes.
 		head := r.matrix(device.MatrixSpec{Use: device.ForLookup, Parts: []device.MatrixPart{{Weight: r.tensor(0, 0.3, 1003, 320)}}})
-		r.capacity.Reads = block
+		r.capacity.Reads, r.layout.LogitCap = block, 8
 		tokens, final := r.buffer(device.TokenRows, 320), r.buffer(device.ReadRows, 320)
 		pass := func(ops device.Ops) { ops.KeepReads(final, tokens) }
 		r.start(pass, nil)

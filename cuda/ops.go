@@ -78,10 +78,10 @@ func (p *pass) EmbedLayerInputs(rows device.Buffer, inputs device.LayerInputs) {
 	})
 }
 
-func (p *pass) GateLayerInput(gates, inputs device.Buffer, layer int) {
+func (p *pass) Gate(gates, inputs device.Buffer, piece int) {
 	width := int(rowsOf(gates).width)
-	launch(p.Device, &entry.gate_layer_input, &C.S1qGateLayerInput{
-		gates: rowsOf(gates), inputs: window(rowsOf(inputs), 0, layer*width, width), rows: p.rowCount(gates),
+	launch(p.Device, &entry.gate, &C.S1qGate{
+		gates: rowsOf(gates), inputs: window(rowsOf(inputs), 0, piece*width, width), rows: p.rowCount(gates),
 	})
 }
 

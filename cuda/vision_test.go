@@ -179,7 +179,7 @@ func TestKernelTheLargestTowersMLP(t *testing.T) {
 		r.encode(func(ops device.Ops) {
 			ops.Linear(gates, in, matrices[0], device.Identity)
 			ops.Linear(ups, in, matrices[1], device.Identity)
-			ops.GateLayerInput(gates, ups, 0)
+			ops.Gate(gates, ups, 0)
 			ops.Linear(out, gates, matrices[2], device.Identity)
 		}, []device.Buffer{ups, out}, in)
 	})

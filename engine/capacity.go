@@ -10,8 +10,9 @@ func capacity(options Options, seesImages bool) device.Capacity {
 	c.BlockMask, c.Restarts = options.family.BlockMask, options.family.BlockMask || options.family.StateFirst && !c.BothWays
 	if seesImages {
 		largest := min(options.pictureLimits().MostTokens(), c.PromptTokens)
-		// However small the largest image is, a pass of the tower can feed two language passes.
-		c.Patches, c.Images = max(largest, 2*c.Tokens)*device.MergedPatches, batchImages
+		c.Merge = options.merge
+		// However small the largest image is, a pass of the tower has about the work of a language pass.
+		c.Patches, c.Images = max(largest*c.MergedPatches(), 8*c.Tokens), batchImages
 	}
 	return c
 }

@@ -71,6 +71,8 @@ type Options struct {
 	Limits messages.Limits
 	// PixelLimitGiven keeps Limits.Pixels from giving way to save memory, even at its default value.
 	PixelLimitGiven bool
+	// PromptLimitGiven does the same for Limits.PromptTokens.
+	PromptLimitGiven bool
 	// ImagePixels shrinks larger screenshots to this area. 0 resizes as the reference does.
 	ImagePixels int
 	// Confidence is the family's if left empty.
@@ -94,6 +96,7 @@ type Options struct {
 	pollInterval time.Duration // of ExtraAdapters
 	// baseArea is the checkpoint's, and pictureArea the first model's.
 	baseArea, pictureArea checkpoint.Area
+	merge                 int // the tower's, for device.Capacity
 	family                *family.Family
 }
 
@@ -129,6 +132,7 @@ func (o *Options) follow(config checkpoint.Config) checkpoint.Config {
 	if o.baseArea = config.PictureArea; config.Vision == nil {
 		return config
 	}
+	o.merge = config.Vision.Merge
 	var err error
 	if o.pictureArea, err = o.family.Form.AdaptedArea(o.baseArea, o.Adapters); err != nil {
 		config.Vision, config.UnfitVision = nil, fmt.Errorf("the adapter's %w", err)

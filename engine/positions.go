@@ -16,7 +16,7 @@ func positions(tokens int, offsets []int, pictures []*picture.File) []device.Pos
 	}
 	for i, p := range pictures {
 		placeText(offsets[i])
-		rows, columns := int32(p.Height/picture.TokenSide), int32(p.Width/picture.TokenSide)
+		rows, columns := int32(p.Rows), int32(p.Columns)
 		for row := range rows {
 			for column := range columns {
 				placed = append(placed, device.Position{next, next + row, next + column})

@@ -36,7 +36,7 @@ __global__ void spread_reads(S1qKeepReads args) {
   copy_row(row_of(args.out, args.batch.read_rows[blockIdx.x]), row_of(args.in, blockIdx.x), args.in.width);
 }
 
-__global__ void store_features(S1qVision args) {
+__global__ void store_features(S1qStoreFeatures args) {
   await_inputs();
   int to = args.batch.feature_rows[blockIdx.x];
   if (to != S1Q_NONE) copy_row(row_of(args.out, to), row_of(args.in, blockIdx.x), args.in.width);
@@ -47,4 +47,4 @@ __global__ void store_features(S1qVision args) {
 S1Q_ENTRY(embed, S1qEmbed) { launch(context, embed, {dim3(args.batch.rows), kThreads}, args); }
 S1Q_ENTRY(keep_reads, S1qKeepReads) { launch(context, keep_reads, {dim3(args.rows), kThreads}, args); }
 S1Q_ENTRY(spread_reads, S1qKeepReads) { launch(context, spread_reads, {dim3(args.rows), kThreads}, args); }
-S1Q_ENTRY(store_features, S1qVision) { launch(context, store_features, {dim3(args.batch.rows / 4), kThreads}, args); }
+S1Q_ENTRY(store_features, S1qStoreFeatures) { launch(context, store_features, {dim3(args.rows), kThreads}, args); }

@@ -4,6 +4,7 @@
 //   add_layer_norm   out = weight ⊙ c / √(mean(c²) + ε) + bias, where c = x - mean(x)
 //
 // sandwich_norm is add_norm after x ← (x + update_weight ⊙ update / √(mean(update²) + ε)) · scalar.
+// pool_norm is x / √(mean(x²) + ε), for x = (the mean of some rows · scale - bias) ⊙ factors.
 //
 // A block takes one row, and a thread holds eight of its values.
 #include "fp8.cuh"
@@ -102,7 +103,32 @@ __global__ void add_layer_norm(S1qAddNorm args) {
   store(row_of(args.out, row / merged) + row % merged * width + column, values);
 }
 
-Launch row_per_block(const S1qAddNorm& args) { return {dim3(args.rows), ceil_div(args.residual.width, 8 * 32) * 32}; }
+__global__ __launch_bounds__(1024) void pool_norm(S1qPoolNorm args) {
+  __shared__ float partial[32];
+  int row = blockIdx.x, column = 8 * threadIdx.x;
+  bool inside = column < args.in.width;
+  await_inputs();
+  FloatX8 values = {};
+  for (int n = 0; inside && n < args.pooled; n++) {
+    FloatX8 patch = load(row_of(args.in, row * args.pooled + n) + column);
+#pragma unroll
+    for (int i = 0; i < 8; i++) values[i] += patch[i];
+  }
+#pragma unroll
+  for (int i = 0; i < 8; i++) values[i] *= args.scale / args.pooled;
+  if (inside && args.bias) {
+    FloatX8 bias = load(args.bias + column), factors = load(args.factors + column);
+#pragma unroll
+    for (int i = 0; i < 8; i++) values[i] = (values[i] - bias[i]) * factors[i];
+  }
+  float scale = rsqrtf(block_sum(sum_of_squares(values), partial) / args.in.width + args.epsilon);
+#pragma unroll
+  for (int i = 0; i < 8; i++) values[i] *= scale;
+  if (inside) store(row_of(args.out, row) + column, values);
+}
+
+Launch row_per_block(int rows, int width) { return {dim3(rows), ceil_div(width, 8 * 32) * 32}; }
+Launch row_per_block(const S1qAddNorm& args) { return row_per_block(args.rows, args.residual.width); }
 
 }  // namespace
 
@@ -113,3 +139,4 @@ S1Q_ENTRY(sandwich_norm, S1qAddNorm) {
   launch(context, args.fp8_out.codes ? sandwich_norm<true> : sandwich_norm<false>, row_per_block(args), args);
 }
 S1Q_ENTRY(add_layer_norm, S1qAddNorm) { launch(context, add_layer_norm, row_per_block(args), args); }
+S1Q_ENTRY(pool_norm, S1qPoolNorm) { launch(context, pool_norm, row_per_block(args.rows, args.in.width), args); }

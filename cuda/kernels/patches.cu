@@ -73,7 +73,8 @@ __global__ __launch_bounds__(1024) void add_axis_positions(S1qPatchRows args) {
     int index = args.kind == S1Q_AXIS_FIRST ? axis * args.side + place : 2 * place + axis;
     return load(args.table + int64_t(index) * args.out.width + 8 * threadIdx.x);
   };
-  FloatX8 values = load(residual), across = entry(0, patch.column / args.merge), down = entry(1, patch.row / args.merge);
+  FloatX8 values = load(residual);
+  FloatX8 across = entry(0, patch.column / args.merge), down = entry(1, patch.row / args.merge);
 #pragma unroll
   for (int i = 0; i < 8; i++) values[i] += across[i] + down[i];
   store(residual, values);

@@ -128,7 +128,8 @@ __global__ __launch_bounds__(kAxialThreads) void prepare_axial(S1qVision args) {
 #pragma unroll
     for (int i = 0; i < 8; i++) values[i] *= part < 2 ? scale * weights[part % 2][i] : scale;
     if (part < 2) rotate(values.values, by_column), rotate(values.values + 4, by_row);
-    if (8 * place < padded(Head)) store(tiled_at(tiles_of<Head>(args, number, head).parts[part], row, 8 * place), values);
+    if (8 * place < padded(Head))
+      store(tiled_at(tiles_of<Head>(args, number, head).parts[part], row, 8 * place), values);
   }
 }
 
@@ -166,7 +167,8 @@ __global__ __launch_bounds__(Shared<Hopper, Head>::kThreads, 1) void attend(S1qV
           key_tiles, [&](int group) { return tiles_of<Head>(args, number + group, head).parts[0]; },
           [&](int tile) { return tiles_of<Head>(args, image_block + tile, head).parts[1]; });
     } else {
-      flash.attend(group, key_tiles, 1 / sqrtf(Head), kSlack, [&](int) { return patches - (key_tiles - 1) * kTile; });
+      flash.attend(group, key_tiles, 1 / sqrtf(Head), kSlack,
+                   PrefixMask{[&](int) { return patches - (key_tiles - 1) * kTile; }});
       store_result<Head>(args, args.batch.blocks[number + group], head, flash.queries[group]);
     }
   }

@@ -95,7 +95,7 @@ func (d *gemmaDecoder) Forward(ops device.Ops, steps device.Steps, readOut devic
 		if layer.input != nil {
 			ops.SandwichNorm(nil, rows.residual, device.Branch{Rows: rows.update, Norm: layer.postMLPNorm}, nil)
 			ops.Linear(rows.inputGates, rows.residual, layer.input.gate, device.Identity)
-			ops.GateLayerInput(rows.inputGates, rows.inputs, i)
+			ops.Gate(rows.inputGates, rows.inputs, i)
 			ops.Linear(rows.update, rows.inputGates, layer.input.projection, device.Identity)
 		}
 		pending = layer.lastBranch(rows)

@@ -77,7 +77,7 @@ func gemma4TowerLayer(s scope, v VisionConfig, pendingNorm device.Vector) (tower
 		ops.SandwichNorm(normed, x, device.Branch{Rows: update, Norm: postAttentionNorm}, mlpNorm)
 		gate(ops, gates, normed)
 		up(ops, ups, normed)
-		ops.GateLayerInput(gates, ups, 0)
+		ops.Gate(gates, ups, 0)
 		down(ops, update, gates)
 	}, norm("post_feedforward")
 }

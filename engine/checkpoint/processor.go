@@ -23,9 +23,12 @@ type Area struct {
 	Tokens int
 }
 
-// over gives the bounds of a where it has them, and otherwise those of b.
+// over gives the bounds of a where it has them, and otherwise those of b. Only b's kind of bound counts.
 func (a Area) over(b Area) Area {
-	return Area{cmp.Or(a.Least, b.Least), cmp.Or(a.Most, b.Most), cmp.Or(a.Tokens, b.Tokens)}
+	if b.Tokens > 0 {
+		return Area{Tokens: cmp.Or(a.Tokens, b.Tokens)}
+	}
+	return Area{Least: cmp.Or(a.Least, b.Least), Most: cmp.Or(a.Most, b.Most)}
 }
 
 const (

@@ -50,12 +50,12 @@ func (p *pass) EmbedLayerInputs(projected device.Buffer, inputs device.LayerInpu
 	})
 }
 
-func (p *pass) GateLayerInput(gates, inputs device.Buffer, layer int) {
+func (p *pass) Gate(gates, inputs device.Buffer, piece int) {
 	rows := gates.(*buffer)
 	p.eachRow(rows, func(row int) {
 		values := rows.row(row)
 		p.activate(values, make([]float32, len(values)), device.GELUTanh)
-		for i, input := range inputs.(*buffer).row(row)[layer*len(values):][:len(values)] {
+		for i, input := range inputs.(*buffer).row(row)[piece*len(values):][:len(values)] {
 			values[i] *= input
 		}
 	})

@@ -8,6 +8,8 @@ type Ops interface {
 
 	// Linear is out = activation(weights·in + bias), each row under its adapter.
 	Linear(out, in Buffer, weights Matrix, activation Activation)
+	// Gate is gates ← gelu(gates) ⊙ one of the pieces of their width that inputs is cut into.
+	Gate(gates, inputs Buffer, piece int)
 }
 
 // Activation is what follows a product.
@@ -28,8 +30,6 @@ type LanguageOps interface {
 	Embed(out Buffer, table Matrix, scale float32)
 	// EmbedLayerInputs turns a projection of the embeddings, [layer][Width], into each layer's input, in place.
 	EmbedLayerInputs(rows Buffer, inputs LayerInputs)
-	// GateLayerInput is gates ← gelu(gates) ⊙ the layer's piece of inputs. It also takes read rows.
-	GateLayerInput(gates, inputs Buffer, layer int)
 	// AddNorm adds update, unless it is nil, to residual in place, and writes the residual's
 	// RMS norm, scaled by weight, to out. It also takes read rows.
 	AddNorm(out, residual, update Buffer, weight Vector)

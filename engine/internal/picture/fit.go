@@ -7,7 +7,7 @@ import (
 
 // The side of the square of pixels that becomes one image token.
 const (
-	TokenSide      = 32
+	qwenTokenSide  = 32
 	gemmaTokenSide = 48
 )
 
@@ -19,7 +19,7 @@ const (
 
 // fit is the size that the model's processor gives a picture.
 func (l Limits) fit(width, height int) (Size, Grid) {
-	fit, side := l.fitAreas, TokenSide
+	fit, side := l.fitAreas, qwenTokenSide
 	if l.Tokens > 0 {
 		fit, side = l.fillBudget, gemmaTokenSide
 	}
@@ -61,14 +61,14 @@ func (l Limits) areas() (least, most int) {
 // fitAreas is Qwen's smart_resize: the nearest whole tokens, within the bounds on the area.
 func (l Limits) fitAreas(w, h float64) Grid {
 	minArea, maxArea := l.areas()
-	columns, rows := math.RoundToEven(w/TokenSide), math.RoundToEven(h/TokenSide)
-	switch area := int(columns*rows) * TokenSide * TokenSide; {
+	columns, rows := math.RoundToEven(w/qwenTokenSide), math.RoundToEven(h/qwenTokenSide)
+	switch area := int(columns*rows) * qwenTokenSide * qwenTokenSide; {
 	case area > maxArea:
 		shrink := math.Sqrt(w * h / float64(maxArea))
-		columns, rows = max(1, math.Floor(w/shrink/TokenSide)), max(1, math.Floor(h/shrink/TokenSide))
+		columns, rows = max(1, math.Floor(w/shrink/qwenTokenSide)), max(1, math.Floor(h/shrink/qwenTokenSide))
 	case area < minArea:
 		grow := math.Sqrt(float64(minArea) / (w * h))
-		columns, rows = math.Ceil(w*grow/TokenSide), math.Ceil(h*grow/TokenSide)
+		columns, rows = math.Ceil(w*grow/qwenTokenSide), math.Ceil(h*grow/qwenTokenSide)
 	}
 	return Grid{int(columns), int(rows)}
 }
@@ -79,10 +79,10 @@ func (l Limits) MostTokens() int {
 	if l.Tokens > 0 {
 		return l.budget()
 	}
-	const tokenPixels = TokenSide * TokenSide
+	const tokenPixels = qwenTokenSide * qwenTokenSide
 	least, most := l.areas()
 	area := max(min(l.Pixels, most), least)
-	longestSide := math.Sqrt(float64(area)*maxAspectRatio) / TokenSide
+	longestSide := math.Sqrt(float64(area)*maxAspectRatio) / qwenTokenSide
 	tokens := area/tokenPixels + int(longestSide+longestSide/maxAspectRatio) + 2
 	return min(tokens, max(most, 2*least, largestArea)/tokenPixels)
 }

@@ -23,7 +23,7 @@ var orientations = map[uint16]orientation{
 }
 
 // readOrientation looks in the first directory of EXIF data. Like a viewer, it takes damaged
-// data for none.
+// data for none. Only EXIF is read, though Pillow also looks in XMP and in a PNG's text chunks.
 func readOrientation(exif []byte) orientation {
 	const headerBytes, entryBytes = 8, 12 // an entry is a tag, a type, a count and a value
 	const orientationTag, typeLong = 0x0112, 4
