@@ -1,12 +1,15 @@
 //go:build ops
 
-// Package install installs the last commit as users do, and runs the demo away from any checkout.
+// Package install installs the last commit as users do, and runs it away from any checkout.
 package install
 
 import (
+	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -15,50 +18,86 @@ import (
 
 const kernels = "libs1q_cuda.so"
 
-func TestEveryWayOfInstallingRunsTheDemo(t *testing.T) {
+func TestEveryWayOfInstallingServesAJobAndThePage(t *testing.T) {
 	// The spaces are on purpose.
-	clone, prefix := filepath.Join(t.TempDir(), "the clone"), filepath.Join(t.TempDir(), "the prefix")
+	clone, home := filepath.Join(t.TempDir(), "the clone"), filepath.Join(t.TempDir(), "the home")
 	unpacked, goBin := t.TempDir(), t.TempDir()
 	run(t, ".", "git", "clone", "--quiet", "--depth", "1", "file://"+harness.Path(), clone)
 	withKernels := borrowKernels(t, clone)
 
-	run(t, clone, "make", "install", "NVCC=", "PREFIX="+prefix)
+	installed := installAsTheManualSays(t, clone, home)
 	run(t, clone, "make", "dist", "NVCC=")
-	archives, _ := filepath.Glob(filepath.Join(clone, "dist", "s1q-*.tar.gz"))
-	if len(archives) != 1 {
-		t.Fatalf("make dist left %v", archives)
-	}
-	run(t, unpacked, "tar", "-xzf", archives[0], "--strip-components=1")
+	run(t, unpacked, "tar", "-xzf", only(t, clone, "dist/s1q-*.tar.gz"), "--strip-components=1")
+	run(t, clone, "ops/release.sh", "dist", "any", "wheel")
+	only(t, clone, "dist/s1q-*.whl") // tests/clients installs and uses one
 	run(t, clone, "env", "GOBIN="+goBin, "go", "install", ".")
-	if err := os.RemoveAll(clone); err != nil {
-		t.Fatal(err)
-	}
+	harness.Check(os.RemoveAll(clone))
 
-	if build := run(t, ".", "go", "version", "-m", filepath.Join(prefix, "bin", "s1q")); !strings.Contains(build, "-tags=tokenizers") {
-		t.Errorf("make install left the tokenizer library out:\n%s", build)
-	}
+	job := harness.Must(os.ReadFile(filepath.Join(unpacked, "docs/examples/job.json")))
 	for _, way := range []struct {
-		name, binary string
-		hasKernels   bool
+		name, binary               string
+		hasKernels, needsTokenizer bool
 	}{
-		{"make install", filepath.Join(prefix, "bin", "s1q"), withKernels},
-		{"the archive", filepath.Join(unpacked, "s1q"), withKernels},
-		{"go install", filepath.Join(goBin, "s1q"), false},
+		{"make install", installed, withKernels, true},
+		{"the archive", filepath.Join(unpacked, "s1q"), withKernels, true},
+		{"go install", filepath.Join(goBin, "s1q"), false, false},
 	} {
 		t.Run(way.name, func(t *testing.T) {
-			empty, home := t.TempDir(), t.TempDir()
-			shown := run(t, empty, "env", "-i", "HOME="+home, way.binary, "demo", "--log-level", "info")
-			if !strings.Contains(shown, "Goal reached") {
+			empty, address := t.TempDir(), harness.FreeAddress(t)
+			server := harness.StartProgram(t, "env", "-i", "-C", empty, "HOME="+t.TempDir(), way.binary,
+				"serve", "--model", "demo", "--http", address, "--listen", harness.FreeAddress(t), "--queue-partitions", "1")
+			server.WaitLog("the gateway is ready")
+			if _, result := harness.Request(t, http.MethodPost, "http://"+address+"/v1/systemone", nil, job); !strings.Contains(result, `"choice":"billing"`) {
+				t.Errorf("the job got %s", result)
+			}
+			if status, page := harness.Get(t, "http://"+address); status != http.StatusOK || !strings.Contains(page, "<form") {
+				t.Errorf("the page is %d %.200s", status, page)
+			}
+			if shown := run(t, empty, "env", "-i", "HOME="+t.TempDir(), way.binary, "demo"); !strings.Contains(shown, "Goal reached") {
 				t.Errorf("the demo missed its goal:\n%s", shown)
 			}
 			if left, _ := os.ReadDir(empty); len(left) > 0 {
-				t.Errorf("the demo left %v in its folder", left)
+				t.Errorf("it left %v in its folder", left)
 			}
-			if found := !strings.Contains(shown, kernels+" is in neither"); found != way.hasKernels {
-				t.Errorf("found the kernel library: %t, want %t:\n%s", found, way.hasKernels, shown)
+			log := server.Stderr()
+			if found := !strings.Contains(log, kernels+" is in neither"); found != way.hasKernels {
+				t.Errorf("found the kernel library: %t, want %t", found, way.hasKernels)
+			}
+			if way.needsTokenizer && !strings.Contains(log, `"tokenizer":"library"`) {
+				t.Error("the tokenizer library was left out")
 			}
 		})
 	}
+}
+
+// installAsTheManualSays returns the s1q that is then first on the path.
+func installAsTheManualSays(t *testing.T, clone, home string) string {
+	page := harness.Must(os.ReadFile(filepath.Join(clone, "docs/start.md")))
+	commands := regexp.MustCompile("(?s)```sh\n(make install.*?)```").FindSubmatch(page)
+	if commands == nil {
+		t.Fatal("docs/start.md does not say how to install")
+	}
+	// The compilers keep their caches and settings, although the home is new.
+	kept := []string{"HOME=" + home, "NVCC=", "XDG_CACHE_HOME=" + harness.Must(os.UserCacheDir())}
+	for _, name := range []string{"GOCACHE", "GOMODCACHE", "GOENV"} {
+		kept = append(kept, name+"="+strings.TrimSpace(run(t, ".", "go", "env", name)))
+	}
+	shown := run(t, clone, "env", slices.Concat(kept, []string{"sh", "-ec", string(commands[1]) + "command -v s1q"})...)
+	lines := strings.Split(strings.TrimSpace(shown), "\n")
+	found := lines[len(lines)-1]
+	if !strings.HasPrefix(found, home) {
+		t.Fatalf("the path has %s first", found)
+	}
+	return found
+}
+
+func only(t *testing.T, folder, pattern string) string {
+	t.Helper()
+	found := harness.Must(filepath.Glob(filepath.Join(folder, pattern)))
+	if len(found) != 1 {
+		t.Fatalf("%s matches %v", pattern, found)
+	}
+	return found[0]
 }
 
 // borrowKernels spares the clone minutes of compiling them again.
