@@ -137,7 +137,7 @@ func TestKernelLayerInputs(t *testing.T) {
 				reads, spread := r.buffer(device.ReadRows, width), r.buffer(device.TokenRows, width)
 				pass := func(ops device.Ops) {
 					ops.EmbedLayerInputs(projected, inputs)
-					ops.GateLayerInput(gates, projected, 3)
+					ops.Gate(gates, projected, 3)
 					ops.KeepReads(reads, gates)
 					ops.SpreadReads(spread, reads)
 				}

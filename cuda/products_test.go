@@ -213,11 +213,11 @@ func TestKernelMixedAdaptersInTheTower(t *testing.T) {
 		images[0].Adapter, images[2].Adapter = r.adapters[2], r.adapters[1]
 		const patches = 300 + 4 + 72
 		r.write(in, patches, 1)
-		r.write(mergedIn, patches/device.MergedPatches, 1)
+		r.write(mergedIn, patches/r.capacity.MergedPatches(), 1)
 		r.placer.placeFor(r, r, nil, images)
 		must(r, r.RunTower(&device.ImageBatch{Images: images}, tower))
 		r.keep("patches", out, patches)
-		r.keep("merged rows", mergedOut, patches/device.MergedPatches)
+		r.keep("merged rows", mergedOut, patches/r.capacity.MergedPatches())
 	})
 }
 

@@ -66,6 +66,7 @@ func (r *Rotary) read(file rotarySettings, fixed map[string]any) error {
 	if err := jsonconfig.Decode(text, r, fixed); err != nil {
 		return fmt.Errorf("%s: %w", name, err)
 	}
+	r.Share = 0 // these models have it in their Size
 	switch {
 	case r.Base <= 0:
 		return fmt.Errorf("rope_theta is %g, but must be positive", r.Base)

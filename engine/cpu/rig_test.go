@@ -55,7 +55,7 @@ func newRigOf(tb testing.TB, dev *Device, source checkpointtest.Random, capacity
 	loaded, err := model.Load(dev, source.Checkpoint, options)
 	must(tb, err)
 	r := &rig{TB: tb, Device: dev, model: loaded}
-	r.counts = device.Pools{Pages: capacity.PromptTokens/block + 16, States: 32, FeatureRows: capacity.Patches / device.MergedPatches}
+	r.counts = device.Pools{Pages: capacity.PromptTokens/block + 16, States: 32, FeatureRows: capacity.Patches / capacity.MergedPatches()}
 	must(tb, dev.Reserve(loaded.Layout(), options.Capacity, r.counts))
 	must(tb, dev.Prepare(loaded.Adapters(), loaded.Language, nil))
 	r.adapters = loaded.Adapters()
