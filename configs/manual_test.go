@@ -18,8 +18,8 @@ func TestTheManualListsEverySetting(t *testing.T) {
 		if value != "" {
 			value = " (`" + value + "`)"
 		}
-		if len(setting.OneOf) > 0 {
-			meaning += ". It takes `" + strings.Join(setting.OneOf, "` or `") + "`"
+		if last := len(setting.OneOf) - 1; last > 0 {
+			meaning += ". It takes `" + strings.Join(setting.OneOf[:last], "`, `") + "` or `" + setting.OneOf[last] + "`"
 		}
 		if setting.IsSecret() {
 			meaning += ". It is a secret"
