@@ -86,7 +86,7 @@ func (r rehearsal) Prepare(adapters []device.Adapter, language, tower func(devic
 	}
 	r.charge(sets * len(r.text.sizes) * r.launches(r.languagePass(nil, r.text.sizes[0]), language) * launchBytes)
 	if tower != nil {
-		r.charge(maxTowerGraphs * r.launches(r.towerPass(nil, patchUnit), tower) * launchBytes)
+		r.charge(maxTowerGraphs * r.launches(r.towerPass(nil, paddedPatches(1, r.capacity)), tower) * launchBytes)
 	}
 	return r.err
 }
