@@ -86,8 +86,9 @@ func (c *Checkpoint) matchChanges(tensors []device.Tensor, config adapterConfig)
 		if parts := adapterTensor.FindStringSubmatch(tensor.Name); parts != nil {
 			module, name, role = strings.ReplaceAll(parts[1], "_orig_mod.", ""), shortName(parts[1]+".weight"), parts[2]
 		}
-		var err error
+		name, err := c.unwrap(name, tensor, role == "lora_B")
 		switch isUpdate := role == "lora_A" || role == "lora_B"; {
+		case err != nil:
 		case architecture.IsVision(name) && c.Config.Vision == nil, c.Config.Ignores(name): // no job can reach it
 		case trainingState.MatchString(tensor.Name):
 		case isUpdate && (name == OutputHead || IsProjection(name, c.Tensors[name].Shape)):
@@ -122,6 +123,10 @@ func (c *Checkpoint) weight(name string) device.Tensor {
 }
 
 func (c *Checkpoint) addHalf(adapter Adapter, name string, tensor device.Tensor, isB bool, config adapterConfig, module string) error {
+	module, err := config.targetOf(module)
+	if err != nil {
+		return err
+	}
 	if adapted, err := config.adapts(module); !adapted || err != nil {
 		return err
 	}
