@@ -115,3 +115,18 @@ func TestEvalRefusesBeforeItLoadsAModel(t *testing.T) {
 		}
 	}
 }
+
+func TestEvalScoresATableAndComparesItsOutput(t *testing.T) {
+	folder := t.TempDir()
+	out, table := filepath.Join(folder, "out.csv"), []string{
+		saveIn(t, folder, "in.csv", "screen;Next\n- Edit Name: empty;Fill Name\n- Edit Name: Ana;Submit\n"), "--state", "screen", "--questions",
+		saveIn(t, folder, "questions.json", `{"next":{"type":"choice","instructions":"Complete the form","criteria":{"Fill Name":null,"Submit":null}}}`),
+	}
+	if got := runEvalCommand(t, 0, append(table, "--model", "demo", "--output", out)...); got.Overall().Right != 2 {
+		t.Errorf("got %+v", got)
+	}
+	table[0] = out
+	if got := runEvalCommand(t, 0, append(table, "--label", "next_answer", "--results", out, "--baseline", out)...); got.Overall().Right != 2 || got.Comparison.Identical != 2 {
+		t.Errorf("its own output gave %+v", got)
+	}
+}

@@ -2,11 +2,13 @@ package cli
 
 import (
 	"encoding/base64"
+	"io"
 	"net/http"
 	"path/filepath"
 	"strings"
 	"testing"
 
+	"github.com/s1q/s1q/messages"
 	"github.com/s1q/s1q/tests/harness"
 )
 
@@ -58,5 +60,36 @@ func TestTheFirstReleasesRecordingAndResultsStillOpen(t *testing.T) {
 	resumed := harness.Run(t, "decide", "--model", "demo", "--device", "cpu", "--resume", "--output", results, stored("rows"))
 	if resumed.Wait() != 0 || contentOf(t, results) != contentOf(t, stored("results")) {
 		t.Errorf("resuming gave status %d", resumed.Wait())
+	}
+}
+
+func TestFeedbackMakesARecordingLabelledRows(t *testing.T) {
+	folder := t.TempDir()
+	trace := filepath.Join(folder, "traffic.jsonl")
+	s := harness.StartService(t, "S1Q_GATEWAY_KEYS=ours,theirs", "serve", "--model", "demo", "--device", "cpu", "--listen", "0", "--queue-partitions", "1",
+		"--record", trace, "--record-bytes", "1KiB")
+	post := func(key, path, body string) (status int, reply []byte) {
+		request := harness.Must(http.NewRequestWithContext(t.Context(), http.MethodPost, s.URL+path, strings.NewReader(body)))
+		request.Header.Set("Authorization", "Bearer "+key)
+		response := harness.Must(http.DefaultClient.Do(request))
+		defer response.Body.Close()
+		return response.StatusCode, harness.Must(io.ReadAll(response.Body))
+	}
+	for _, label := range []string{`"help"`, `"inbox"`, "null"} {
+		_, reply := post("ours", "/v1/systemone", `{"state":"- Link Inbox\n- Link Help","questions":{"next":{"type":"choice","instructions":"Open Help","criteria":{"inbox":"Click Inbox","help":"Click Help"}}}}`)
+		feedback := `{"id":"` + harness.Must(messages.DecodeResult(reply, messages.JSON)).Meta.ID + `","expected":{"next":` + label + "}}"
+		for key, want := range map[string]int{"ours": http.StatusOK, "theirs": http.StatusNotFound} {
+			if status, reply := post(key, "/v1/feedback", feedback); status != want {
+				t.Errorf("%s got %d %s", key, status, reply)
+			}
+		}
+	}
+	s.Kill() // feedback is in the file before its reply
+	all := harness.Must(filepath.Glob(filepath.Join(folder, "*")))
+	for _, files := range [][]string{{trace}, all} {
+		got := runEvalCommand(t, 0, append(files, "--results", trace, "--min-accuracy", "0.5")...)
+		if len(all) < 3 || got.Jobs != 3 || got.Overall().Questions != 2 || got.Overall().Right != 1 {
+			t.Errorf("%v gave %+v", files, got.Run)
+		}
 	}
 }

@@ -176,3 +176,45 @@ func TestTheLabelModelIsBounded(t *testing.T) {
 		t.Errorf("got %v", labels)
 	}
 }
+
+func TestATeamWhoseQueueIsFullGets429AndAnotherNoticesNothing(t *testing.T) {
+	const room, wave = 250, 25 // more room than a worker holds, so that the rest waits in its mailbox
+	path := filepath.Join(t.TempDir(), "teams.yaml")
+	harness.Check(os.WriteFile(path, []byte("teams: {flood: {keys: [flood]}, calm: {keys: [calm]}}"), 0o600))
+	s := newSite(t, func(options *Options, settings *queue.Settings) {
+		options.TeamsFile, options.MaxRequests, settings.MaxJobs = path, 4096, room
+	})
+	for _, team := range []string{"flood", "calm"} {
+		s.as(team, "/v1/systemone", job("s", "")).want(200, "answers")
+		<-s.started
+	}
+	harness.Eventually(t, "the teams to be known", func() bool { return s.gateway.fleet.View().Teams })
+	q := s.gateway.queue
+	stored := func(stream string) int { return int(harness.Must(q.Describe(t.Context(), stream)).State.Msgs) }
+	replies, sent := make(chan reply, 4*room), 0
+	for len(replies) == 0 {
+		for range wave {
+			go func() { replies <- s.as("flood", "/v1/systemone", job("hold", "")) }()
+		}
+		sent += wave
+		harness.Eventually(t, "each job to run, to wait or to be refused", func() bool { return len(s.started)+stored(q.RoutedStream())+len(replies) >= sent })
+	}
+	// want checks Retry-After too.
+	(<-replies).want(429, `the queue is full for the team \"flood\"`).want(429, `"code":"rate_limited","status":429,"retryable":true`)
+	s.as("calm", "/v1/systemone", job("s", "")).want(200, "answers")
+	s.as("calm", "/readyz", "").want(200, "ready")
+	s.as("calm", "/metrics", "").want(200, `s1q_gateway_refusals_total{reason="rate_limited",team="calm"} 0`).without("flood")
+	s.engine.Release()
+	answered := 0
+	for range sent - 1 {
+		if got := <-replies; got.status == 200 {
+			answered++
+		} else {
+			got.want(429, "the queue is full for the team")
+		}
+	}
+	if answered < room/2 {
+		t.Errorf("it was refused with only %d jobs in the queue", answered)
+	}
+	harness.Eventually(t, "room for the team", func() bool { return s.as("flood", "/v1/systemone", job("s", "")).status == 200 })
+}

@@ -199,3 +199,47 @@ func TestResumingSendsAgainAJobWhoseModelHadNoWorker(t *testing.T) {
 		t.Errorf("sent %d jobs, and got %s and %v", sent, got, err)
 	}
 }
+
+func TestResumingAnswersAJobThatWasCorrected(t *testing.T) {
+	first, _, _ := runInto(t, "", job("a")+"\n{\n"+job("b"))
+	want, _, _ := runInto(t, "", job("a")+job("mended")+job("b"))
+	if got, sent, err := runInto(t, first, job("a")+job("mended")+job("b")); got != want || sent != 1 || err != nil {
+		t.Errorf("sent %d jobs, and got %s and %v", sent, got, err)
+	}
+}
+
+func TestAResumedRunThatIsKilledLosesNoResult(t *testing.T) {
+	jobs := job("a") + job("b") + job("c") + job("d") + job("e")
+	whole, _, _ := runInto(t, "", jobs)
+	before, lines := interrupt(t, "", jobs, 5, "b", "d"), strings.SplitAfter(whole, "\n")
+	for copied, gaps := range map[string]int{"": 2, lines[0] + lines[1][:9]: 2, lines[0] + lines[1]: 1, lines[0] + lines[1] + lines[2][:9]: 1, whole: 0} {
+		path := filepath.Join(t.TempDir(), "results")
+		if err := errors.Join(os.WriteFile(path, []byte(before), 0o600), os.WriteFile(path+AsideEnding, []byte(copied), 0o600)); err != nil {
+			t.Fatal(err)
+		}
+		output, err := OpenOutput(path, true)
+		if err != nil {
+			t.Fatal(err)
+		}
+		if _, err := OpenOutput(path, true); err == nil || !strings.Contains(err.Error(), "another run is writing") {
+			t.Errorf("a second run got %v", err)
+		}
+		_ = output.Close()
+		joined, _ := os.ReadFile(path)
+		if got, sent, err := runInto(t, string(joined), jobs); got != whole || sent != int64(gaps) || err != nil {
+			t.Errorf("with the copy %q: sent %d jobs, and got %s and %v", copied, sent, got, err)
+		}
+	}
+}
+
+func TestATableGetsOneLineOfAdvice(t *testing.T) {
+	for content, isTable := range map[string]bool{
+		"text,topic\na,b\n": true, "Title\n\ntext;topic\na;b\n": true, "text\ttopic\na\tb": true, "PAR1": true,
+		`{"question":"a","type":"x"}` + "\n" + `{"question":"b","type":"y"}`: true, `[{"text":"a"}, {"text":"b"}]`: true,
+		"a, b\nc, d\n" + job("a"): false, "{}\n{}\n" + job("a"): false, `{"state":"a"}`: false, "oops": false,
+	} {
+		if output, _, err := runInto(t, "", content); errors.Is(err, ErrTable) != isTable || isTable && output != "" {
+			t.Errorf("%q gave %v and %s", content, err, output)
+		}
+	}
+}

@@ -230,7 +230,7 @@ func (d *delimited) rowOf(r record) row {
 	}
 	for i := range out.cells {
 		if out.cells[i].kind = untyped; i < len(r.texts) {
-			out.cells[i].text = r.texts[i]
+			out.cells[i].text = withoutApostrophe(r.texts[i])
 		}
 	}
 	return out
@@ -273,7 +273,7 @@ func (w *delimitedWriter) write(r row) error {
 func (w *delimitedWriter) close() error { return nil }
 
 // signedNumber is an amount as people write it, with its separators and perhaps a currency or a percent sign.
-var signedNumber = regexp.MustCompile(`^[-+]\p{Sc}?(\d{1,3}([ \x{a0}\x{202f}']\d{3})+)?[\d.,]*([eE][-+]?\d+)?\s?[%\p{Sc}]?\s*$`)
+var signedNumber = regexp.MustCompile(`^(?:[-+]\p{Sc}?[\d.,]*|-\d{1,3}(?:[ \x{a0}\x{202f}']\d{3})+(?:[.,]\d+)?)(?:[eE][-+]?\d+)?\s?[%\p{Sc}]?\s*$`)
 
 // inert puts an apostrophe before text that a spreadsheet would run as a formula.
 func inert(text string) string {
@@ -282,4 +282,12 @@ func inert(text string) string {
 		return text
 	}
 	return "'" + text
+}
+
+// withoutApostrophe undoes inert, so that an output gives the jobs of its input.
+func withoutApostrophe(text string) string {
+	if rest, has := strings.CutPrefix(text, "'"); has && inert(rest) == text {
+		return rest
+	}
+	return text
 }

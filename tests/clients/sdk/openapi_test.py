@@ -53,11 +53,15 @@ def asking(question):
     return {"state": {"page": ["a"]}, "questions": {"q": question}}
 
 
+def feedback():
+    return {"id": json.loads(call("/v1/systemone", NOUL)[2])["x_s1q"]["id"], "expected": {"q": True}}
+
+
 class OpenAPI(unittest.TestCase):
     def conforming(self, path, body=None, **options):
         """Returns the status of a request, having checked the reply."""
         status, headers, reply = call(path, body, **options)
-        described = FILE["paths"][path]["get" if body is None else "post"]["responses"][str(status)]
+        described = FILE["paths"][path.partition("?")[0]]["get" if body is None else "post"]["responses"][str(status)]
         schema = described["content"][headers.get_content_type()]["schema"]
         value = json.loads(reply) if headers.get_content_type() == "application/json" else reply.decode()
         Draft202012Validator(schema | {"components": closed(FILE["components"])}).validate(value)
@@ -73,12 +77,20 @@ class OpenAPI(unittest.TestCase):
         validate(FILE)
 
     def test_every_route_answers_as_described(self):
+        bodies = ROUTES | {"/v1/feedback": feedback(), "/v1/cancel": {"episode": "e"}}
         for path, operations in FILE["paths"].items():
             with self.subTest(path):
                 (operation,) = operations.values()
-                self.assertEqual(self.conforming(path, ROUTES.get(path)), 200)
-                refused = self.conforming(path, ROUTES.get(path), key="wrong") == 401
+                url = path + "?episode=e" if path == "/v1/cancelled" else path
+                self.assertEqual(self.conforming(url, bodies.get(path)), 200)
+                self.assertTrue(path not in bodies or self.fits(path, bodies[path]))
+                refused = self.conforming(url, bodies.get(path), key="wrong") == 401
                 self.assertEqual(refused, "security" in operation)
+
+    def test_refused_feedback_is_as_described(self):
+        self.assertEqual(self.conforming("/v1/feedback", b"{"), 400)
+        self.assertEqual(self.conforming("/v1/feedback", feedback(), key="bulk"), 404)
+        self.assertEqual(self.conforming("/v1/feedback", feedback() | {"expected": {"q": "perhaps"}}), 422)
 
     def test_errors_are_as_described(self):
         for path, body in ROUTES.items():
