@@ -202,7 +202,7 @@ func (in *Input) stateOf(r row) (job []byte, fault string) {
 			}
 			continue
 		}
-		if state = quoted(c.spelled()); c.kind == nested {
+		if state = quoted(unpadded(c.spelled())); c.kind == nested {
 			state = []byte(c.text)
 		}
 		object, texts = appendField(object, name, state), texts+1
@@ -220,4 +220,12 @@ func (in *Input) stateOf(r row) (job []byte, fault string) {
 		job = appendField(job, "images", []byte("["+strings.Join(pictures, ",")+"]"))
 	}
 	return job, fault
+}
+
+// unpadded drops the spaces around a line. Those of a longer text may be a tree's indentation.
+func unpadded(text string) string {
+	if line := strings.TrimSpace(text); !strings.Contains(line, "\n") {
+		return line
+	}
+	return text
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"iter"
+	"regexp"
 	"unicode/utf8"
 
 	"github.com/s1q/s1q/ops/internal/jobfile"
@@ -18,6 +19,8 @@ type jsonLines struct {
 	names    []string
 	places   map[string]int
 }
+
+var jsonName = regexp.MustCompile(`(?i)\.(jsonl?|ndjson)(\.gz)?$`)
 
 // mostColumns bounds the memory for rows that each have keys of their own.
 const mostColumns = 4096
@@ -46,6 +49,9 @@ func (j *jsonLines) rows() iter.Seq2[row, error] {
 
 func (j *jsonLines) rowOf(entry jobfile.Entry) row {
 	r := row{line: entry.Line}
+	if bytes.Contains(entry.Body, []byte("NaN")) || bytes.Contains(entry.Body, []byte("Infinity")) {
+		entry.Body = pythonNumber.ReplaceAllFunc(entry.Body, asStandardJSON)
+	}
 	fields, isObject := jobfile.Fields(entry.Body)
 	switch {
 	case entry.Body == nil:
@@ -71,6 +77,20 @@ func (j *jsonLines) rowOf(entry jobfile.Entry) row {
 		r.cells[place] = cellOfJSON(value)
 	}
 	return r
+}
+
+// pythonNumber finds what Python writes for a data frame's gaps and infinities. It matches strings too, to pass over them.
+var pythonNumber = regexp.MustCompile(`"(?:[^"\\]|\\.)*"|NaN|-?Infinity`)
+
+func asStandardJSON(token []byte) []byte {
+	switch {
+	case token[0] == '"':
+		return token
+	case string(token) == "NaN":
+		return []byte("null")
+	default:
+		return quoted(string(token))
+	}
 }
 
 func cellOfJSON(value json.RawMessage) cell {

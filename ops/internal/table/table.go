@@ -125,7 +125,7 @@ func sourceOf(file jobfile.File, names []string, maxBytes int) (source, error) {
 	head, err := io.ReadAll(io.LimitReader(text, longestHead))
 	if err != nil {
 		return nil, err
-	} else if jobfile.StartsWithObject(head) {
+	} else if jobfile.StartsWithObject(head) || jsonName.MatchString(file.Name) && bytes.Contains(head, []byte("{")) {
 		return &jsonLines{file: file, maxBytes: maxBytes, places: map[string]int{}}, nil
 	}
 	return findHeader(file, head, names)

@@ -77,6 +77,8 @@ func TestTablesAsPeopleSaveThemGiveTheSameJobs(t *testing.T) {
 		"index and extra": ",text,topic,\n0,\"Lost, \"\"é\"\"\",card_lost,\n1,5; 6,7\n",
 		"two-line name":   "\"Row\nnumber\",text,topic\n0,\"Lost, \"\"é\"\"\",card_lost\n1,5; 6,7\n",
 		"JSON lines":      `{"text":"Lost, \"é\"","topic":"card_lost"}` + "\n" + `{"topic":7,"more":null,"text":"5; 6"}`,
+		"padded":          "text,topic\n\" Lost, \"\"é\"\"\n\",card_lost\n5; 6   ,7\n",
+		"from Python":     `{"text":"Lost, \"é\"","topic":"card_lost","n":NaN}{"text":"5; 6","topic":7,"n":-Infinity}`,
 		"JSON array":      "\uFEFF[\n {\"Text\": \"Lost, \\\"é\\\"\",\n \"topic\": \"card_lost\"},\n {\"Text\": \"5; 6\", \"topic\": 7.0}\n]",
 	} {
 		if got := jobsOf(t, optionsFor(topic, "text"), stream(name, content)); got != `Lost, "é"[0] | 5; 6[1]` {
@@ -87,19 +89,21 @@ func TestTablesAsPeopleSaveThemGiveTheSameJobs(t *testing.T) {
 
 func TestWhatIsWrongWithATableIsNamed(t *testing.T) {
 	for content, want := range map[string]string{
-		"Title\nbody;topic\na;7":         `no column is called "text"; the columns are "body", "topic"`,
-		"text,text\na,b":                 "columns 1 and 2 are both called",
-		"text,topic\n":                   "no rows",
-		"":                               "empty",
-		"text,topic\na,7\nCaf\xe9,7":     "line 3 is not UTF-8",
-		"x\n\ntext,topic\n\"a,7\nb,7\n":  "line 4: a cell starts with a quote",
-		"text,topic\na, b,7\nc,7":        `invalid: the row has 3 cells and the header 2; put quotes around a cell that holds "," | c[1]`,
-		"text,topic\n,7\nc,":             `invalid: the row has nothing in "text" | c[-1]`,
-		"text,topic\na,8":                `line 2 of t: column "topic": "8" is not among the options: "card_lost", "7"`,
-		"{\"text\":NaN}\n{\"text\":1.5}": "not a JSON object: invalid character 'N' looking for beginning of value | 1.5[-1]",
-		"PK\x03\x04":                     "save it as CSV",
-		"PAR1 and no more":               "cut short or damaged",
+		"Title\nbody;topic\na;7":          `no column is called "text"; the columns are "body", "topic"`,
+		"text,text\na,b":                  "columns 1 and 2 are both called",
+		"text,topic\n":                    "no rows",
+		"":                                "empty",
+		"text,topic\na,7\nCaf\xe9,7":      "line 3 is not UTF-8",
+		"x\n\ntext,topic\n\"a,7\nb,7\n":   "line 4: a cell starts with a quote",
+		"text,topic\na, b,7\nc,7":         `invalid: the row has 3 cells and the header 2; put quotes around a cell that holds "," | c[1]`,
+		"text,topic\n,7\nc,":              `invalid: the row has nothing in "text" | c[-1]`,
+		"text,topic\na,8":                 `line 2 of t: column "topic": "8" is not among the options: "card_lost", "7"`,
+		"{\"text\":oops}\n{\"text\":1.5}": "not a JSON object: invalid character 'o' looking for beginning of value | 1.5[-1]",
+		"PK\x03\x04":                      "save it as CSV",
+		"PAR1 and no more":                "cut short or damaged",
 		// These are not wrong.
+		`{"text":"\"NaN\"","topic":NaN}`:  `"NaN"[-1]`,
+		"text\n\"  a\n  b\"":              "  a\n  b[-1]",
 		"text\nOne, two\n5\" disk":        `One, two[-1] | 5" disk[-1]`,
 		"text\ttopic\n\"So\" I said\t7\n": `"So" I said[1]`,
 	} {
