@@ -88,6 +88,7 @@ func (a *app) answerJobs(command *cobra.Command, in *input, flags jobFlags, star
 		return err
 	}
 	defer func() { err = errors.Join(err, closeOutput()) }()
+	progress := a.newJobProgress(command.ErrOrStderr(), flags.output == "" && isTerminal(out))
 	to, err := start(ctx)
 	if err != nil {
 		return err
@@ -96,7 +97,7 @@ func (a *app) answerJobs(command *cobra.Command, in *input, flags jobFlags, star
 	if to.cancelled != nil {
 		go a.watchForCancel(ctx, to.cancelled, cancel)
 	}
-	progress := a.newJobProgress(command.ErrOrStderr(), flags.output == "" && isTerminal(out))
+	progress.begin()
 	in.Concurrency, in.MixModels = flags.concurrency, flags.mixModels
 	in.Answer, in.Observe = withTimeout(to.answer, flags.timeout), progress.observe
 	go func() { progress.total.Store(int64(in.Count(ctx))) }()

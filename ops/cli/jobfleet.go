@@ -5,12 +5,14 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
+	"fmt"
 	"strings"
 	"sync"
 	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/s1q/s1q/messages"
 	"github.com/s1q/s1q/ops/internal/jobfile"
@@ -27,6 +29,12 @@ type answerer struct {
 
 func addURLFlag(command *cobra.Command) {
 	command.Flags().String("url", "", "a gateway's `address`, to use in place of the broker; its key goes in the variable S1Q_KEY")
+	command.SetFlagErrorFunc(func(_ *cobra.Command, err error) error {
+		if unknown, is := errors.AsType[*pflag.NotExistError](err); is && strings.HasSuffix(unknown.GetSpecifiedName(), "key") {
+			return fmt.Errorf("%w; put the key in the variable S1Q_KEY, where other users of this machine cannot see it", err)
+		}
+		return err
+	})
 }
 
 // gatewayAtURL returns nil if the command was given no --url.

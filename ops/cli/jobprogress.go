@@ -27,14 +27,23 @@ type jobProgress struct {
 	paceJobs  int
 }
 
+// newJobProgress makes each line of the log clear the bar.
 func (a *app) newJobProgress(out io.Writer, resultsOnTerminal bool) *jobProgress {
-	now := time.Now()
-	p := &jobProgress{log: a.log, showFailures: !resultsOnTerminal, began: now, shown: now, paceSince: now}
+	p := &jobProgress{showFailures: !resultsOnTerminal}
 	if isTerminal(out) && !resultsOnTerminal {
 		p.bar = progressbar.NewOptions64(-1, progressbar.OptionSetWriter(out), progressbar.OptionFullWidth(), progressbar.OptionSetPredictTime(false),
 			progressbar.OptionSetElapsedTime(false), progressbar.OptionClearOnFinish(), progressbar.OptionSetSpinnerChangeInterval(0))
+		// Nothing can be done about a terminal that fails.
+		a.log = a.log.Hook(zerolog.HookFunc(func(*zerolog.Event, zerolog.Level, string) { _ = p.bar.Clear() }))
 	}
+	p.log = a.log
 	return p
+}
+
+// begin starts the clock, once the model or the fleet is ready.
+func (p *jobProgress) begin() {
+	p.began = time.Now()
+	p.shown, p.paceSince = p.began, p.began
 }
 
 func (p *jobProgress) observe(done jobfile.Done) {
@@ -44,14 +53,12 @@ func (p *jobProgress) observe(done jobfile.Done) {
 	}
 	if len(done.Warnings) > 0 {
 		if p.warned++; p.showFailures && p.warned == 1 {
-			p.clearBar()
 			p.log.Warn().Strs("warnings", done.Warnings).Msg("a job has warnings; each result lists its own in x_s1q.warnings")
 		}
 	}
 	if done.Failure == nil {
 		p.answered++
 	} else if p.failed++; p.showFailures && p.failed <= shownFailures {
-		p.clearBar()
 		p.log.Warn().Str("code", string(done.Failure.Code)).Str("detail", done.Failure.Detail).Msg("a job failed")
 	}
 	if since := time.Since(p.shown); p.bar != nil && since >= drawEvery {
@@ -99,15 +106,11 @@ func (p *jobProgress) report() {
 	line.Msg("working")
 }
 
-func (p *jobProgress) clearBar() {
-	if p.bar != nil {
-		_ = p.bar.Clear() // nothing can be done about a terminal that fails
-	}
-}
-
 // finish writes the summary.
 func (p *jobProgress) finish() {
-	p.clearBar()
+	if p.bar != nil {
+		_ = p.bar.Clear() // the log's level may hide the summary
+	}
 	jobs, seconds := p.answered+p.failed, time.Since(p.began).Seconds()
 	summary := p.log.Info().Int("jobs", jobs).Int("answered", p.answered).Int("failed", p.failed)
 	if p.earlier > 0 {

@@ -41,14 +41,18 @@ func TestResultsOverHTTPAreThoseOverNATS(t *testing.T) {
 		}
 	}
 	for want, args := range map[string][]string{
-		"needs a key":               {"--url", front.URL},
-		"does not know the key":     {"S1Q_KEY=wrong", "--url", front.URL},
-		"cannot reach the gateway":  {"--url", "http://" + harness.FreeAddress(t)},
-		"such as http://":           {"--url", natsURL},
-		"--nats has no effect":      {"--url", front.URL, "--nats", natsURL},
-		"404: there is no such rou": {withKey, "--url", front.URL + "/other"},
+		"needs a key":                 {"--url", front.URL},
+		"does not know the key":       {"--url", front.URL},
+		"cannot reach the gateway":    {"--url", "http://" + harness.FreeAddress(t)},
+		"put the key in the variable": {"--url", front.URL, "--key", "secret"},
+		"such as http://":             {"--url", natsURL},
+		"there is no such route":      {"--url", front.URL + "/other"},
 	} {
-		if run := harness.Run(t, append(args, "submit", jobs)...); run.Wait() == 0 || run.Stdout() != "" || !strings.Contains(run.Stderr(), want) {
+		key := "S1Q_KEY=wrong"
+		if want == "needs a key" {
+			key = "S1Q_KEY="
+		}
+		if run := harness.Run(t, slices.Concat([]string{key, "submit", jobs}, args)...); run.Wait() == 0 || run.Stdout() != "" || !strings.Contains(run.Stderr(), want) {
 			t.Errorf("%v gave %s%s, want %s", args, run.Stdout(), run.Stderr(), want)
 		}
 	}

@@ -7,8 +7,6 @@ import (
 	"math"
 	"time"
 
-	"golang.org/x/sync/semaphore"
-
 	"github.com/s1q/s1q/messages"
 	"github.com/s1q/s1q/ops/internal/gateway"
 	"github.com/s1q/s1q/ops/internal/jobfile"
@@ -21,9 +19,6 @@ type feedbackLine struct {
 	AtMS     float64         `json:"t_ms"`
 	Expected json.RawMessage `json:"expected"`
 }
-
-// readingBack bounds the memory of the requests that are read for their feedback, as each may hold screenshots.
-var readingBack = semaphore.NewWeighted(2)
 
 // Label checks feedback against its request, and returns once it is in the file.
 func (r *Recorder) Label(ctx context.Context, feedback gateway.Feedback) error {
@@ -67,10 +62,10 @@ func (r *Recorder) inTurn(ctx context.Context, errand func() error) error {
 
 // checkFeedback returns the key of the request.
 func (r *Recorder) checkFeedback(ctx context.Context, feedback gateway.Feedback) (key string, err error) {
-	if err := readingBack.Acquire(ctx, 1); err != nil {
+	if err := r.readingBack.Acquire(ctx, 1); err != nil {
 		return "", err
 	}
-	defer readingBack.Release(1)
+	defer r.readingBack.Release(1)
 	line, err := r.find(feedback)
 	if err != nil {
 		return "", err

@@ -1,6 +1,7 @@
 package recording
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -34,6 +35,9 @@ func labelled(t *testing.T, path string) string {
 	var rows []string
 	for entry, err := range run.Entries(t.Context()) {
 		harness.Check(err)
+		if entry.Row.Labels == nil {
+			continue
+		}
 		job := harness.Must(entry.Decode(nil, run.Limits))
 		if label := harness.Must(entry.Labels(job.Job))[0]; label != jobfile.Unlabelled {
 			rows = append(rows, job.State.Text()+" "+job.Questions[0].Options[label].Key)
@@ -83,5 +87,25 @@ func TestFeedbackLabelsItsOwnRequestAcrossFilesAndRestarts(t *testing.T) {
 		if err == nil || !strings.Contains(err.Error(), "name the recording's file") {
 			t.Errorf("feedback in a pipe gave %v", err)
 		}
+	}
+}
+
+// The gateway at d5b69c2 wrote these two files, with the toy. Never rewrite them.
+func TestAStoredRecordingKeepsItsFeedback(t *testing.T) {
+	if got := labelled(t, "testdata/d5b69c2-traffic.jsonl"); got != "Saved true, Not saved false" {
+		t.Errorf("got %q", got)
+	}
+}
+
+func TestTheFirstReleasesRecordingRotatesWhole(t *testing.T) {
+	path, stored := filepath.Join(t.TempDir(), "traffic.jsonl"), harness.Must(os.ReadFile("testdata/4f11982-traffic.jsonl"))
+	harness.Check(os.WriteFile(path, stored, 0o600))
+	r := open(t, path, Bounds{Bytes: int64(len(stored))})
+	answer(t, r, "", "e", "1") // as one of the stored requests is called
+	harness.Check(r.Label(t.Context(), gateway.Feedback{ID: "1", Expected: json.RawMessage(`{"q":true}`)}))
+	r.Close()
+	parts := harness.Must(EarlierParts(path))
+	if got := labelled(t, path); got != " e 1 true" || !bytes.HasPrefix(harness.Must(os.ReadFile(parts[0])), stored) {
+		t.Errorf("got %q from %v", got, parts)
 	}
 }

@@ -43,8 +43,10 @@ type Recorder struct {
 	closeOnce       sync.Once
 
 	files *files
-	index index
-	began time.Time
+	// readingBack bounds the memory of the requests that are read for their feedback, as each may hold screenshots.
+	readingBack *semaphore.Weighted
+	index       index
+	began       time.Time
 
 	// These are the writing goroutine's.
 	complaints rate.Sometimes
@@ -75,7 +77,7 @@ func start(files *files, log zerolog.Logger) *Recorder {
 	r := &Recorder{
 		log: log, backlog: make(chan exchange, backlogRequests), errands: make(chan func()), room: semaphore.NewWeighted(backlogBytes),
 		closing: make(chan struct{}), closed: make(chan struct{}),
-		files: files, began: time.Now(), episodes: map[string]lastStep{}, complaints: rate.Sometimes{Interval: time.Minute},
+		files: files, readingBack: semaphore.NewWeighted(2), began: time.Now(), episodes: map[string]lastStep{}, complaints: rate.Sometimes{Interval: time.Minute},
 	}
 	r.index.end, r.index.restored = place{files.number, files.size}, make(chan struct{})
 	files.header = fmt.Appendf(nil, `%s,"capture":"s1q gateway","began":%q,"clock":"ms since began"}`+"\n", headerStart, r.began.UTC().Format(time.RFC3339Nano))

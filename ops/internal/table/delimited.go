@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"io"
 	"iter"
+	"maps"
 	"regexp"
 	"slices"
 	"strings"
@@ -35,6 +36,7 @@ type delimited struct {
 	file       jobfile.File
 	names      []string
 	headerLine int
+	widest     int  // that a row may be: past the header only if most rows end in a delimiter
 	crOnly     bool // as old Macs end lines
 	padded     bool // a space follows each delimiter
 	lazy       bool // some cell has a quote inside, and none around it
@@ -81,7 +83,7 @@ func findHeader(file jobfile.File, head []byte, names []string) (*delimited, err
 			return nil, noColumn(name, d.names)
 		}
 	}
-	return d, d.checkQuotes()
+	return d, d.survey()
 }
 
 // scoreHeader counts the names that a line has, and its cells that hold anything.
@@ -109,25 +111,34 @@ func (d *delimited) reader(input io.Reader) *csv.Reader {
 	return reader
 }
 
-// checkQuotes reads strictly once, since a lenient reader lets an open quote swallow the rows after it.
-func (d *delimited) checkQuotes() error {
+// survey reads strictly once, since a lenient reader lets an open quote swallow the rows after it.
+func (d *delimited) survey() error {
 	var lazy bool
-	for _, err := range d.records() {
+	widths := map[int]int{} // how many rows have each
+	for r, err := range d.records() {
 		broken, isBroken := errors.AsType[*csv.ParseError](err)
 		switch {
 		case err == nil:
+			if r.line > d.headerLine && slices.ContainsFunc(r.texts, isFilled) {
+				widths[len(r.texts)]++
+			}
 		case !isBroken:
 			return err
 		case errors.Is(err, csv.ErrBareQuote):
 			lazy = true
 		case d.delimiter == '\t':
 			d.unquoted = true
-			return nil
+			return d.survey()
 		default:
 			return fmt.Errorf(`line %d: a cell starts with a quote and does not end with one; inside quotes, write a quote as ""`, broken.StartLine+d.headerLine-1)
 		}
 	}
-	d.lazy = lazy
+	d.lazy, d.widest = lazy, len(d.names)
+	for _, width := range slices.Sorted(maps.Keys(widths)) {
+		if width > d.widest && widths[width] > widths[d.widest] {
+			d.widest = width
+		}
+	}
 	return nil
 }
 
@@ -224,7 +235,7 @@ func isFilled(text string) bool { return strings.Trim(text, " \t\r\n\u00a0\x1a")
 func (d *delimited) rowOf(r record) row {
 	width := len(d.names)
 	out := row{line: r.line, cells: make([]cell, width)}
-	if len(r.texts) > width && slices.ContainsFunc(r.texts[width:], isFilled) {
+	if len(r.texts) > d.widest || len(r.texts) > width && slices.ContainsFunc(r.texts[width:], isFilled) {
 		out.fault = fmt.Sprintf("the row has %d cells and the header %d; put quotes around a cell that holds %q", len(r.texts), width, string(d.delimiter))
 		r.texts[width-1] = strings.Join(r.texts[width-1:], string(d.delimiter))
 	}

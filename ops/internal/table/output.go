@@ -45,6 +45,8 @@ func (l *Layout) Create(path string, resume bool) (o *Output, err error) {
 	name := o.path
 	if o.aside = o.Results.Behind(); o.aside {
 		name += jobfile.AsideEnding
+	} else {
+		_ = os.Remove(name + jobfile.AsideEnding) // which a killed run may have left
 	}
 	if err == nil {
 		o.file, err = os.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, mode)

@@ -101,6 +101,8 @@ func TestWhatIsWrongWithATableIsNamed(t *testing.T) {
 		"{\"text\":oops}\n{\"text\":1.5}": "not a JSON object: invalid character 'o' looking for beginning of value | 1.5[-1]",
 		"PK\x03\x04":                      "save it as CSV",
 		"PAR1 and no more":                "cut short or damaged",
+		"text,topic\na, b,\nc,":           "the row has 3 cells",
+		"text,topic\na, b,,\nc,,\nd,7,":   "the row has 4 cells and the header 2; put quotes around a cell that holds \",\" | c[-1] | d[1]",
 		// These are not wrong.
 		`{"text":"\"NaN\"","topic":NaN}`:  `"NaN"[-1]`,
 		"text\n\"  a\n  b\"":              "  a\n  b[-1]",
