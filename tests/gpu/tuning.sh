@@ -1,4 +1,5 @@
 # run.sh's stage for the loop of docs/tuning.md: SmolLM2 learns Banking77 with default settings.
+# Python also needs the dependencies of messages/python.
 # shellcheck shell=bash disable=SC2154
 
 stage_tuning() {

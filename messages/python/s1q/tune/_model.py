@@ -61,6 +61,8 @@ class Model:
             config.inference_mode, config.init_lora_weights = False, True
         else:
             config = peft.LoraConfig(task_type="CAUSAL_LM", r=rank, lora_alpha=ALPHA, target_modules=PROJECTIONS)
+            if base.config.model_type == "gemma4":  # whose towers have projections of the same names
+                config.exclude_modules = r".*_tower\..*"
         config.base_model_name_or_path = None
         self.network = peft.get_peft_model(base, config)
         self._restore(stored)
