@@ -25,7 +25,7 @@ APIDIFF := $(TOOLS)/apidiff-$(APIDIFF_VERSION)/apidiff
 NATS_CLI_VERSION := v0.5.0
 NATS_CLI := $(TOOLS)/natscli-$(NATS_CLI_VERSION)/nats
 
-.PHONY: build binary tokenizer kernels demo install dist clean \
+.PHONY: build binary tokenizer kernels demo install dist release clean \
 	tools nats-cli test test-race test-api test-faults test-soak test-clients test-ops test-gpu gpu-programs test-weights lint lint-go lint-python reference demo-model
 
 build: tokenizer $(if $(NVCC),kernels)
@@ -52,16 +52,12 @@ install: build
 	install bin/s1q "$(DESTDIR)$(PREFIX)/bin"
 	if [ -f $(KERNELS) ]; then install -D -m 644 -t "$(DESTDIR)$(PREFIX)/lib" $(KERNELS); fi
 
-dist: ARCHIVE = s1q-$(VERSION)-$(shell go env GOOS)-$(shell go env GOARCH)
 dist: build
-	rm -rf build/$(ARCHIVE)
-	mkdir -p "$(DIST)" build/$(ARCHIVE)/configs build/$(ARCHIVE)/ops
-	cp -R bin/s1q README.md docs build/$(ARCHIVE)
-	cp configs/*.yaml build/$(ARCHIVE)/configs
-	cp -R ops/deploy build/$(ARCHIVE)/ops
-	if [ -f $(KERNELS) ]; then cp $(KERNELS) build/$(ARCHIVE); fi
-	tar -czf "$(DIST)/$(ARCHIVE).tar.gz" -C build $(ARCHIVE)
-	rm -r build/$(ARCHIVE)
+	ops/release.sh "$(DIST)" "$(VERSION)" $(shell go env GOHOSTOS)-$(shell go env GOHOSTARCH)
+
+# Every system's archive, and the Python wheel. The script says which tools it needs.
+release: build
+	ops/release.sh "$(DIST)" "$(VERSION)" $(TARGETS)
 
 clean:
 	rm -rf bin build dist
@@ -114,7 +110,7 @@ gpu-programs: kernels build
 	go test -c -ldflags '-s -w' -o build/gpu/ ./cuda ./engine
 
 test-weights: $(if $(FIXTURES),build)
-	$(if $(FIXTURES),,$(error give FIXTURES=DIR, the folder of the two public requests; see docs/deployment.md))
+	$(if $(FIXTURES),,$(error give FIXTURES=DIR, the folder of the two public requests; see docs/contributing.md))
 	bin/s1q pull cua-s1-4b-0.2
 	bin/s1q doctor --model cua-s1-4b-0.2 --fixtures "$(FIXTURES)"
 

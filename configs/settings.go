@@ -13,11 +13,11 @@ type Settings struct {
 	Adapter        string       `key:"adapter" help:"the model's own adapter: a PEFT folder, or a folder holding text/ and multimodal/"`
 	Family         string       `key:"family" help:"the family whose prompt the model is asked with, such as cua-s1 or chat; empty goes by s1q.json, the model's own files or its name"`
 	Adapters       string       `key:"adapters" help:"a folder whose subfolders are adapters, each served as a model of that name; it may change while s1q runs"`
-	AdapterSlots   int          `key:"adapter_slots" min:"1" help:"with adapters, how many of rank 16 are on the device at a time; unless this is given, a small card has fewer"`
+	AdapterSlots   int          `key:"adapter_slots" min:"1" help:"how many adapters of rank 16 are on the device at a time; unless this is given, a small card has fewer"`
 	Aliases        []string     `key:"aliases" help:"other names that a job's model field may give"`
 	Kinds          []string     `key:"kinds" oneof:"text image" help:"the kinds of job to answer; empty means all that the model can"`
 	Device         Device       `key:"device" help:"auto, cpu, cuda or cuda:N; auto takes the CPU only where there is no GPU"`
-	Precision      string       `key:"precision" oneof:"bf16 fp8" help:"of the language model's large products on a GPU; fp8 is faster and less exact, and needs a card that has it"`
+	Precision      string       `key:"precision" oneof:"bf16 fp8" help:"the number format of the language model's large products on a GPU; fp8 is faster and less exact, and needs a card that has it"`
 	Threads        int          `key:"threads" min:"0" help:"threads of the CPU device; 0 means one for each core"`
 	DeviceBytes    Size         `key:"device_bytes" help:"the most of the device's memory that this process may take, so that it can share a card; 0 sets no bound"`
 	CacheBytes     Budget       `key:"cache_bytes" help:"memory for the prefix cache; auto takes a share of what is free, 0 turns it off"`
@@ -27,7 +27,7 @@ type Settings struct {
 	Confidence     string       `key:"confidence" oneof:"auto entropy margin" help:"the formula for a choice's confidence; auto takes that of the model's family"`
 	Temperature    Temperatures `key:"temperature" help:"replaces the checkpoint's temperatures: a number, or one for some types of question, as in noul=2.8,score=3"`
 	ControlTokens  string       `key:"control_tokens" oneof:"text reference" help:"what page text that spells a control token becomes"`
-	Tokenizer      string       `key:"tokenizer" oneof:"auto library go" help:"daulet/tokenizers, or pure Go, which serves only tokenizers of Qwen's kind; auto takes the library where it is linked"`
+	Tokenizer      string       `key:"tokenizer" oneof:"auto library go" help:"library is daulet/tokenizers, and go serves only tokenizers of Qwen's kind; auto takes the library where it is linked"`
 	SplitPattern   string       `key:"split_pattern" oneof:"reference file" help:"split a Qwen tokenizer's words as the model's family was trained to, or as tokenizer.json says; they differ around combining marks. Families other than cua-s1, decider, kev, d3 and pplx-decider always follow the file"`
 
 	NATS            URLs   `key:"nats" help:"the broker's URL, or several with commas between"`
@@ -94,7 +94,7 @@ type Queue struct {
 
 // Worker shapes how jobs are taken and given back.
 type Worker struct {
-	ReplyPrefixes []string      `key:"reply_prefixes" help:"the subjects under which a job may ask for its result"`
+	ReplyPrefixes []string      `key:"reply_prefixes" help:"the subjects under which a job may ask for its result; never list one whose messages are commands, such as $JS."`
 	OwnerOnly     bool          `key:"owner_only" help:"never take jobs from another worker's partitions"`
 	DrainTimeout  time.Duration `key:"drain_timeout" min:"1ms" help:"how long a drain may take before held jobs are handed back"`
 	HangTimeout   time.Duration `key:"hang_timeout" min:"0" help:"how long one call to the device may take before it counts as hung; 0 means 30s on a GPU and 30m on a CPU"`

@@ -1,5 +1,5 @@
 # From the repository's root:  docker build -f ops/deploy/Dockerfile -t s1q .
-# This image has not been built yet; docs/deployment.md says what has been checked.
+# This image has not been built yet.
 
 # Earlier compilers can make code that silently corrupts data on GB202, as in an RTX 5090.
 ARG CUDA=13.1.1

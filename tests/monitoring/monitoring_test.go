@@ -106,8 +106,8 @@ func TestPrometheusAnswersEveryQueryUnderLoad(t *testing.T) {
 	promtool(t, exposed, "check", "metrics")
 	promtool(t, ofGateway, "check", "metrics")
 	for _, name := range regexp.MustCompile(`# TYPE (s1q_\w+)`).FindAllStringSubmatch(exposed+ofGateway, -1) {
-		if !strings.Contains(read(t, harness.Path("docs/deployment.md")), "`"+name[1]+"`") {
-			t.Errorf("docs/deployment.md does not list %s", name[1])
+		if !strings.Contains(read(t, harness.Path("docs/operating.md")), "`"+name[1]+"`") {
+			t.Errorf("docs/operating.md does not list %s", name[1])
 		}
 	}
 }

@@ -1,5 +1,5 @@
 # A fleet on one host: three NATS nodes, a GPU worker, the gateway, Prometheus and Grafana.
-# It has been validated but not run. docs/deployment.md has the steps, and the .env that it needs.
+# It has been validated but not run. docs/deploying.md has the steps, and the .env that it needs.
 name: s1q
 
 x-nats: &nats

@@ -1,5 +1,5 @@
 # These manifests have not run on a cluster.
-# docs/deployment.md lists what they need: NATS, a Secret, and KEDA for autoscaler.yaml.
+# docs/deploying.md lists what they need: NATS, a Secret, and KEDA for autoscaler.yaml.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 
