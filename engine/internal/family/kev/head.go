@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"slices"
 	"strings"
 
@@ -21,6 +22,14 @@ import (
 const HeadFile = "head.pt"
 
 const widestHead = 4096
+
+// knownKeys are all that Kev's own programs write: its settings, and then the records of a training.
+// Forks keep the file's name and add keys that change the prompt or the head.
+var knownKeys = []string{
+	"base", "base_revision", "weights", "weights_dtype", "temperature", "head_dim", "head", "option_isolation", "special_embeddings",
+	"lora", "holdout", "args", "suite_sha256", "init_source", "temperature_fit", "snapshot", "interpolation",
+	"base_repointed_from", "base_repointed_to", "base_repointed_at",
+}
 
 type head struct {
 	projections device.Tensor // the query's rows, and then the key's
@@ -51,11 +60,14 @@ func parse(saved torchfile.Dict, hasAdapter bool) (*family.Family, error) {
 	); err != nil {
 		return nil, err
 	}
+	unknown := slices.DeleteFunc(slices.Sorted(maps.Keys(saved)), func(key string) bool { return saved[key] == nil || slices.Contains(knownKeys, key) })
 	switch {
 	case saved["readout"] != nil || saved["temperatures"] != nil:
 		return nil, errors.New("it has a readout or temperatures, as an early Sieve's does, and s1q has only Kev's and Sieve v3's prompts")
 	case tensors == nil || base == "":
 		return nil, errors.New("it is not a Kev's: that has a head and a base")
+	case len(unknown) > 0:
+		return nil, fmt.Errorf("it has %q, which Kev does not know and which may change the answers; move what only records the training into args", unknown)
 	case isolated:
 		return nil, errors.New("option_isolation is true, which needs a mask that s1q does not have")
 	case ownEmbeddings:
