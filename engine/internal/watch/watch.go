@@ -6,6 +6,7 @@
 //
 // A copy may stall between two files for any length of time. So once one file of a loaded subfolder
 // is replaced, nothing is loaded until the files beside and below it have been replaced too.
+// A new subfolder has nothing to be compared with, so it waits while it shows any sign of a copy.
 package watch
 
 import (
@@ -14,6 +15,7 @@ import (
 	"io/fs"
 	"maps"
 	"path"
+	"regexp"
 	"runtime"
 	"slices"
 	"strings"
@@ -40,6 +42,7 @@ type Folder[T any] struct {
 
 type entry[T any] struct {
 	seen, tried string // stamps; seen is empty once the subfolder is missing
+	contents    string // of all its files, until one load has succeeded
 	triedAt     int
 	value       *T
 	loaded      string // the stamp of value
@@ -80,7 +83,14 @@ func (f *Folder[T]) Poll() ([]Event, error) {
 			e = &entry[T]{}
 			f.entries[name] = e
 		}
-		settled := e.seen == stamp || f.polls == 1
+		settled := e.seen == stamp
+		if e.value == nil {
+			contents := f.contents(name)
+			if contents != e.contents {
+				settled, e.contents, e.tried = false, contents, ""
+			}
+		}
+		settled = settled || f.polls == 1
 		if e.seen = stamp; settled && (e.tried != stamp || e.err != nil && f.polls-e.triedAt >= retryPolls) {
 			due = append(due, name)
 		}
@@ -110,6 +120,8 @@ func (f *Folder[T]) load(name string, e *entry[T]) bool {
 	folder, err := fs.Sub(f.FS, name)
 	if err == nil && e.value != nil {
 		err = f.checkWhole(e.loaded, e.seen)
+	} else if part := partialFile.FindStringSubmatch(e.contents); part != nil {
+		err = fmt.Errorf("%s belongs to a copy that has not ended; if the folder is whole, remove that file", part[1])
 	}
 	if err == nil {
 		value, err = f.Load(name, folder)
@@ -185,6 +197,25 @@ func (f *Folder[T]) look() (map[string]string, error) {
 		}
 	}
 	return stamps, nil
+}
+
+// partialFile matches a line of contents for what rsync, rclone, the hub's client, gsutil or a browser is still writing.
+var partialFile = regexp.MustCompile(`(?m)^\d+ (.*(/\.[^/\n]+\.[[:alnum:]]{6}|\.(partial|part|incomplete|gstmp|crdownload)))$`)
+
+// contents has a line for every file of a subfolder, with its size and its path. A trainer's
+// checkpoint has large files that Load never reads, and a copy may be busy with one of those.
+func (f *Folder[T]) contents(name string) string {
+	var lines []byte
+	_ = fs.WalkDir(f.FS, name, func(file string, entry fs.DirEntry, err error) error { // Load reports what cannot be read
+		if err != nil || entry.IsDir() {
+			return nil //nolint:nilerr // likewise
+		}
+		if info, err := entry.Info(); err == nil {
+			lines = fmt.Appendln(lines, info.Size(), file)
+		}
+		return nil
+	})
+	return string(lines)
 }
 
 // absent is a stamp's line for a file that is not there.

@@ -108,3 +108,30 @@ func TestAFailureKeepsWhatWasLoadedAndIsToldOnce(t *testing.T) {
 		t.Errorf("after %d loads, a missing folder gave %v and left %v", loads, err, r.Loaded())
 	}
 }
+
+func TestANewSubfolderWaitsWhileAnyOfItsFilesGrows(t *testing.T) {
+	r := newRig(t)
+	r.expect("[] []")
+	r.write("a", "1")
+	for size := range 3 {
+		r.must(os.WriteFile(filepath.Join(r.root, "a", "optimizer.pt"), make([]byte, size), 0o600))
+		r.expect("[] []")
+	}
+	r.expect("[{a false <nil>}] [1]")
+}
+
+func TestANewSubfolderWaitsForACopyThatHasStalled(t *testing.T) {
+	for _, part := range []string{".s1q.json.Xa3bQ9", "multimodal/adapter_model.safetensors.1f2e3d4c.partial", ".cache/huggingface/download/x.0a1b.incomplete"} {
+		r := newRig(t)
+		r.write("a", "1")
+		for _, file := range []string{".gitattributes", ".DS_Store", part} {
+			r.must(os.MkdirAll(filepath.Dir(filepath.Join(r.root, "a", file)), 0o750))
+			r.must(os.WriteFile(filepath.Join(r.root, "a", file), nil, 0o600))
+		}
+		r.expect("[{a false a/" + part + " belongs to a copy that has not ended; if the folder is whole, remove that file}] []")
+		r.expect("[] []")
+		r.must(os.Remove(filepath.Join(r.root, "a", part)))
+		r.expect("[] []")
+		r.expect("[{a false <nil>}] [1]")
+	}
+}
