@@ -71,8 +71,9 @@ type account struct {
 	held     cost // of those that still need the engine
 	reserved cost // for jobs that are on their way
 
-	lanes  []*lane
-	cursor int // they take turns, so that none starves
+	lanes      []*lane
+	cursor     int      // they take turns, so that none starves
+	refilledAt capacity // that at which they last wanted no more pulls
 }
 
 // budget has an account for each class and team.

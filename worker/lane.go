@@ -49,6 +49,7 @@ type lane struct {
 	large   int // held jobs that it has brought
 
 	open      []pull // oldest first
+	reserved  cost   // by those, and counted in the account
 	backlog   int    // waiting jobs that no open pull asks for
 	turnLeft  int    // those of them to pull before the next lane's turn
 	empty     bool   // the partition was last seen empty
@@ -63,9 +64,10 @@ func (l *lane) drawOn(a *account) {
 	}
 	if l.account != nil {
 		l.account.lanes = slices.DeleteFunc(l.account.lanes, func(other *lane) bool { return other == l })
+		l.account.reserved = l.account.reserved.minus(l.reserved)
 	}
 	if l.account = a; a != nil {
-		a.lanes = append(a.lanes, l)
+		a.lanes, a.reserved = append(a.lanes, l), a.reserved.plus(l.reserved)
 	}
 }
 
@@ -90,8 +92,7 @@ func (l *lane) wantsPull(now time.Time, capacity capacity) bool {
 	return open == 0 || l.backlog > 0 || open == 1 && l.empty && l.kind == messages.Text
 }
 
-// opened records a pull, and returns what it reserves.
-func (l *lane) opened(p pull) cost {
+func (l *lane) opened(p pull) {
 	if l.backlog > 0 {
 		l.backlog--
 		p.reserved = l.jobCost
@@ -100,7 +101,7 @@ func (l *lane) opened(p pull) cost {
 		l.turnLeft--
 	}
 	l.open = append(l.open, p)
-	return p.reserved
+	l.recount()
 }
 
 // delivered records a job, and how many more were waiting behind it.
@@ -123,6 +124,7 @@ func (l *lane) delivered(now time.Time, jobCost cost, waiting int) {
 
 func (l *lane) ended(id uint64) {
 	l.open = slices.DeleteFunc(l.open, func(p pull) bool { return p.id == id })
+	l.recount()
 }
 
 // age updates what the open pulls imply, and reports whether any was lost.
@@ -134,12 +136,15 @@ func (l *lane) age(now time.Time) (lost bool) {
 			l.open[i].reserved, l.backlog, l.turnLeft, l.empty = cost{}, 0, 0, true
 		}
 	}
+	l.recount()
 	return len(l.open) < before
 }
 
-func (l *lane) reserved() (sum cost) {
+// recount follows every change to the open pulls.
+func (l *lane) recount() {
+	var sum cost
 	for _, p := range l.open {
 		sum = sum.plus(p.reserved)
 	}
-	return sum
+	l.account.reserved, l.reserved = l.account.reserved.plus(sum).minus(l.reserved), sum
 }

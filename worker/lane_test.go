@@ -10,13 +10,13 @@ import (
 // fill opens every pull that a lane wants, and returns their number and the tokens that they reserve.
 func fill(l *lane, now time.Time, capacity capacity) (pulls, reserved int) {
 	for ; l.wantsPull(now, capacity); pulls++ {
-		reserved += l.opened(pull{id: uint64(now.UnixNano()) + uint64(len(l.open)), rank: l.rank, opened: now, expires: now.Add(time.Second)}).tokens
+		l.opened(pull{id: uint64(now.UnixNano()) + uint64(len(l.open)), rank: l.rank, opened: now, expires: now.Add(time.Second)})
 	}
-	return pulls, reserved
+	return pulls, l.account.reserved.tokens
 }
 
 func TestAnOwnerPullsAsMuchAsIsWaiting(t *testing.T) {
-	l, now := &lane{class: class{kind: messages.Text}, rank: rankOwner}, time.Now()
+	l, now := &lane{account: &account{}, class: class{kind: messages.Text}, rank: rankOwner}, time.Now()
 	if pulls, _ := fill(l, now, available); pulls != 1 {
 		t.Errorf("%d pulls on a partition that may be full, want 1", pulls)
 	}
@@ -24,8 +24,8 @@ func TestAnOwnerPullsAsMuchAsIsWaiting(t *testing.T) {
 	if pulls, reserved := fill(l, now, available); pulls != 5 || reserved != 500 {
 		t.Errorf("%d pulls reserve %d tokens for 5 waiting jobs of 100", pulls, reserved)
 	}
-	if l.age(now.Add(2 * settleTime)); l.reserved() != (cost{}) {
-		t.Errorf("%+v stays reserved for jobs that others took", l.reserved())
+	if l.age(now.Add(2 * settleTime)); l.account.reserved != (cost{}) {
+		t.Errorf("%+v stays reserved for jobs that others took", l.account.reserved)
 	}
 	if lost := l.age(now.Add(2*time.Second + lostAfter)); !lost {
 		t.Error("pulls that were never ended do not count as lost")
@@ -37,7 +37,7 @@ func TestAnOwnerPullsAsMuchAsIsWaiting(t *testing.T) {
 
 func TestATurnEndsEvenIfJobsKeepComing(t *testing.T) {
 	for waiting, want := range map[int]int{0: 1, 3: 4, 10_000: longestTurn} {
-		l, now, jobs := &lane{class: class{kind: messages.Text}, rank: rankOwner}, time.Now(), 0
+		l, now, jobs := &lane{account: &account{}, class: class{kind: messages.Text}, rank: rankOwner}, time.Now(), 0
 		for ; jobs == 0 || l.turnLeft > 0; jobs++ {
 			l.opened(pull{})
 			l.delivered(now, cost{tokens: 100}, waiting)
@@ -49,7 +49,7 @@ func TestATurnEndsEvenIfJobsKeepComing(t *testing.T) {
 }
 
 func TestAStandbyPullsOnlyWhenIdleAndRestsUnlessJobsWait(t *testing.T) {
-	l, now := &lane{class: class{kind: messages.Text}, rank: 1}, time.Now()
+	l, now := &lane{account: &account{}, class: class{kind: messages.Text}, rank: 1}, time.Now()
 	want := func(pulls int, capacity capacity, when string) {
 		t.Helper()
 		if got, _ := fill(l, now, capacity); got != pulls {

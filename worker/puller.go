@@ -103,7 +103,10 @@ func (p *puller) lane(key laneKey, a *account) *lane {
 }
 
 // refill opens pulls until no lane wants one or the budgets are spoken for.
-func (p *puller) refill() {
+func (p *puller) refill() { p.refillAfter(nil) }
+
+// refillAfter runs twice for each job, so it passes over the accounts that the change to one has left as they were.
+func (p *puller) refillAfter(changed *account) {
 	if p.stopped || p.halted || !p.conn.IsConnected() {
 		return
 	}
@@ -113,15 +116,9 @@ func (p *puller) refill() {
 			p.charge(j, p.budget.costOf(int(tokens)))
 		}
 	}
-	for _, a := range p.budget.accounts {
-		a.reserved = cost{}
-		for _, l := range a.lanes {
-			a.reserved = a.reserved.plus(l.reserved())
-		}
-	}
 	now := time.Now()
 	for _, a := range p.budget.accounts {
-		if len(a.lanes) > 0 {
+		if len(a.lanes) > 0 && (changed == nil || a == changed || a.refilledAt != p.budget.capacity(a, 0)) {
 			p.refillAccount(a, now)
 		}
 	}
@@ -136,13 +133,13 @@ func (p *puller) refillAccount(a *account, now time.Time) {
 			}
 		}
 	}
-	// This runs twice for each job, and most lanes want nothing, so the capacity is not worked out for each.
-	for passed, capacity := 0, p.budget.capacity(a, 0); passed < len(a.lanes) && capacity != full; passed++ {
+	a.refilledAt = p.budget.capacity(a, 0)
+	for passed := 0; passed < len(a.lanes) && a.refilledAt != full; passed++ {
 		if a.cursor++; a.cursor >= len(a.lanes) {
 			a.cursor = 0
 		}
-		if p.offerPull(a.lanes[a.cursor], now, capacity) {
-			passed, capacity = -1, p.budget.capacity(a, 0)
+		if p.offerPull(a.lanes[a.cursor], now, a.refilledAt) {
+			passed, a.refilledAt = -1, p.budget.capacity(a, 0)
 		}
 	}
 }
@@ -163,7 +160,7 @@ func (p *puller) offerPull(l *lane, now time.Time, capacity capacity) bool {
 	request := fmt.Appendf(nil, `{"batch":1,"expires":%d,"group":%q,"priority":%d}`, life, queue.PriorityGroup, rank)
 	// A pull that could not be sent is found lost, like any other.
 	_ = p.conn.PublishRequest(l.subject, fmt.Sprintf("%s.%s.%s.%d", p.inbox, l.key.stream, l.key.consumer, p.lastPull), request)
-	l.account.reserved = l.account.reserved.plus(l.opened(pull{id: p.lastPull, rank: rank, opened: now, expires: now.Add(life)}))
+	l.opened(pull{id: p.lastPull, rank: rank, opened: now, expires: now.Add(life)})
 	return true
 }
 
@@ -176,7 +173,6 @@ func (p *puller) receive(message *nats.Msg) {
 	} else {
 		p.receiveNotice(message)
 	}
-	p.refill()
 }
 
 func (p *puller) receiveJob(message *nats.Msg, delivery *nats.MsgMetadata) {
@@ -184,6 +180,7 @@ func (p *puller) receiveJob(message *nats.Msg, delivery *nats.MsgMetadata) {
 	if l == nil {
 		return
 	}
+	defer p.refillAfter(l.account)
 	j := newDeliveredJob(l, message, delivery)
 	estimate := p.budget.costOf(0)
 	if !l.account.sorting {
@@ -216,6 +213,7 @@ func (p *puller) receiveNotice(message *nats.Msg) {
 		l.restUntil = time.Now().Add(failureRest)
 		p.repair()
 	}
+	p.refillAfter(l.account)
 }
 
 // charge replaces a job's share of the budget.
@@ -251,7 +249,7 @@ func (p *puller) computed(j *heldJob) {
 	defer p.mu.Unlock()
 	delete(p.running, j)
 	p.charge(j, cost{})
-	p.refill()
+	p.refillAfter(j.account)
 }
 
 // release forgets a job, which must have been computed.
