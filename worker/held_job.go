@@ -121,6 +121,9 @@ func (j *heldJob) setTokens(tokens int) { j.tokens.Store(int64(max(tokens, 1))) 
 
 func (j *heldJob) get(header string) string { return queue.Header(j.header, header) }
 
+// hasChosenID reports whether another job may have had the same one.
+func (j *heldJob) hasChosenID() bool { return j.get(queue.HeaderNewID) == "" }
+
 func (j *heldJob) published() time.Time { return time.Unix(0, j.origin.Time) }
 
 // traceparent and tracestate are empty if the header is too long to be one.

@@ -98,12 +98,12 @@ func (w *Worker) doChore(ctx context.Context, c chore) {
 	})
 }
 
-// removeStaleResults is for the first worker of a fleet, before whom nobody may have listened.
-func (w *Worker) removeStaleResults(ctx context.Context) {
+// catchUp is for the first worker of a fleet, before whom nobody may have listened.
+func (w *Worker) catchUp(ctx context.Context) {
 	if slices.ContainsFunc(w.fleet.Workers(), func(peer queue.Heartbeat) bool { return peer.ID != w.id && peer.State == queue.Ready }) {
 		return
 	}
-	if err := w.queue.RemoveStaleResultsOfWaiting(ctx); err != nil && ctx.Err() == nil {
+	if err := w.arrivals.CatchUp(ctx); err != nil && ctx.Err() == nil {
 		w.log.Warn().Err(err).Msg("could not clear the results of ids that have been used again")
 	}
 }

@@ -54,12 +54,12 @@ func (w *Worker) finish(ctx context.Context, j *heldJob, result *messages.Result
 	if j.dead {
 		return w.dismiss(ctx, j, false)
 	}
-	if j.get(queue.HeaderNewID) == "" {
+	if j.hasChosenID() && !w.arrivals.Guarded() {
 		sequence := j.key.sequence
 		if j.key.routed {
 			sequence = 0
 		}
-		_ = w.queue.RemoveResultIfReused(ctx, j.origin, sequence, w.settings) // at worst, it stays until it is replaced
+		_ = w.queue.RemoveResultIfReused(ctx, j.origin, sequence) // at worst, it stays until it is replaced
 	}
 	if j.object != nil {
 		return w.dismissWithBody(ctx, j)
@@ -129,7 +129,7 @@ func (w *Worker) resultMessage(j *heldJob, result *messages.Result) *nats.Msg {
 // result. A new id, the usual case, costs one round trip.
 func (w *Worker) store(ctx context.Context, j *heldJob, message *nats.Msg) error {
 	defer message.Header.Del(jetstream.ExpectedLastSubjSeqHeader)
-	for replaces := uint64(0); ; {
+	for replaces, first := uint64(0), true; ; first = false {
 		message.Header.Set(jetstream.ExpectedLastSubjSeqHeader, strconv.FormatUint(replaces, 10))
 		_, err := w.queue.JetStream.PublishMsg(ctx, message)
 		if queue.TooLarge(err) && len(message.Data) > smallResult {
@@ -142,7 +142,7 @@ func (w *Worker) store(ctx context.Context, j *heldJob, message *nats.Msg) error
 		if storedErr != nil {
 			return storedErr
 		}
-		if stored == nil && replaces != 0 {
+		if stored == nil && (first || replaces != 0) {
 			replaces = 0 // the earlier result has been removed meanwhile
 			continue
 		}

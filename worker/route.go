@@ -84,6 +84,12 @@ func (w *Worker) forward(ctx context.Context, j *heldJob, model string, route qu
 			return err
 		}
 		defer done()
+		// A mailbox cannot be searched by id, so the guard would not find the job there.
+		if j.hasChosenID() && w.arrivals.Guarded() {
+			if err := w.queue.RemoveResultBefore(ctx, j.origin); err != nil {
+				return fmt.Errorf("removing the earlier result of its id: %w", err)
+			}
+		}
 	}
 	origin := j.origin
 	origin.Failures = j.deliveries - 1

@@ -83,6 +83,7 @@ type Worker struct {
 	id        string
 	settings  queue.Settings // those in force
 	fleet     *queue.Fleet
+	arrivals  *queue.Arrivals
 	models    atomic.Pointer[ownModels]
 	mailboxes *mailboxes
 	quota     *quota
@@ -154,7 +155,7 @@ func (w *Worker) Run(ctx context.Context) error {
 	defer leave()
 	for _, loop := range []func(context.Context){
 		w.keepMembership, w.keepModels, w.keepMailboxes, w.puller.watch, w.reportProgress,
-		w.watchHealth, w.probeBroker, w.repairLayout, w.sweepParked, w.removeStaleResults,
+		w.watchHealth, w.probeBroker, w.repairLayout, w.sweepParked, w.catchUp,
 	} {
 		loops.Go(func() { loop(w.work) })
 	}
@@ -195,7 +196,10 @@ func (w *Worker) join(ctx context.Context, loops *sync.WaitGroup) (leave func(),
 		return nil, err
 	}
 	// What was withdrawn before this worker came is known ahead of its first job.
-	if err := cmp.Or(w.marks.Sync(ctx), w.queue.RemoveStaleResults(w.work), w.puller.listen()); err != nil {
+	if err := cmp.Or(w.marks.Sync(ctx), w.puller.listen()); err != nil {
+		return nil, err
+	}
+	if w.arrivals, err = w.queue.FollowArrivals(w.work); err != nil {
 		return nil, err
 	}
 	_ = w.survey(ctx) // keepMailboxes tries again

@@ -106,7 +106,7 @@ func (q *Queue) jobStream(kind messages.Kind, s Settings) jetstream.StreamConfig
 	partition := fmt.Sprintf("{{partition(%d,1)}}", s.PartitionsAt(q.Priority))
 	return jetstream.StreamConfig{
 		Name:     q.JobStream(kind),
-		Subjects: q.jobSubjects(kind, "*", "*"),
+		Subjects: []string{q.jobSubject(kind, "*", "*"), withTeam(q.jobSubject(kind, "*", "*"), "*")},
 		SubjectTransform: &jetstream.SubjectTransformConfig{
 			Source:      q.jobSubject(kind, "*", ">"),
 			Destination: q.jobSubject(kind, partition, "{{wildcard(1)}}", ">"),
@@ -118,11 +118,6 @@ func (q *Queue) jobStream(kind messages.Kind, s Settings) jetstream.StreamConfig
 		MaxBytes:   s.MaxBytes,
 		MaxMsgSize: messages.MaxInlineBytes + headerRoom,
 	}
-}
-
-// jobSubjects gives the default team's pattern, and that of all the others.
-func (q *Queue) jobSubjects(kind messages.Kind, tokens ...string) []string {
-	return []string{q.jobSubject(kind, tokens...), withTeam(q.jobSubject(kind, tokens...), "*")}
 }
 
 // bodyStream is an object store, as every NATS client library reads one.
@@ -138,13 +133,21 @@ func (q *Queue) bodyStream(s Settings) jetstream.StreamConfig {
 	}
 }
 
+// partitionConsumer has one filter for all teams. With several, the broker searches the stream
+// message by message at each pull.
 func (q *Queue) partitionConsumer(kind messages.Kind, partition int, s Settings) jetstream.ConsumerConfig {
-	filters := q.jobSubjects(kind, strconv.Itoa(partition), "*", "*")
+	filters := []string{q.jobSubject(kind, strconv.Itoa(partition), "*", ">")}
 	if partition == 0 {
 		// A job with a wildcard for its episode or id is stored without a partition.
-		filters = append(filters, q.jobSubjects(kind, "*", "*")...)
+		filters = append(filters, q.jobSubject(kind, "*", "*"))
 	}
 	return s.consumer(Consumer(partition), filters...)
+}
+
+// StraySubject matches the named teams' jobs that were stored without a partition. No consumer can
+// have it, since it overlaps them all.
+func (q *Queue) StraySubject(kind messages.Kind) string {
+	return withTeam(q.jobSubject(kind, "*", "*"), "*")
 }
 
 // consumer has no MaxDeliver, past which a job would stay in the stream unseen, and no BackOff,

@@ -176,8 +176,7 @@ func (r Receiver) OpenMailbox(ctx context.Context, box Mailbox, settings Setting
 	defer cancel()
 	consumer := settings.consumer(box.Consumer(), r.mailboxSubject(box, "*"))
 	consumer.InactiveThreshold = unusedMailbox
-	_, err := r.JetStream.CreateOrUpdateConsumer(ctx, r.RoutedStream(), consumer)
-	return err
+	return r.putConsumer(ctx, r.RoutedStream(), consumer)
 }
 
 // closeMailboxes deletes format 1's consumers, one for each name, which today's would overlap. Their jobs stay.

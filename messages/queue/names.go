@@ -47,6 +47,11 @@ func (q *Queue) jobSubject(kind messages.Kind, rest ...string) string {
 	return q.subject(append([]string{word, string(kind)}, rest...)...)
 }
 
+// waitingSubject matches the jobs that a job stream has under the names of this one.
+func (q *Queue) waitingSubject(kind messages.Kind, job Origin) string {
+	return withTeam(q.jobSubject(kind, anyToken, job.Episode, job.ID), job.Team)
+}
+
 // JobStream names the stream that holds jobs of a kind.
 func (q *Queue) JobStream(kind messages.Kind) string { return q.jobAsset(string(kind)) }
 
@@ -78,6 +83,18 @@ func (q *Queue) StoredSubject(episode, id string) string {
 		return q.subject("team", q.Team, episode, id)
 	}
 	return q.subject("stored", episode, id)
+}
+
+// parseStoredSubject gives the names in any team's StoredSubject.
+func (n Namespace) parseStoredSubject(subject string) (names Origin, valid bool) {
+	rest, ours := strings.CutPrefix(subject, n.subject(""))
+	switch tokens := strings.Split(rest, "."); {
+	case len(tokens) == 3 && tokens[0] == "stored":
+		return Origin{Episode: tokens[1], ID: tokens[2]}, ours
+	case len(tokens) == 4 && tokens[0] == "team":
+		return Origin{Team: tokens[1], Episode: tokens[2], ID: tokens[3]}, ours
+	}
+	return names, false
 }
 
 // ChunkSubject holds the chunks of a large body.
@@ -120,6 +137,7 @@ func (n Namespace) RoutedStream() string { return n.asset("routed") }
 func (n Namespace) Service() string { return string(n) }
 
 func (n Namespace) deadStream() string           { return n.asset("dead") }
+func (n Namespace) guardSubject() string         { return n.subject("fleet", "guard") }
 func (n Namespace) heartbeatSubject() string     { return n.subject("fleet", "heartbeat") }
 func (n Namespace) mailboxNoticeSubject() string { return n.subject("fleet", "mailbox") }
 func (n Namespace) rollCallSubject() string      { return n.subject("fleet", "call") }

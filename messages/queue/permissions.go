@@ -94,7 +94,7 @@ func (q *Queue) workerRights() []right {
 	request(q.deadStream(), "STREAM.MSG.GET")
 	request(q.RoutedStream()+"."+anyToken, "CONSUMER.DELETE")
 	publish(q.api("INFO"), q.api("STREAM.NAMES"), "$JS.ACK.>", Inboxes+".>", q.heartbeatSubject(), q.mailboxNoticeSubject(), q.rollCallSubject(),
-		q.subject("stored", ">"), q.subject("team", ">"), q.subject(modelWord, seenPrefix+anyToken),
+		q.guardSubject(), q.subject("stored", ">"), q.subject("team", ">"), q.subject(modelWord, seenPrefix+anyToken),
 		q.subject("dead", anyToken), q.TriesSubject(anyToken), q.subject("routed", ">"),
 		q.subject(modelWord, knownPrefix+anyToken), q.subject(modelWord, firstRecord))
 	for _, subject := range []string{q.heartbeatSubject(), q.mailboxNoticeSubject(), q.rollCallSubject(), q.DrainSubject(anyToken), q.subject(queuedWord, ">")} {

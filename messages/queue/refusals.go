@@ -22,6 +22,7 @@ const (
 	notClustered     jetstream.ErrorCode = 10074
 	StreamFull       jetstream.ErrorCode = 10077
 	headersTooLarge  jetstream.ErrorCode = 10097
+	noConsumerStore  jetstream.ErrorCode = 10104
 	noSuchTier       jetstream.ErrorCode = 10120
 	streamTooLarge   jetstream.ErrorCode = 10122
 )

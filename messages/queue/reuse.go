@@ -2,103 +2,118 @@ package queue
 
 import (
 	"context"
+	"encoding/json"
+	"errors"
 	"strconv"
-	"time"
+	"strings"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
-	"golang.org/x/sync/errgroup"
 
 	"github.com/s1q/s1q/messages"
 )
 
 // When an id is used again, the earlier job's result is stale, and must not be fetched for the new
-// one's. JetStream cannot remove it with the publish. So each job stream announces what it stores,
-// paused or not, and whoever hears that removes the result.
+// one's. JetStream cannot remove it with the publish, since the two lie in different streams.
+//
+// So the embedded broker passes each fetch through a guard, which first removes the result if a later
+// job waits under its id. That is exact, and costs a job nothing. On any other broker, no code of ours
+// lies between a publish and a fetch. There the workers remove the result as they hear of the job.
 const (
-	queuedWord = "queued"
-	// HeaderNewID says, on a job, that its id was made up for it, which saves the look for a stale result.
+	// HeaderNewID says, on a job, that its id was made up for it, so that it can have no stale result.
 	HeaderNewID = "S1q-New-Id"
 
-	lookupsAtOnce = 64
+	// Requests in this JetStream domain pass the guard by.
+	unguardedDomain = "s1q-unguarded"
+	guardedWord     = "guarded"
+	lookupsAtOnce   = 64
 )
 
-// RemoveStaleResults removes them as their ids are used again, until ctx ends. Of all the processes
-// that run this, one hears of each job. That is also how a team gets known before its first job's turn.
-func (r Receiver) RemoveStaleResults(ctx context.Context) error {
-	lookups, teams := make(chan struct{}, lookupsAtOnce), &sightings{queue: r.Queue}
-	subscription, err := r.Conn.QueueSubscribe(r.subject(queuedWord, ">"), PriorityGroup, func(job *nats.Msg) {
-		_, team := cutTeam(job.Subject, 5)
-		teams.note(ctx, team)
-		times := job.Header.Values(jetstream.TimeStampHeaer)
-		if len(times) == 0 || job.Header.Get(HeaderNewID) != "" {
-			return
-		}
-		// The broker's header follows any that the sender wrote.
-		if stored, err := time.Parse(time.RFC3339Nano, times[len(times)-1]); err == nil {
-			lookups <- struct{}{}
-			go func() {
-				_ = r.removeResultBefore(ctx, NewOrigin("", job.Subject, stored)) // at worst, it stays until it is replaced
-				<-lookups
-			}()
-		}
+// GuardMappings are the subject mappings with which a broker sends fetches of results to GuardResults.
+func (n Namespace) GuardMappings() map[string]string {
+	mappings := map[string]string{"$JS." + unguardedDomain + ".API.>": jetstream.DefaultAPIPrefix + ">"}
+	for _, fetch := range []string{"DIRECT.GET." + n.ResultStream(), "DIRECT.GET." + n.ResultStream() + ".>", "STREAM.MSG.GET." + n.ResultStream()} {
+		mappings[jetstream.DefaultAPIPrefix+fetch] = n.subject(guardedWord, fetch)
+	}
+	return mappings
+}
+
+// GuardResults serves a broker that has the GuardMappings, until the connection closes.
+func (r Receiver) GuardResults() error {
+	direct, lookups := *r.Queue, make(chan struct{}, lookupsAtOnce)
+	direct.Domain = unguardedDomain
+	_, err := r.Conn.Subscribe(r.subject(guardedWord, ">"), func(fetch *nats.Msg) {
+		lookups <- struct{}{}
+		go func() {
+			direct.guard(fetch)
+			<-lookups
+		}()
 	})
 	if err == nil {
-		context.AfterFunc(ctx, func() { _ = subscription.Unsubscribe() }) // fails only on a closed connection
+		_, err = r.Conn.Subscribe(r.guardSubject(), func(question *nats.Msg) { _ = question.Respond(nil) }) // it is asked again
 	}
 	return err
 }
 
-// RemoveStaleResultsOfWaiting catches up with the jobs, and their teams, that came while nobody listened.
-func (r Receiver) RemoveStaleResultsOfWaiting(ctx context.Context) error {
-	var group errgroup.Group
-	teams := &sightings{queue: r.Queue}
-	group.SetLimit(concurrentRequests)
-	for at, kind := range r.jobQueues() {
-		stream := at.JobStream(kind)
-		info, err := r.ask(ctx, "STREAM.INFO."+stream, map[string]string{"subjects_filter": ">"})
-		group.Go(func() error { return err })
-		for subject := range info.State.Subjects {
-			job := NewOrigin(stream, subject, time.Time{})
-			teams.note(ctx, job.Team)
-			group.Go(func() error {
-				if result, err := r.lastResult(ctx, job); result == nil {
-					return err
-				}
-				return r.removeResultIfQueued(ctx, stream, subject, 1)
-			})
+// guard passes a fetch on to JetStream, which replies to its sender. If the result cannot be
+// checked, the fetch times out.
+func (q *Queue) guard(fetch *nats.Msg) {
+	request := strings.TrimPrefix(fetch.Subject, q.subject(guardedWord, ""))
+	var wanted struct {
+		Last string `json:"last_by_subj"`
+		Next string `json:"next_by_subj"`
+	}
+	_ = json.Unmarshal(fetch.Data, &wanted) // JetStream reports a bad request
+	for _, subject := range []string{strings.TrimPrefix(request, "DIRECT.GET."+q.ResultStream()+"."), wanted.Last, wanted.Next} {
+		if job, isResult := q.parseStoredSubject(subject); isResult {
+			if err := q.removeResultIfWaiting(context.Background(), job); err != nil && !errors.Is(err, jetstream.ErrStreamNotFound) {
+				return
+			}
 		}
 	}
-	return group.Wait()
+	_ = q.Conn.PublishMsg(&nats.Msg{Subject: q.api(request), Reply: fetch.Reply, Header: fetch.Header, Data: fetch.Data})
 }
 
-// RemoveResultIfReused is for a job whose result has just been stored: its id may have been used
-// again while it had none. Sequence is its place in its job stream, or zero if it has left that.
-func (r Receiver) RemoveResultIfReused(ctx context.Context, job Origin, sequence uint64, settings Settings) error {
-	for at, kind := range r.jobQueues() {
-		if at.JobStream(kind) == job.Stream {
-			partition := Partition(job.Episode, settings.PartitionsAt(at.Priority))
-			return r.removeResultIfQueued(ctx, job.Stream, withTeam(at.jobSubject(kind, strconv.Itoa(partition), job.Episode, job.ID), job.Team), sequence+1)
+// removeResultIfWaiting removes the result under an id if any job stream has a later job under it.
+func (q *Queue) removeResultIfWaiting(ctx context.Context, id Origin) error {
+	result, err := q.lastResult(ctx, id)
+	if result == nil {
+		return err
+	}
+	for at, kind := range q.jobQueues() {
+		job, err := q.LastMessage(ctx, at.JobStream(kind), at.waitingSubject(kind, id))
+		if err != nil {
+			return err
+		}
+		if job != nil && job.Time.UnixNano() > JobTime(result.Header) {
+			return q.deleteMessage(ctx, q.ResultStream(), result.Sequence)
 		}
 	}
 	return nil
 }
 
-func (q *Queue) removeResultIfQueued(ctx context.Context, stream, subject string, from uint64) error {
-	job, err := q.NextWaiting(ctx, stream, subject, from)
-	if job == nil {
-		return err
+// RemoveResultIfReused is for a job whose result has just been stored: its id may have been used
+// again while it had none. Sequence is its place in its job stream, or zero if it has left that.
+func (r Receiver) RemoveResultIfReused(ctx context.Context, job Origin, sequence uint64) error {
+	for at, kind := range r.jobQueues() {
+		if at.JobStream(kind) == job.Stream {
+			later, err := r.nextMessage(ctx, job.Stream, at.waitingSubject(kind, job), sequence+1)
+			if later == nil {
+				return err
+			}
+			return r.RemoveResultBefore(ctx, NewOrigin(job.Stream, later.Subject, later.Time))
+		}
 	}
-	return q.removeResultBefore(ctx, job.Origin)
+	return nil
 }
 
-// removeResultBefore removes the result under a job's id, if that is an earlier job's.
-func (q *Queue) removeResultBefore(ctx context.Context, job Origin) error {
-	result, err := q.lastResult(ctx, job)
+// RemoveResultBefore removes the result under a job's id, if that is an earlier job's.
+func (r Receiver) RemoveResultBefore(ctx context.Context, job Origin) error {
+	result, err := r.lastResult(ctx, job)
 	if result == nil || JobTime(result.Header) >= job.Time {
 		return err
 	}
-	return q.deleteMessage(ctx, q.ResultStream(), result.Sequence)
+	return r.deleteMessage(ctx, r.ResultStream(), result.Sequence)
 }
 
 func (q *Queue) lastResult(ctx context.Context, job Origin) (*nats.RawStreamMsg, error) {

@@ -210,28 +210,47 @@ func (q *Queue) restore(ctx context.Context, before store) error {
 	return err
 }
 
+// ensureConsumers takes the first partitions first, since an older filter of theirs would overlap the others'.
 func (q *Queue) ensureConsumers(ctx context.Context, settings Settings, found store) error {
+	if err := q.ensurePartitions(ctx, settings, found, 0, 1); err != nil {
+		return err
+	}
+	return q.ensurePartitions(ctx, settings, found, 1, settings.Partitions)
+}
+
+func (q *Queue) ensurePartitions(ctx context.Context, settings Settings, found store, from, to int) error {
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(concurrentRequests)
 	for at, kind := range q.jobQueues() {
 		stream := at.JobStream(kind)
 		pause := pausedUntil(found.consumers[stream])
-		for partition := range settings.PartitionsAt(at.Priority) {
+		for partition := from; partition < min(to, settings.PartitionsAt(at.Priority)); partition++ {
 			want := at.partitionConsumer(kind, partition, settings)
-			if have := found.consumers[stream][want.Durable]; have != nil && have.Config.AckWait == want.AckWait &&
-				slices.Equal(have.Config.FilterSubjects, want.FilterSubjects) {
-				continue
+			if have := found.consumers[stream][want.Durable]; have != nil {
+				if have.Config.AckWait == want.AckWait && slices.Equal(have.Config.FilterSubjects, want.FilterSubjects) {
+					continue
+				}
+				want.MemoryStorage = have.Config.MemoryStorage
 			}
 			if !pause.IsZero() {
 				want.PauseUntil = &pause
 			}
-			group.Go(func() error {
-				if _, err := q.JetStream.CreateOrUpdateConsumer(ctx, stream, want); err != nil {
-					return fmt.Errorf("setting up the consumer %s of %s: %w", want.Durable, stream, err)
-				}
-				return nil
-			})
+			group.Go(func() error { return q.putConsumer(ctx, stream, want) })
 		}
 	}
 	return group.Wait()
+}
+
+// putConsumer keeps a consumer in the broker's memory if a power cut has damaged its files, which no
+// client can delete. The jobs are in the stream, so only their delivery counts are lost.
+func (q *Queue) putConsumer(ctx context.Context, stream string, config jetstream.ConsumerConfig) error {
+	_, err := q.JetStream.CreateOrUpdateConsumer(ctx, stream, config)
+	if Refused(err, noConsumerStore) {
+		config.MemoryStorage = true
+		_, err = q.JetStream.CreateOrUpdateConsumer(ctx, stream, config)
+	}
+	if err != nil {
+		return fmt.Errorf("setting up the consumer %s of %s: %w", config.Durable, stream, err)
+	}
+	return nil
 }

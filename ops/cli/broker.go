@@ -37,9 +37,6 @@ func (a *app) runBroker(ctx context.Context) error {
 		if err := a.joinQueue(ctx, l); err != nil {
 			return err
 		}
-		if err := l.queue.Receiver().RemoveStaleResults(ctx); err != nil {
-			return err
-		}
 	}
 	a.log.Info().Float64("seconds", secondsSinceStart()).Msg("the broker is ready")
 	<-ctx.Done()

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,13 +12,24 @@ import (
 	"github.com/s1q/s1q/ops/internal/broker"
 )
 
-// startEmbedded starts the broker that the settings describe. It demands the token or password that
-// its clients are set to give. Behind a gateway with keys it demands a token in any case.
-func (a *app) startEmbedded(ctx context.Context) (*broker.Broker, error) {
+// brokerOptions demand the token or password that the broker's clients are set to give. Behind a
+// gateway with keys they demand a token in any case.
+func (a *app) brokerOptions() broker.Options {
 	s := a.settings
-	options := broker.Options{
+	return broker.Options{
 		Listen: string(s.Listen), Store: s.Store, ConfigFile: s.Broker.Config, SyncAlways: s.Broker.SyncAlways, Log: a.log,
 		Token: string(s.NATSToken), User: s.NATSUser, Password: string(s.NATSPassword), Private: s.Gateway.HasKeys(),
+	}
+}
+
+func (a *app) startEmbedded(ctx context.Context) (*broker.Broker, error) {
+	options, namespace := a.brokerOptions(), cmp.Or(queue.Namespace(a.settings.Namespace), queue.DefaultNamespace)
+	if err := namespace.Check(); err != nil {
+		return nil, wrongCallError{err}
+	}
+	// A file's permissions would be applied to the mapped subjects, and refuse them.
+	if options.ConfigFile == "" {
+		options.Mappings = namespace.GuardMappings()
 	}
 	options.TokenFolder, _ = stateFolder(tokenFolder) // without one, only this process has the token
 	if options.Store == "" {

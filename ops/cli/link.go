@@ -67,6 +67,11 @@ func (a *app) joinQueue(ctx context.Context, l *link) error {
 		conn.Close()
 		return wrongCallError{err}
 	}
+	if l.broker != nil && l.broker.HasMappings() {
+		if err := l.queue.Receiver().GuardResults(); err != nil {
+			return err
+		}
+	}
 	_, err = l.queue.Ensure(ctx, a.queueSettings())
 	return err
 }

@@ -56,7 +56,7 @@ func StartBroker(t testing.TB, args ...string) *Broker {
 func StartBrokerAt(t testing.TB, address string, args ...string) *Broker {
 	t.Helper()
 	b := &Broker{URL: "nats://" + address, Store: t.TempDir(), address: address}
-	b.args = slices.Concat(args, []string{"broker", "--listen", address, "--store", b.Store})
+	b.args = slices.Concat([]string{"S1Q_LISTEN=" + address, "S1Q_STORE=" + b.Store}, args, []string{"broker"})
 	b.start(t)
 	return b
 }

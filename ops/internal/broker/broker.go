@@ -35,7 +35,9 @@ type Options struct {
 	// SyncAlways writes each message to the disk before acknowledging it. A sync_interval in
 	// ConfigFile overrides it.
 	SyncAlways bool
-	Log        zerolog.Logger
+	// Mappings send what clients publish on each of these subjects to another.
+	Mappings map[string]string
+	Log      zerolog.Logger
 }
 
 // SyncKey is the entry of server_metadata in which a broker tells its clients its sync_interval.
@@ -102,7 +104,11 @@ func (b *Broker) launch(ctx context.Context, config *server.Options) error {
 		return fmt.Errorf("configuring the broker: %w", err)
 	}
 	// Where only the system account has users, NewServer adds a guest by itself.
-	if err := checkAccess(config, !demandsIdentity(config) || config.NoAuthUser != guest, b.options.Private); err != nil {
+	err = checkAccess(config, !demandsIdentity(config) || config.NoAuthUser != guest, b.options.Private)
+	for from, to := range b.options.Mappings {
+		err = cmp.Or(err, natsServer.GlobalAccount().AddMapping(from, to))
+	}
+	if err != nil {
 		natsServer.Shutdown()
 		return err
 	}
@@ -130,6 +136,9 @@ func (b *Broker) URL() string { return b.server.Load().ClientURL() }
 // Store is the data folder in use, which ConfigFile may have chosen.
 func (b *Broker) Store() string { return b.store }
 
+// HasMappings reports whether it was started with any.
+func (b *Broker) HasMappings() bool { return len(b.options.Mappings) > 0 }
+
 // Token is the one that was given or made up, if any.
 func (b *Broker) Token() string { return b.options.Token }
 
@@ -151,6 +160,25 @@ func (b *Broker) release() {
 		_ = os.Remove(b.tokenFile) // it opens nothing any more
 	}
 	_ = b.lock.Close() // nothing was written to it
+}
+
+// Overridden names the settings to which ConfigFile gives other values.
+func (o Options) Overridden() (keys []string) {
+	o.Store = cmp.Or(o.Store, ".")
+	file, err := o.serverOptions()
+	o.ConfigFile = ""
+	own, ownErr := o.serverOptions()
+	if err != nil || ownErr != nil {
+		return nil // Start reports it
+	}
+	for key, same := range map[string]bool{
+		"listen": file.Host == own.Host && file.Port == own.Port, "store": file.StoreDir == own.StoreDir, "broker.sync_always": file.SyncAlways == own.SyncAlways,
+	} {
+		if !same {
+			keys = append(keys, key)
+		}
+	}
+	return keys
 }
 
 func (o Options) serverOptions() (*server.Options, error) {

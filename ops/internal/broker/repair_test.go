@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/s1q/s1q/messages"
@@ -33,39 +34,55 @@ func TestJobsOutliveDamagedBookkeeping(t *testing.T) {
 		"a stream's settings":       {[]string{"meta.inf"}, zeroedTail, 2},
 		"all but the messages":      {[]string{"meta.*", "obs/*/*", "msgs/index.db"}, zeroed, 1},
 	} {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			const jobs = 3
-			options := broker.Options{Store: t.TempDir()}
-			// takeAll starts the broker, and leaves every job delivered and not acknowledged.
-			takeAll := func(publish int) (deliveries []uint64) {
-				b := harness.Must(broker.Start(t.Context(), options))
-				defer b.Close()
-				q := harness.Connect(t, b.URL())
-				defer q.Conn.Close()
-				harness.Must(q.Ensure(t.Context(), queue.Settings{Partitions: 1, AckWait: 500 * time.Millisecond}))
-				for id := range publish {
-					harness.Must(q.JetStream.Publish(t.Context(), q.JobSubject(messages.Text, "e", strconv.Itoa(id)), []byte("{}")))
+		for kind, start := range brokers {
+			t.Run(name+" on "+kind, func(t *testing.T) {
+				t.Parallel()
+				const jobs = 3
+				store := t.TempDir()
+				// takeAll starts the broker, and leaves every job delivered and not acknowledged.
+				takeAll := func(publish int) (deliveries []uint64) {
+					t.Run("start", func(t *testing.T) {
+						q := harness.Connect(t, start(t, store))
+						harness.Must(q.Ensure(t.Context(), queue.Settings{Partitions: 1, AckWait: 500 * time.Millisecond}))
+						for id := range publish {
+							harness.Must(q.JetStream.Publish(t.Context(), q.JobSubject(messages.Text, "e", strconv.Itoa(id)), []byte("{}")))
+						}
+						consumer := harness.Must(q.JetStream.Consumer(t.Context(), q.JobStream(messages.Text), queue.Consumer(0)))
+						for job := range harness.Must(consumer.Fetch(jobs, jetstream.FetchPriorityGroup(queue.PriorityGroup))).Messages() {
+							deliveries = append(deliveries, harness.Must(job.Metadata()).NumDelivered)
+						}
+					})
+					return deliveries
 				}
-				consumer := harness.Must(q.JetStream.Consumer(t.Context(), q.JobStream(messages.Text), queue.Consumer(0)))
-				for job := range harness.Must(consumer.Fetch(jobs, jetstream.FetchPriorityGroup(queue.PriorityGroup))).Messages() {
-					deliveries = append(deliveries, harness.Must(job.Metadata()).NumDelivered)
+				takeAll(jobs)
+				for _, pattern := range c.files {
+					paths := harness.Must(filepath.Glob(filepath.Join(store, "jetstream/*/streams/S1Q_TEXT", pattern)))
+					if len(paths) == 0 {
+						t.Fatalf("the store has no %s", pattern)
+					}
+					for _, path := range paths {
+						harness.Check(os.WriteFile(path, c.damage(harness.Must(os.ReadFile(path))), 0o600))
+					}
 				}
-				return deliveries
-			}
-			takeAll(jobs)
-			for _, pattern := range c.files {
-				paths := harness.Must(filepath.Glob(filepath.Join(options.Store, "jetstream/*/streams/S1Q_TEXT", pattern)))
-				if len(paths) == 0 {
-					t.Fatalf("the store has no %s", pattern)
+				if got, want := takeAll(0), slices.Repeat([]uint64{c.deliveries}, jobs); !slices.Equal(got, want) {
+					t.Errorf("the jobs came with the delivery counts %v, want %v", got, want)
 				}
-				for _, path := range paths {
-					harness.Check(os.WriteFile(path, c.damage(harness.Must(os.ReadFile(path))), 0o600))
+				if got := takeAll(0); len(got) != jobs {
+					t.Errorf("after another restart, %d jobs came", len(got))
 				}
-			}
-			if got, want := takeAll(0), slices.Repeat([]uint64{c.deliveries}, jobs); !slices.Equal(got, want) {
-				t.Errorf("the jobs came with the delivery counts %v, want %v", got, want)
-			}
-		})
+			})
+		}
 	}
+}
+
+// brokers start on a store, and stop with the test.
+var brokers = map[string]func(t *testing.T, store string) (url string){
+	"the embedded broker": func(t *testing.T, store string) string {
+		b := harness.Must(broker.Start(t.Context(), broker.Options{Store: store}))
+		t.Cleanup(b.Close)
+		return b.URL()
+	},
+	"a plain server": func(t *testing.T, store string) string {
+		return harness.StartServer(t, func(options *server.Options) { options.StoreDir = store })
+	},
 }
