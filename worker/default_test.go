@@ -61,6 +61,22 @@ func TestACanaryDoesNotAnswerForTheFirstModel(t *testing.T) {
 	}
 }
 
+// A name stands for whichever revision is live, so that weights can be replaced without a gap.
+func TestAnotherRevisionAnswersOnlyForADefaultThatNamesNone(t *testing.T) {
+	r := newRig(t, queue.Settings{})
+	first := r.startWorker(worker.Options{}, "house@1")
+	r.startWorker(worker.Options{}, "house@2")
+	r.wantModel("", "house@1")
+	first.leave()
+	r.wantModel("", "house@2")
+	first = r.startWorker(worker.Options{}, "house@1")
+	r.wantModel("", "house@1")
+
+	check(must(r.WatchFleet(t.Context())).ChooseDefault(t.Context(), "house@1"))
+	first.leave()
+	r.wantWaiting("house@1", "", "jev-latest", "house@1")
+}
+
 func TestAWorkerThatAsksToBeTheDefaultYieldsToAnOperator(t *testing.T) {
 	r := newRig(t, queue.Settings{})
 	r.startWorker(worker.Options{}, "house@1")

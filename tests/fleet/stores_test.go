@@ -62,8 +62,9 @@ func (f *fleet) wantWhole(deadJobsModel string) {
 		got := f.storedResult("dead/letter")
 		return got != nil && strings.HasPrefix(got.Model, deadJobsModel)
 	})
-	// It has a misspelt field. Whatever today's rule for that is, it gets a result.
-	harness.Eventually(f.t, "the misspelt job's result", func() bool { return f.storedResult("waiting/misspelt") != nil })
+	// The release would have answered this one from a prompt that lacked the misspelt field.
+	f.wantResults(map[string]string{"waiting/misspelt": "invalid"})
+	wantText(f.t, f.storedResult("waiting/misspelt").Error.Detail, `did you mean "instructions"?`)
 	harness.Eventually(f.t, "empty queues", func() bool {
 		for stream := range f.JetStream.ListStreams(f.t.Context()).Info() {
 			if stream.State.Msgs > 0 && (stream.Config.Retention == jetstream.WorkQueuePolicy || stream.Config.AllowRollup) {
