@@ -1,15 +1,19 @@
 package harness
 
 import (
+	"os"
 	"testing"
 
 	"github.com/nats-io/nats-server/v2/server"
 )
 
-// StartServer runs a plain nats-server with JetStream inside the test, which spares the build of
-// the binary, and returns its URL.
+// StartServer runs a plain nats-server with JetStream, and returns its URL. It runs inside the test
+// unless the binary has been built already: as a process, it is not slowed by the race detector.
 func StartServer(t testing.TB, changes ...func(*server.Options)) string {
 	t.Helper()
+	if len(changes) == 0 && os.Getenv("S1Q_TEST_BINARY") != "" {
+		return StartBroker(t, "--broker-config", os.DevNull).URL
+	}
 	options := &server.Options{
 		Host: "127.0.0.1", Port: server.RANDOM_PORT, NoSigs: true,
 		JetStream: true, StoreDir: t.TempDir(), JetStreamMaxStore: 1 << 40,
