@@ -168,11 +168,10 @@ func TestAResultIsNeverSentOutsideTheAllowedPrefixes(t *testing.T) {
 func TestAJobThatNoResultCanAddressBecomesADeadLetter(t *testing.T) {
 	r := newRig(t, queue.Settings{})
 	r.startWorker(worker.Options{})
-	replies := r.subscribe("_INBOX.me")
+	replies := r.subscribe("s1q.reply.me")
 	names := [][2]string{{strings.Repeat("e", 3000), "s"}, {"*", "s"}, {"e", "*"}, {">", "s"}, {"e", ">"}, {"1", "*"}}
-	names = append(names, [2]string{"*", "s.team.billing"}, [2]string{"e", "*.team.billing"}, [2]string{"1", "*.team.billing"}, [2]string{"e", "s.team.*"})
 	for _, name := range names {
-		r.publish(name[0], name[1], body("a page"), messages.HeaderReply, "_INBOX.me")
+		r.publish(name[0], name[1], body("a page"), messages.HeaderReply, "s1q.reply.me")
 		if result, _ := r.next(replies); result.Error == nil || result.Error.Code != messages.CodeInvalid {
 			t.Errorf("%.20q got %+v", name, result)
 		}

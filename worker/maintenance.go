@@ -69,6 +69,7 @@ func (w *Worker) chores() []chore {
 	return []chore{
 		{"cancels that cover no job", choreInterval, w.marks.Trim},
 		{"the records of replaced adapters", choreInterval, w.fleet.ForgetReplaced},
+		{"jobs with a wildcard for a name", choreInterval, w.refuseStrays},
 		{"finished jobs that the broker had kept", leftoverInterval, func(ctx context.Context) (int, error) {
 			if time.Since(w.writes.lastTrouble()) > leftoverWindow {
 				return 0, nil

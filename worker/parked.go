@@ -13,10 +13,10 @@ import (
 	"github.com/s1q/s1q/messages/queue"
 )
 
-// Some jobs are delivered to nobody: those whose model has no worker, those of a kind that no
-// worker takes, and a team's that have a wildcard for a name. The fleet's leader reads each of them
-// once, and keeps what decides its fate. It forwards a job when its model is back. It refuses one
-// that is misnamed, expires or is cancelled, or whose model is removed, which frees its room.
+// Some jobs are delivered to nobody: those whose model has no worker, and those of a kind that no
+// worker takes. The fleet's leader reads each of them once, and keeps what decides its fate. It
+// forwards a job when its model is back. It refuses one that expires or is cancelled, or whose
+// model is removed, which frees its room.
 const (
 	sweepInterval = 500 * time.Millisecond
 	// A sweep reads and settles so many jobs at most, the latter for each route, so that no backlog holds up another.
@@ -29,7 +29,6 @@ type parkedJob struct {
 	route    queue.Route
 	origin   queue.Origin
 	deadline time.Time
-	misnamed bool
 	overflow bool // the body store has no room for it
 	bytes    int64
 }
@@ -73,12 +72,10 @@ func (w *Worker) parkings() []*parking {
 		parkings = append(parkings, &parking{stream: w.queue.RoutedStream(), subject: subject})
 	}
 	for _, kind := range queue.Kinds {
-		for _, priority := range queue.Priorities {
-			at, subject := w.queue.At(priority), ">"
-			if view.HasWorker(kind) {
-				subject = at.StraySubject(kind)
+		if !view.HasWorker(kind) {
+			for _, priority := range queue.Priorities {
+				parkings = append(parkings, &parking{stream: w.queue.At(priority).JobStream(kind), subject: ">"})
 			}
-			parkings = append(parkings, &parking{stream: at.JobStream(kind), subject: subject})
 		}
 	}
 	return parkings
@@ -143,7 +140,7 @@ func (w *Worker) readParked(ctx context.Context, p *parking) (more bool, err err
 			return false, nil
 		}
 		j := newWaitingJob(waiting)
-		job := &parkedJob{sequence: waiting.Sequence, route: waiting.Route, origin: waiting.Origin, misnamed: j.checkNames() != nil}
+		job := &parkedJob{sequence: waiting.Sequence, route: waiting.Route, origin: waiting.Origin}
 		_ = j.readDeadline(w.options.MaxJobAge) // settle finds the same
 		if job.deadline = j.deadline; !j.key.routed && j.objectName != "" && w.findBody(ctx, j) == nil {
 			if job.overflow = j.bodyBytes() > room; !job.overflow {
@@ -161,7 +158,7 @@ func (w *Worker) isDue(view *queue.View, job *parkedJob) bool {
 			return true
 		}
 	}
-	return job.misnamed || job.overflow || time.Now().After(job.deadline) || w.marks.Cover(job.origin)
+	return job.overflow || time.Now().After(job.deadline) || w.marks.Cover(job.origin)
 }
 
 // errStillParked says that a job was not due after all.
@@ -199,4 +196,27 @@ func (w *Worker) unpark(ctx context.Context, j *heldJob, job *parkedJob) error {
 	}
 	route.Mailbox = w.home(view, model.Name, route.Mailbox, j.origin.Episode)
 	return w.forward(ctx, j, model.Name, route)
+}
+
+// refuseStrays finds the jobs that have no partition once they are the oldest of their stream. No
+// search by subject can find them all.
+func (w *Worker) refuseStrays(ctx context.Context) (count int, err error) {
+	for _, priority := range queue.Priorities {
+		for _, kind := range queue.Kinds {
+			for ; ; count++ {
+				oldest, err := w.queue.NextWaiting(ctx, w.queue.At(priority).JobStream(kind), ">", 1)
+				if err != nil {
+					return count, err
+				} else if oldest == nil || oldest.Origin.Team == "" || publishable(oldest.Subject) {
+					break
+				}
+				j := newWaitingJob(oldest)
+				j.answered = time.Now()
+				if err := w.finish(ctx, j, nil, w.check(ctx, j)); err != nil {
+					return count, err
+				}
+			}
+		}
+	}
+	return count, nil
 }

@@ -26,7 +26,7 @@ func (w *Worker) queueOf(j *heldJob) *queue.Queue {
 
 // check refuses what can be refused without reading the job's body.
 func (w *Worker) check(ctx context.Context, j *heldJob) error {
-	headerErr := cmp.Or(j.allowReply(w.queueOf(j), w.options.ReplyPrefixes), j.checkNames())
+	headerErr := cmp.Or(j.allowReply(w.queueOf(j), w.options.ReplyPrefixes), j.checkNames(), queue.CheckTeam(j.origin.Team))
 	if err := cmp.Or(w.findBody(ctx, j), headerErr); err != nil {
 		return err
 	}
@@ -101,7 +101,7 @@ func (j *heldJob) checkNames() error {
 			return messages.Errorf(messages.CodeInvalid, "subject: the %s %.140q must be 1 to 128 of A-Z, a-z, 0-9, _ and -", name[0], name[1])
 		}
 	}
-	return queue.CheckTeam(j.origin.Team)
+	return nil
 }
 
 // allowReply takes the job's reply subject, if it has one under the prefixes. Elsewhere a result,

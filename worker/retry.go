@@ -11,6 +11,11 @@ import (
 func retry(ctx context.Context, limit time.Duration, request func(context.Context) error) error {
 	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
+	return persist(ctx, request)
+}
+
+// persist is retry without a limit of its own.
+func persist(ctx context.Context, request func(context.Context) error) error {
 	var last error
 	pace := backoff.NewExponentialBackOff(backoff.WithInitialInterval(20*time.Millisecond), backoff.WithMaxInterval(500*time.Millisecond),
 		backoff.WithMaxElapsedTime(0)) // the library would otherwise stop after 15 minutes

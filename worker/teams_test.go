@@ -204,13 +204,13 @@ func TestATeamsJobsAreParkedAndRetriedAsItsOwn(t *testing.T) {
 func TestATeamsJobWithABadNameLeavesTheQueue(t *testing.T) {
 	r := newRig(t, queue.Settings{})
 	r.startWorker(worker.Options{})
-	for _, subject := range []string{"*.s.team.red", "e.*.team.red", "1.>.team.red", "e.s.team.*"} {
+	for _, subject := range []string{"*.s.team.red", "e.*.team.red", "1.*.team.red", "1.>.team.red", ">.s.team.red", "e.s.team.*"} {
 		must(r.JetStream.Publish(t.Context(), "s1q.job.text."+subject, body("a page")))
 	}
 	if got := r.team("caf\u00e9").ask("e", "s", body("a page")).Error; !errors.Is(got, messages.CodeInvalid) {
 		t.Errorf("got %v", got)
 	}
-	if r.awaitEmptyQueue(); must(r.DeadCount(t.Context())) != 4 {
+	if r.awaitEmptyQueue(); must(r.DeadCount(t.Context())) != 6 {
 		t.Error("they are not all among the dead letters")
 	}
 }

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"math"
 	"sync"
 	"time"
 
@@ -97,7 +96,7 @@ func (s *writes) judge() (fault string, unstored bool) {
 // and handing it back would only have it computed again.
 func (w *Worker) write(ctx context.Context, j *heldJob, what string, attempt func(context.Context) error) error {
 	defer w.writes.note(j, time.Time{}, what, nil)
-	return retry(ctx, math.MaxInt64, func(ctx context.Context) error {
+	return persist(ctx, func(ctx context.Context) error {
 		began := time.Now()
 		ctx, cancel := context.WithTimeout(ctx, publishTimeout)
 		defer cancel()

@@ -138,16 +138,11 @@ func (q *Queue) bodyStream(s Settings) jetstream.StreamConfig {
 func (q *Queue) partitionConsumer(kind messages.Kind, partition int, s Settings) jetstream.ConsumerConfig {
 	filters := []string{q.jobSubject(kind, strconv.Itoa(partition), "*", ">")}
 	if partition == 0 {
-		// A job with a wildcard for its episode or id is stored without a partition.
+		// A job with a wildcard for its episode or id is stored without a partition. No filter can take a
+		// named team's, which would overlap all the others, so the leader clears those.
 		filters = append(filters, q.jobSubject(kind, "*", "*"))
 	}
 	return s.consumer(Consumer(partition), filters...)
-}
-
-// StraySubject matches the named teams' jobs that were stored without a partition. No consumer can
-// have it, since it overlaps them all.
-func (q *Queue) StraySubject(kind messages.Kind) string {
-	return withTeam(q.jobSubject(kind, "*", "*"), "*")
 }
 
 // consumer has no MaxDeliver, past which a job would stay in the stream unseen, and no BackOff,

@@ -3,6 +3,7 @@ package queue
 import (
 	"errors"
 	"slices"
+	"strings"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
@@ -22,7 +23,6 @@ const (
 	notClustered     jetstream.ErrorCode = 10074
 	StreamFull       jetstream.ErrorCode = 10077
 	headersTooLarge  jetstream.ErrorCode = 10097
-	noConsumerStore  jetstream.ErrorCode = 10104
 	noSuchTier       jetstream.ErrorCode = 10120
 	streamTooLarge   jetstream.ErrorCode = 10122
 )
@@ -41,4 +41,10 @@ func TooLarge(err error) bool {
 // IsConflict reports whether a publish was refused because its subject's last message was not the expected one.
 func IsConflict(err error) bool {
 	return Refused(err, jetstream.JSErrCodeStreamWrongLastSequence, jetstream.JSErrCodeStreamWrongLastSequenceConstant)
+}
+
+// consumerDamaged reports whether the broker could not open a consumer's files, which has no code of its own.
+func consumerDamaged(err error) bool {
+	refusal, refused := errors.AsType[*jetstream.APIError](err)
+	return refused && strings.Contains(refusal.Description, "error creating store for consumer")
 }

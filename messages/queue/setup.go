@@ -245,7 +245,7 @@ func (q *Queue) ensurePartitions(ctx context.Context, settings Settings, found s
 // client can delete. The jobs are in the stream, so only their delivery counts are lost.
 func (q *Queue) putConsumer(ctx context.Context, stream string, config jetstream.ConsumerConfig) error {
 	_, err := q.JetStream.CreateOrUpdateConsumer(ctx, stream, config)
-	if Refused(err, noConsumerStore) {
+	if consumerDamaged(err) {
 		config.MemoryStorage = true
 		_, err = q.JetStream.CreateOrUpdateConsumer(ctx, stream, config)
 	}
