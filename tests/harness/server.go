@@ -2,16 +2,18 @@ package harness
 
 import (
 	"os"
+	"runtime/debug"
+	"slices"
 	"testing"
 
 	"github.com/nats-io/nats-server/v2/server"
 )
 
-// StartServer runs a plain nats-server with JetStream, and returns its URL. It runs inside the test
-// unless the binary has been built already: as a process, it is not slowed by the race detector.
+// StartServer runs a plain nats-server with JetStream, and returns its URL. It runs inside the test,
+// which spares the build of the binary, unless the race detector would slow it there.
 func StartServer(t testing.TB, changes ...func(*server.Options)) string {
 	t.Helper()
-	if len(changes) == 0 && os.Getenv("S1Q_TEST_BINARY") != "" {
+	if len(changes) == 0 && underRaceDetector() {
 		return StartBroker(t, "--broker-config", os.DevNull).URL
 	}
 	options := &server.Options{
@@ -34,4 +36,9 @@ func StartServer(t testing.TB, changes ...func(*server.Options)) string {
 		t.Fatal("the server did not start")
 	}
 	return natsServer.ClientURL()
+}
+
+func underRaceDetector() bool {
+	build, known := debug.ReadBuildInfo()
+	return known && slices.Contains(build.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
 }
