@@ -62,7 +62,7 @@ func TestGemmasWordsGiveTheIDsOfTheWhole(t *testing.T) {
 		for i := 0; i < 2000 && !t.Failed(); i++ {
 			text := gemmaText(random)
 			if i%100 == 0 {
-				text += strings.Repeat([]string{" ", "\n", "-", "中", "ab"}[i/100%5], 5000+i/100) + gemmaText(random)
+				text += strings.Repeat([]string{" ", "\n", "-", "中", "ab", "\t", "="}[i/100%7], 5000+i/100) + gemmaText(random)
 			}
 			for i%100 == 1 && len(text) < 5*leastShare {
 				text += gemmaText(random)

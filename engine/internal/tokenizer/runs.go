@@ -5,18 +5,16 @@ import "slices"
 // Vocabularies have tokens of over a hundred spaces or dashes, so megabytes of them can fit in a
 // prompt, and merging those would take seconds. Inside a long run one token repeats, and whether
 // two neighbours stay apart depends on those two alone. So it is enough to merge a short run.
-const (
-	runStep     = 512 // a multiple of the repeating token's length, or the shortcut is not taken
-	shortestRun = 2 * runStep
-)
+const shortestRun = 1024
 
 // encodeWord is the backend's encode, with a shortcut over the word's longest run of one byte.
 func (t *Tokenizer) encodeWord(ids []int32, word string) ([]int32, error) {
 	start, length := longestRun(word)
-	steps := (length - shortestRun) / runStep
-	if saved := steps * runStep; saved <= len(word)*2/3 {
+	if length < 2*shortestRun || length-shortestRun <= len(word)*2/3 {
 		return t.encoder.encode(ids, word)
 	}
+	runStep := t.runStep(word[start:][:shortestRun/2])
+	steps := (length - shortestRun) / runStep
 	short, err := t.encoder.encode(nil, word[:start]+word[start+steps*runStep:])
 	if err != nil {
 		return nil, err
@@ -30,6 +28,16 @@ func (t *Tokenizer) encodeWord(ids []int32, word string) ([]int32, error) {
 		return t.encoder.encode(ids, word)
 	}
 	return append(append(append(ids, short[:at]...), slices.Repeat(step, steps)...), short[at:]...), nil
+}
+
+// runStep is a few times the length of the token that repeats in a run.
+func (t *Tokenizer) runStep(run string) int {
+	ids, _ := t.encoder.encode(nil, run) // the caller meets any error again
+	if len(ids) == 0 {
+		return len(run)
+	}
+	period := max(int(t.lengths[ids[0]]), 1)
+	return len(run) / period * period
 }
 
 func longestRun(text string) (start, length int) {

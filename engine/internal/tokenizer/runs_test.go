@@ -2,6 +2,7 @@ package tokenizer
 
 import (
 	"math/rand/v2"
+	"slices"
 	"strings"
 	"testing"
 
@@ -25,7 +26,7 @@ func TestLongRunsGiveTheIDsOfTheWhole(t *testing.T) {
 }
 
 func TestMegabytesOfSpacesAreNotAllMerged(t *testing.T) {
-	for _, vocabulary := range inputtest.Vocabularies {
+	for _, vocabulary := range slices.Concat(inputtest.Vocabularies, inputtest.GemmaVocabularies) {
 		t.Run(vocabulary, func(t *testing.T) {
 			tokenizer, counter := counted(t, vocabulary)
 			_, err := tokenizer.Append(nil, "tree:\n"+strings.Repeat(" ", 4_000_000)+"\n\nOptions", unlimited)
