@@ -27,6 +27,8 @@ func withListed(source string) string {
 	return strings.Replace(source, "{# listed #}\n", listedTemplate, 1)
 }
 
+const karpoPictureTokens = 560
+
 var karpoKeys = regexp.MustCompile(`^(template|codes|token_ids|attention|marker|temperatures|max_pixels|readout_dtype|format_version)$`)
 
 // ReadKarpo reads a checkpoint whose decision_config.json names a template.
@@ -52,12 +54,18 @@ func ReadKarpo(folder fs.FS) (*family.Family, error) {
 		return nil, err
 	}
 	identity, _ := binary.Append(nil, binary.LittleEndian, values) // floats have a fixed size
+	config := readConfig(folder)
 	s := &spec{
 		name: "karpo", file: "s1q itself", source: withListed(karpoTemplate), builtIn: true, labels: forEveryType(c.Codes), falseFirst: true,
-		head: &head{ReadOut: model.ReadOut{Matrix: matrix}, softcap: softcapOf(readConfig(folder))},
+		head: &head{ReadOut: model.ReadOut{Matrix: matrix}, softcap: softcapOf(config)}, arrange: arrangeForKarpo,
+	}
+	// Only the 31B was trained on pictures. An adapter has no config.
+	form := checkpoint.Form{Area: checkpoint.Area{Tokens: karpoPictureTokens}}
+	if config != nil && config["model_type"] != "gemma4" {
+		form = checkpoint.Form{TextOnly: true}
 	}
 	return s.complete(family.Family{
-		Form: checkpoint.Form{TextOnly: true}, BlockMask: c.Attention == bidirectional, Outputs: len(c.Codes),
+		Form: form, BlockMask: c.Attention == bidirectional, Outputs: len(c.Codes),
 		Temperature: temperature, Identity: identity,
 	})
 }

@@ -19,7 +19,9 @@ func (a *asker) Arrange(job *messages.Job) *messages.Job {
 	if job.Kind() == messages.Text {
 		return job
 	}
-	job = family.WithAppInState(job)
+	if job = family.WithAppInState(job); a.arrange != nil {
+		return a.arrange(job)
+	}
 	sent, names := job.AsSent()
 	if names != nil {
 		p, state := &placer{names: names}, sent.State

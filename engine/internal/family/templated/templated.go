@@ -35,6 +35,8 @@ type spec struct {
 	printsState       bool // before its pictures are placed
 	rotates           bool // a choice is also asked with its second half first
 	head              *head
+	// arrange, if set, places a job's pictures otherwise than Transformers does.
+	arrange func(*messages.Job) *messages.Job
 
 	compiled *template.Template
 	joint    bool
