@@ -84,6 +84,7 @@ func TestOnlyAPublishersChatModelsAreKnownByName(t *testing.T) {
 	for repository, known := range map[string]bool{
 		"HuggingFaceTB/SmolLM2-135M-Instruct": true, "qwen/qwen3.5-0.8b": true, "Qwen/Qwen3.5-27B-FP8": true, "Qwen/Qwen3-4B-Instruct-2507": true,
 		"Qwen/Qwen2.5-7B-Instruct": true, "meta-llama/Llama-3.2-1B-Instruct": true,
+		"google/gemma-4-31B-it": true, "google/gemma-4-E2B-it": true, "google/gemma-4-12B": false, "google/gemma-4-31B-it-assistant": false,
 		"HuggingFaceTB/SmolLM2-135M": false, "Qwen/Qwen3.5-4B-Base": false, "Qwen/Qwen2.5-7B": false, "Qwen/Qwen3-Reranker-4B": false,
 		"Qwen/Qwen3-4B-Thinking-2507": false, "acme/Qwen3.5-4B": false, "not-Qwen/Qwen3.5-4B": false,
 	} {

@@ -18,6 +18,7 @@ var stockChat = regexp.MustCompile(strings.ReplaceAll(`(?i)^(`+
 	`Qwen/Qwen3(\.\d+)?-SIZE(-Instruct-\d+)?(-FP8)?|`+
 	`Qwen/Qwen2(\.5)?(-Coder)?-SIZE-Instruct(-1M)?|`+
 	`meta-llama/(Meta-)?Llama-3(\.\d+)?-SIZE-Instruct|`+
+	`google/gemma-4-E?SIZE-it|`+
 	`HuggingFaceTB/SmolLM2?-SIZE-Instruct`+
 	`)$`, "SIZE", `\d+(\.\d+)?[MB]`))
 
