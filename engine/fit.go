@@ -4,12 +4,13 @@ package engine
 //
 //  1. Start from the fastest way to serve every job within the limits.
 //  2. While that leaves the cache less than a quarter of the size of the weights, give way, in
-//     this order: the embeddings go to the host, adapters become separate, pictures above
-//     4K are refused, and where states are large, fewer prompts are in flight.
+//     this order: the embeddings go to the host, adapters become separate, and pictures above
+//     4K are refused. Where states are large and the cache would hold under four snapshots,
+//     fewer prompts are in flight.
 //  3. While the model does not fit even without a cache, go on: there are fewer slots for adapters,
 //     then fewer prompts in flight, then pictures above 1080p are refused, and then, where a prompt
 //     cannot be cut into passes, those above 16,384 tokens and above 8,192. Where states are large,
-//     these steps also make room for two snapshots.
+//     these steps also make room for one snapshot.
 //  4. What the user has set never gives way, and nor does what would save nothing. A cache that the
 //     user has set counts as part of the model.
 //  5. An automatic cache takes what is left, up to the size of the weights, or half if that is more.
@@ -58,7 +59,7 @@ type reason int
 const (
 	toFit          reason = iota
 	forCache              // it is also made to leave the cache room
-	forLargeStates        // the same, where states are large
+	forLargeStates        // or to leave it a few snapshots, where states are large
 )
 
 var concessions = []concession{
@@ -82,7 +83,7 @@ func leanPools(c *choices, _ Options) { c.leanPools = true }
 // limitPrompts is for a model whose scratch space holds the longest prompt.
 func limitPrompts(tokens int) func(*choices, Options) {
 	return func(c *choices, o Options) {
-		if uncut := o.family.BothWays || o.family.BlockMask; uncut && o.Limits.PromptTokens == messages.DefaultLimits().PromptTokens {
+		if uncut := o.family.BothWays || o.family.BlockMask; uncut && !o.PromptLimitGiven && o.Limits.PromptTokens == messages.DefaultLimits().PromptTokens {
 			c.promptTokens = tokens
 		}
 	}
@@ -104,6 +105,8 @@ type needs struct {
 
 // noCache is true of a model that attends both ways.
 func (n needs) noCache() bool { return n.memory.capacity.BothWays }
+
+func (n needs) snapshot() int64 { return n.memory.bytes(snapshotPages, 1) }
 
 // room is the memory that a model may have.
 type room struct {
@@ -144,10 +147,12 @@ func (r room) fit(o Options, rehearse func(choices) (needs, error)) (choices, ne
 		case step.reason == forLargeStates && !needed.memory.fewStates():
 			continue
 		case o.CacheBytes != AutoCache:
-		case step.reason != toFit:
+		case step.reason == forCache:
 			wanted = needed.weights / 4
-		case needed.memory.fewStates() && !needed.noCache():
-			wanted = 2 * needed.memory.bytes(snapshotPages, 1)
+		case step.reason == forLargeStates:
+			wanted = fewestStates * needed.snapshot()
+		case needed.memory.fewStates():
+			wanted = needed.snapshot()
 		}
 		leaner := chosen
 		if step.make(&leaner, o); r.left(needed) >= wanted || leaner == chosen {

@@ -179,7 +179,7 @@ func (e *Engine) noRoom(plan MemoryPlan, r room, needed needs) error {
 	help(plan.choices.AdapterMode == device.Merged && !o.AutoAdapterMode && len(e.kinds) > 1, "--cuda-adapter-mode auto")
 	help(r.info.Kind != "cpu" && r.info.Precision == "bf16", "--precision fp8, on a card that has it")
 	help(images && len(e.kinds) > 1, "--kinds text")
-	help(images && plan.choices.picturePixels == 0 && cmp.Or(o.ImagePixels, o.Limits.Pixels) > pixels1080p, "--image-pixels %d", pixels1080p)
+	help(images && o.pictureArea.Tokens == 0 && plan.choices.picturePixels == 0 && cmp.Or(o.ImagePixels, o.Limits.Pixels) > pixels1080p, "--image-pixels %d", pixels1080p)
 	help(o.ExtraAdapters != nil && plan.choices.adapterSlots > 1, "--adapter-slots below %d", plan.choices.adapterSlots)
 	help(true, "--limits-prompt-tokens below %d", cmp.Or(plan.choices.promptTokens, o.Limits.PromptTokens))
 	help(o.BatchTokens > gpuBatchTokens, "--batch-tokens below %d", o.BatchTokens)

@@ -9,6 +9,7 @@ import (
 	"github.com/s1q/s1q/engine/checkpoint/checkpointtest"
 	"github.com/s1q/s1q/engine/cpu"
 	"github.com/s1q/s1q/engine/device"
+	"github.com/s1q/s1q/engine/families/familytest"
 	"github.com/s1q/s1q/messages"
 )
 
@@ -76,5 +77,20 @@ func TestTheLeanestPlanAnswersAlikeAndRefusesLargePictures(t *testing.T) {
 	options.ImagePixels = 2073600
 	if _, err := planOnCPU(options); err != nil {
 		t.Errorf("following that advice gave %v", err)
+	}
+}
+
+func TestAPromptThatThePlanHasNoRoomForIsRefusedByName(t *testing.T) {
+	options := familyOptions(familytest.Write(t, "slot"))
+	options.Limits, options.CacheBytes, options.DeviceBytes = messages.DefaultLimits(), 0, 1
+	leanest, _ := planOnCPU(options)
+	options.DeviceBytes = leanest.Bytes()
+	_, err := open(t, &tap{}, options).Decide(t.Context(), Request{Job: textJob(strings.Repeat("7", 9000))})
+	if !errors.Is(err, messages.CodeTooLarge) || !strings.Contains(err.Error(), "has the memory for 8192") {
+		t.Errorf("with %q, got %v", leanest.Concessions, err)
+	}
+	options.PromptLimitGiven = true
+	if _, err := planOnCPU(options); err == nil {
+		t.Error("a limit that was set has given way")
 	}
 }

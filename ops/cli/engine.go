@@ -113,6 +113,7 @@ func (a *app) engineOptions() engine.Options {
 		BatchTokens:            s.BatchTokens,
 		Limits:                 a.limits(),
 		PixelLimitGiven:        s.Given("limits.pixels"),
+		PromptLimitGiven:       s.Given("limits.prompt_tokens"),
 		ImagePixels:            s.ImagePixels,
 		Temperatures:           map[messages.QuestionType]float64{},
 		ReferenceControlTokens: s.ControlTokens == "reference",

@@ -27,7 +27,7 @@ func tightConfig(random *rand.Rand) Config {
 	return Config{
 		Capacity: device.Capacity{
 			Tokens: block * (1 + random.IntN(12)), Sequences: 1 + random.IntN(8), Reads: block + some(100), PromptTokens: longestPrompt,
-			Patches: largestImage * device.MergedPatches, Images: 1 + random.IntN(3), Slots: 3 + some(5),
+			Patches: largestImage * device.Capacity{}.MergedPatches(), Images: 1 + random.IntN(3), Slots: 3 + some(5),
 		},
 		Pools: device.Pools{
 			Pages: longestPrompt/block + spare.Pages + budget.Pages, States: states,
