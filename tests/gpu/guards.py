@@ -1,0 +1,46 @@
+"""The figures of the stage guards, as far as its parts have run. The exit status is 1 if a bound is passed.
+
+Where a target has not been reached, it is an aim, and the bound lies just above what has been.
+"""
+
+import json
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from targets import Target, benchmark_medians, by_field, print_tables, ratio, target_table
+
+
+def passes(folder: Path, floor: Any) -> Iterator[Target]:
+    for run, row in by_field(folder / "guards-passes.jsonl", "run").items():
+        tokens, device = round(row["tokens_per_job"]), row["engine"]["device_p50_ms"]
+        if run.startswith("screen"):
+            # At 720p one core inflates the PNG for 1.7 ms before the tower can start.
+            name, bound = ("1080p", {"most": 1.25}) if "1080" in run else ("720p", {"most": 1.35, "aim": 1.25})
+            yield ratio(f"{name} over HTTP, over its time on the device", row["p50_ms"], device, **bound)
+            continue
+        aim, on_h100 = (1.18, 1.3) if tokens < 712 else (1.1, 1.17)
+        bound = {"most": on_h100, "aim": aim} if "H100" in floor["hardware"] else {"most": aim}
+        least = floor["ms"][f"products_{tokens}"] + floor["ms"][f"attention_{tokens}"]
+        yield ratio(f"{tokens:,} tokens, over their products and attention alone", device, least, **bound)
+
+
+def steps(folder: Path, reading: Any) -> Iterator[Target]:
+    """Each of a step's products loses some microseconds to its start, in which memory is idle."""
+    times = benchmark_medians(folder / "guards-step.txt")
+    for precision, most, aim in (("bf16", 1.9, 1.5), ("fp8", 2.85, 1.8)):
+        measure = f"32 tokens behind 3,008 in {precision}, over reading the weights"
+        yield ratio(measure, times[f"{precision}/step=32"], reading["ms"][precision], most=most, aim=aim)
+
+
+def main(folder: Path) -> int:
+    limits = json.loads((folder / "guards.json").read_text())
+    targets = [*passes(folder, limits["floor"])] if "floor" in limits else []
+    targets += steps(folder, limits["reading"]) if "reading" in limits else []
+    print_tables([next(iter(limits.values()))["hardware"]], target_table(targets))
+    return 0 if all(target.met for target in targets) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main(Path(sys.argv[1])))
