@@ -70,6 +70,7 @@ func (f *measureFlags) addTo(command *cobra.Command) {
 	command.Flags().StringVar(&f.via, "via", bench.ViaNATS, "send jobs through nats, through http and then nats, or straight into the engine")
 	command.Flags().BoolVar(&f.json, "json", false, "write one JSON object a row, with more figures than the table")
 	addSettingFlags(command, engineFlags...)
+	addSettingFlags(command, "cache_bytes", "host_cache_bytes", "batch_tokens")
 	addSettingFlags(command, natsFlags...)
 }
 
