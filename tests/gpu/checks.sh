@@ -1,7 +1,13 @@
 # run.sh's stages that check the kernels and the 4B's answers.
 # shellcheck shell=bash disable=SC2154
 
-stage_kernels() { "$programs/cuda.test" -test.v -test.timeout 5m; }
+# kernel_tests SHARE: a quarter of them, from 0 to 3. Most of their time is the CPU's.
+kernel_tests() {
+  "$programs/cuda.test" -test.v -test.timeout 5m \
+    -test.run "^($("$programs/cuda.test" -test.list '^Test' | awk -v share="$1" 'NR % 4 == share' | paste -sd '|'))\$"
+}
+
+stage_kernels() { in_parts kernel_tests 0 1 2 3; }
 
 # engine_tests PATTERN: they read tests/testdata from their own folder.
 engine_tests() { (cd engine && "$programs/engine.test" -test.v -test.timeout 5m -test.run "$1"); }
@@ -23,7 +29,10 @@ stage_sanitizer() {
 stage_races() { sanitize racecheck '(Add|Delta|Attention|LogSumExp|Vision|UpdatesAlone|FP8Rows)'; }
 
 # Every family's small checkpoint, against its reference's committed answers.
-stage_small_families() { engine_tests '^TestFamilies'; }
+stage_small_families() { engine_tests '^TestFamilies$'; }
+
+# Those comparisons fail when a part of a model is left out.
+stage_faults() { engine_tests 'Notices?(Faults|AWrongMask)$'; }
 
 stage_demo() {
   local data=tests/testdata/demo mode
@@ -36,24 +45,30 @@ stage_demo() {
   done
 }
 
+expect_kind() {
+  python3 $reference/expect.py "$work/$1.jsonl" "$work/$1-draft.jsonl" --model "$work/base" --adapter "$work/adapters"
+}
+
 expect_answers() {
   [ ! -e "$work/expected.jsonl" ] || return 0
-  python3 $reference/expect.py "$work/jobs.jsonl" "$work/draft.jsonl" --model "$work/base" --adapter "$work/adapters"
-  mv "$work/draft.jsonl" "$work/expected.jsonl"
+  side_by_side expect_kind text image
+  cat "$work"/{text,image}-draft.jsonl >"$work/expected.jsonl"
+}
+
+tolerance() {
+  case $1 in
+  portable) check_answers "$1" "$work/jobs.jsonl" "$work/expected.jsonl" merged "${model[@]}" --cuda-portable ;;
+  *) check_answers "$1" "$work/jobs.jsonl" "$work/expected.jsonl" "$1" "${model[@]}" ;;
+  esac
 }
 
 stage_tolerance() {
   expect_answers
-  check_answers merged "$work/jobs.jsonl" "$work/expected.jsonl" merged "${model[@]}"
-  check_answers separate "$work/jobs.jsonl" "$work/expected.jsonl" separate "${model[@]}"
-  check_answers portable "$work/jobs.jsonl" "$work/expected.jsonl" merged "${model[@]}" --cuda-portable
+  in_parts tolerance merged separate portable
 }
 
-stage_identity() {
-  local separate status=0
-  for separate in 0 1; do
-    S1Q_TEST_SEPARATE=$separate S1Q_TEST_MODEL=$work/base S1Q_TEST_ADAPTER=$work/adapters \
-      "$programs/engine.test" -test.v -test.timeout 5m -test.run '^TestBitIdentity$' || status=1
-  done
-  return $status
+identity() {
+  S1Q_TEST_MODEL=$work/base S1Q_TEST_ADAPTER=$work/adapters in_way "${S1Q_TEST_PRECISION:-bf16}_$1" engine_tests '^TestBitIdentity$'
 }
+
+stage_identity() { in_parts identity merged separate; }

@@ -1,7 +1,6 @@
 # run.sh's stages for Gemma 4. Their weights come from a seed, and never touch the disk.
 # shellcheck shell=bash disable=SC2154
 
-# In FP8 the reference's own error would hide the faults.
 gemma_small() {
   case $1 in
   bf16_merged) engine_tests '^TestGemma(BitIdentity)?$' ;;

@@ -5,9 +5,12 @@ smollm2=HuggingFaceTB/SmolLM2-135M-Instruct
 trained=$work/smollm2
 
 stage_plain() {
-  engine_tests 'PlainArchitectures|NoRecurrentState|LabelMass'
-  in_way bf16_separate engine_tests 'PlainArchitectures$'
-  in_way fp8_merged engine_tests 'PlainArchitectures$'
+  local way
+  for way in bf16_merged bf16_separate fp8_merged; do in_way $way engine_tests 'PlainArchitectures$'; done
+}
+
+stage_plain_identity() {
+  engine_tests 'NoRecurrentState|LabelMass'
   in_way fp8_separate engine_tests NoRecurrentState
 }
 
@@ -35,8 +38,7 @@ stage_trained() {
 
 stage_plain_speed() {
   local device
-  start_peers plain --model "$trained" --parts compiled cpu --lengths 218 2048
-  time_peers plain
+  python3 "$reference/peers.py" "$results/plain.json" --model "$trained" --parts compiled cpu --lengths 218 2048
   for device in cuda cpu; do
     S1Q_CUDA_SELECTIONS=$(mktemp -d -p "$work") "$programs/s1q" bench --model "$trained" --device $device --cache-bytes 0 --json \
       fixed:tokens={218,2048},via=engine,duration=2s >"$results/plain-$device.jsonl"

@@ -61,9 +61,6 @@ def peer_targets(f: Figures) -> list[Target]:
     def over_plain(tokens: int) -> float:
         return f.peer("plain", tokens) / float(f.sweep(tokens)["p50_ms"])
 
-    def over_floor(tokens: int) -> float:
-        return f.engine_pass(tokens) / f.floor(tokens)
-
     def screen_target(size: str) -> Target:
         # A peer that failed here misses this target alone.
         peer = f.peers["tuned"]["ms"].get(f"screen_{size}", math.nan)
@@ -77,8 +74,6 @@ def peer_targets(f: Figures) -> list[Target]:
     form, four = f.rate("form:clients=64"), f.runs["screen:clients=1,jobs=24"]["p50_ms"]
     return [
         Target("Least speed over the tuned peer's", min(f.peer("tuned", n) / f.engine_pass(n) for n in LENGTHS), 1.25),
-        Target("Time over the floor, from 712 tokens up", max(map(over_floor, LENGTHS[3:])), most=1.1),
-        Target("The same at 218 and 292", max(map(over_floor, LENGTHS[1:3])), most=1.18),
         Target("Least speed over plain Transformers', to 712", min(map(over_plain, LENGTHS[:4])), 5),
         Target("The same at 15,446", over_plain(15446), 3),
         Target(
@@ -138,14 +133,8 @@ def text_targets(f: Figures) -> list[Target]:
 def image_targets(f: Figures) -> list[Target]:
     four, one = f.runs["screen:clients=1,jobs=24"]["p50_ms"], f.runs["screen:clients=1,jobs=24,questions=1"]["p50_ms"]
 
-    def over_device(keys: str) -> float:
-        run = f.runs["screen:clients=1," + keys]
-        return float(run["p50_ms"] / run["engine"]["device_p50_ms"])
-
     return [
         Target("720p, four questions over one", four / one, most=1.6),
-        Target("720p over HTTP, over its time on the device", over_device("jobs=24,questions=1,via=http"), most=1.25),
-        Target("The same at 1080p", over_device("jobs=12,questions=1,via=http,width=1920,height=1080"), most=1.25),
         Target(
             "Share of time that the GPU is busy on `screen`",
             f.runs["screen:clients=16,duration=3s"]["engine"]["busy_share"],

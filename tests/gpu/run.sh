@@ -1,31 +1,32 @@
 #!/usr/bin/env bash
 # Checks and times s1q on an NVIDIA GPU. Unless stated, the weights are random, at Qwen3.5-4B's size.
 #
-#   tests/gpu/run.sh [STAGE[:PART,...]...]     a stage, or the group checks (the default), slow or speeds
+#   tests/gpu/run.sh [STAGE[:PART,...]...]     a stage, or one of the groups below; by default quick
 #
 # It needs a card of 80 GB, and Python with tests/reference/requirements.txt and matplotlib. On a machine
 # without Go, run `make gpu-programs` elsewhere and copy the tree. withhold.py makes a card look smaller.
 #
-# checks
+# quick
 #   kernels                        each operation against the CPU's
-#   demo, small_families, plain    the toy, every family and the plain architectures, on small checkpoints
-#   gemma_small, gemma             Gemma 4, small and at full width
-#   fp8_toy, fp8_published         FP8 on the toy, and from a checkpoint that is stored in it
+#   demo, small_families, plain, gemma_small   the toy, every family and the other architectures, on small checkpoints
 #   tolerance, identity            the errors against Transformers', and the bits under random batching and caching
+#   guards                         passes over their products, screenshots over HTTP, and a cached step over reading the weights
 # slow
 #   sanitizer, races               the kernels under compute-sanitizer
+#   faults, plain_identity         that the comparisons can fail, and the plain architectures' bits
 #   trained, tuning                SmolLM2's trained weights on Banking77, and an adapter tuned on them
-#   ptx, sizes, fp8_tolerance, fp8_identity   the checks as Ampere's PTX, at the other sizes, and in FP8
-#   gemma_whole, gemma_edge        the whole 31B, and the E4B and E2B
-#   families                       Decider, Kev and d3, with their speed
-#   host_cache, cards              the cache in host memory, and smaller cards
-# speeds
-#   pytorch, speed, profile        PyTorch's times, s1q's, and each kernel's share
-#   step, one_pass, adapters       a cached step, several questions, and many adapters
+#   ptx, sizes, fp8_*              the checks as Ampere's PTX, at the other sizes, and in FP8
+#   gemma, gemma_whole, gemma_edge Gemma 4 at full width: the 12B and a cut 31B, the whole 31B, and the E4B and E2B
+#   speed, profile                 s1q's times under load, and each kernel's share
+#   one_pass, adapters             several questions, and many adapters
 #   priorities, teams, sync        live jobs beside bulk ones, teams' shares, and what syncing costs
-#   fp8_speed, largest, plain_speed, gemma_speed   FP8, the 27B, Llama and Qwen3, and Gemma 4
-# in no group
-#   rivals                         vLLM and Flide beside s1q; rivals.sh says what it needs
+#   host_cache, cards, largest     the cache in host memory, smaller cards, and the 27B
+# peers
+#   pytorch, fp8_speed             Transformers, plain and tuned, beside the 4B in both precisions
+#   families                       Decider, Kev and d3, with their references and their peers
+#   plain_speed, gemma_speed       Llama, Qwen3 and Gemma 4, beside their products and compiled Transformers
+# by itself
+#   rivals                         vLLM and Flide; rivals.sh says what it needs
 #
 # S1Q_TEST_DATA     a folder with the real tokenizer in models/tokenizer, and Banking77 in banking77
 # S1Q_TEST_TRAINED  a folder with SmolLM2-135M-Instruct; downloaded if not given
@@ -44,20 +45,22 @@ reference=tests/reference
 model=(--device cuda --model "$work/base" --adapter "$work/adapters")
 
 declare -A groups=(
-  [checks]="kernels demo small_families plain gemma_small fp8_toy fp8_published tolerance identity gemma"
-  [slow]="sanitizer races trained tuning ptx fp8_tolerance fp8_identity sizes gemma_whole gemma_edge families host_cache cards"
-  [speeds]="pytorch speed fp8_speed profile step one_pass adapters priorities teams sync largest plain_speed gemma_speed"
+  [quick]="kernels demo small_families plain gemma_small:bf16_merged,fp8_separate,families tolerance identity guards"
+  [slow]="sanitizer races faults plain_identity gemma_small:bf16_separate,fp8_merged,strain trained tuning fp8_toy fp8_published ptx
+    fp8_tolerance fp8_identity sizes gemma gemma_whole gemma_edge speed profile one_pass adapters priorities teams sync host_cache cards largest"
+  [peers]="pytorch speed profile fp8_speed families plain_speed gemma_speed"
 )
 # These take little memory and are not timed, so they share the card. Each of the others has it to itself.
-small="kernels sanitizer races demo small_families plain gemma_small fp8_toy fp8_published trained tuning"
-without_4b="$small sizes largest plain_speed profile step gemma gemma_whole gemma_edge gemma_speed"
+small="kernels sanitizer races demo small_families plain gemma_small faults plain_identity fp8_toy fp8_published trained tuning"
+without_4b="$small sizes largest plain_speed profile guards gemma gemma_whole gemma_edge gemma_speed"
 
 stages=()
 declare -A parts
-for given in "${@:-checks}"; do
-  read -ra names <<<"${groups[$given]:-${given%:*}}"
-  stages+=("${names[@]}")
-  [[ $given != *:* ]] || parts[${given%:*}]=${given#*:}
+for given in "${@:-quick}"; do
+  for name in ${groups[$given]:-$given}; do
+    stages+=("${name%:*}")
+    [[ $name != *:* ]] || parts[${name%:*}]=${name#*:}
+  done
 done
 
 export S1Q_TEST_DEVICE=cuda S1Q_TEST_LIBRARY=$programs/libs1q_cuda.so PYTHONUNBUFFERED=1
@@ -79,16 +82,22 @@ stage_weights() {
   cat "$work/text.jsonl" "$work/image.jsonl" >"$work/jobs.jsonl"
 }
 
-# in_parts FUNCTION PART...: calls it for each of these parts, or of those that were asked for, side by side.
-in_parts() {
-  local part status=0 names=("${@:2}") started=()
-  [ -z "${parts[$running]:-}" ] || IFS=, read -ra names <<<"${parts[$running]}"
-  for part in "${names[@]}"; do
-    "$1" "$part" 2>&1 | sed -u "s/^/$part: /" &
+# side_by_side FUNCTION ARGUMENT...: calls it once for each.
+side_by_side() {
+  local each status=0 started=()
+  for each in "${@:2}"; do
+    "$1" "$each" 2>&1 | sed -u "s/^/$each: /" &
     started+=($!)
   done
-  for part in "${started[@]}"; do wait "$part" || status=1; done
+  for each in "${started[@]}"; do wait "$each" || status=1; done
   return $status
+}
+
+# in_parts FUNCTION PART...: these are the stage's parts, unless others were asked for.
+in_parts() {
+  local names=("${@:2}")
+  [ -z "${parts[$running]:-}" ] || IFS=, read -ra names <<<"${parts[$running]}"
+  side_by_side "$1" "${names[@]}"
 }
 
 # Each stage has its own shell, so that one which fails leaves the others to run.
@@ -121,10 +130,12 @@ done
 for name in "${stages[@]}"; do
   among "$name" "$without_4b" || { stage weights && break; }
 done
-if wanted tolerance; then stage tolerance; fi
+for name in tolerance identity; do
+  if wanted $name; then stage $name; fi
+done
 wait
 for name in "${stages[@]}"; do
-  among "$name" "$small tolerance" || stage "$name"
+  among "$name" "$small tolerance identity" || stage "$name"
 done
 
 for name in "${stages[@]}"; do

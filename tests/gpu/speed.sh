@@ -34,17 +34,30 @@ time_start() {
 
 stage_pytorch() {
   "$programs/s1q" bench --model demo --device cpu "form:clients=16,jobs=1,via=engine,dump=$work/form.jsonl" &>"$results/dump.log"
-  start_peers pytorch --model "$work/base" --fla "$(fla_wheel)" --jobs "$work/form.jsonl"
-  time_peers pytorch
+  python3 $reference/peers.py "$results/pytorch.json" --model "$work/base" --fla "$(fla_wheel)" --jobs "$work/form.jsonl"
 }
 
-stage_step() {
+# Its part step needs no weights.
+stage_guards() {
+  local limits=() screen=screen:clients=1,questions=1,via=http
+  if part_wanted passes; then limits+=(floor); fi
+  if part_wanted step; then limits+=(reading); fi
   mkdir -p "$work/4b"
   python3 $reference/shapes.py 4b >"$work/4b/config.json"
-  start_peers reading --model "$work/4b" --parts reading
-  "$programs/cuda.test" -test.run '^$' -test.bench CachedStep -test.benchtime 0.5s | tee "$results/step.txt"
-  time_peers reading
-  python3 tests/gpu/step.py "$results" >"$results/step.md"
+  start_peers guards --model "$work/4b" --parts "${limits[@]}" --lengths 218 292 712 2048 4096 15446
+  if part_wanted passes; then stage_weights; fi
+  # The algorithms are timed afresh and on a quiet card, as the checks' were not.
+  await "${peers[guards]}" test -e "$results/guards.json.ready"
+  if part_wanted step; then
+    "$programs/cuda.test" -test.run '^$' -test.bench CachedStep -test.benchtime 0.5s | tee "$results/guards-step.txt"
+  fi
+  if part_wanted passes; then
+    S1Q_CUDA_SELECTIONS=$(mktemp -d -p "$work") "$programs/s1q" bench "${model[@]}" --cache-bytes 4GiB --json \
+      fixed:cache=0,duration=2s,tokens={218,292,712,2048,4096,15446} "$screen,jobs=24" "$screen,jobs=12,width=1920,height=1080" \
+      >"$results/guards-passes.jsonl"
+  fi
+  time_peers guards
+  python3 tests/gpu/guards.py "$results" >"$results/guards.md"
 }
 
 stage_speed() {

@@ -13,6 +13,7 @@ class Target:
     value: float
     least: float | None = None
     most: float | None = None
+    aim: float | None = None  # where the bound only guards what has been reached
 
     @property
     def met(self) -> bool:
@@ -20,6 +21,7 @@ class Target:
 
     def row(self) -> str:
         bound = f"at least {self.least:g}" if self.least is not None else f"at most {self.most:g}"
+        bound += f"; the aim is {self.aim:g}" if self.aim else ""
         return f"| {self.measure} | {self.value:.2f}{'' if self.met else ' **missed**'} | {bound} |"
 
 
