@@ -42,6 +42,19 @@ func TestGemmaBitIdentity(t *testing.T) {
 	}
 }
 
+// The general test adds evictions and priorities. The CPU's few trials may see no eviction, so it takes the host's cache alone.
+func TestGemmaBitIdentityUnderStrain(t *testing.T) {
+	options, size, dev := gemmaOptions(gemmaForBits()["12b"]), chosenScale(), &tap{}
+	if onGPU {
+		testBitIdentity(t, options)
+		return
+	}
+	options.HostCacheBytes = size.cacheBytes
+	e := open(t, dev, options)
+	poison(e, dev)
+	testHost(t, e, size, rand.New(rand.NewPCG(1, 0)))
+}
+
 func testGemmaBits(t *testing.T, e *Engine, shape checkpointtest.Gemma) {
 	t.Run("window", func(t *testing.T) { testBitsBeyondTheWindow(t, e, shape.Window) })
 	t.Run("pictures", func(t *testing.T) { testBitsNearPictures(t, e, shape.PictureTokens) })

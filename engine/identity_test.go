@@ -262,8 +262,12 @@ func strain(t *testing.T, e *Engine, tuning Tuning, withheldStates int, freeCopi
 // testHost has nothing but host memory to keep snapshots in, and more of them than the device has states.
 func testHost(t *testing.T, e *Engine, size scale, random *rand.Rand) {
 	var requests []Request
-	for range 2 * size.episodes {
-		requests = append(requests, Request{Job: textJob("0", choice("next", digits(random, 64*size.episodes), 2))})
+	for i := range 2 * size.episodes {
+		request := Request{Job: textJob("0", choice("next", digits(random, 64*size.episodes), 2))}
+		if e.options.family.StateFirst { // its prompts have no long head, so only a fork leaves a snapshot
+			request.Episode = strconv.Itoa(i)
+		}
+		requests = append(requests, request)
 	}
 	heads := learn(t, e, requests...)
 	strain(t, e, Tuning{CacheBytes: 1, HostCacheBytes: size.cacheBytes, BatchTokens: size.batchTokens}, e.memory.pools(0).States-size.episodes, true)
