@@ -11,11 +11,14 @@ const (
 	BlockTokens      = 64
 	DeltaHeadSize    = 128
 	ConvolutionWidth = 4
-	MergedPatches    = 4 // patches in one of Qwen3.5's image tokens
 )
 
-// HeadSizes are those of the language model's attention, and SlidingHeadSizes those that it may have in a window.
-var HeadSizes, SlidingHeadSizes = []int{64, 128, 256, 512}, []int{64, 128, 256}
+var (
+	// HeadSizes are those of the language model's attention.
+	HeadSizes = []int{64, 128, 256, 512}
+	// SlidingHeadSizes are those that it may have in a window.
+	SlidingHeadSizes = []int{64, 128, 256}
+)
 
 // Handles, which only the device that made them can read. A nil one means "none" wherever an
 // operation allows that.
