@@ -235,7 +235,7 @@ func TestAgreementCheckSeesOtherBits(t *testing.T) {
 		standard, _ := trial.standard()
 		last := trial.expected.data + address((60*trial.expected.stride+trial.expected.width-1)*bf16Bytes)
 		upload(l.Device, last, []uint16{download[uint16](l.Device, last, 1)[0] ^ 1})
-		if trial.agrees(standard) {
+		if trial.agreeing(standard) != nil {
 			t.Errorf("%s: one flipped bit went unseen", shape)
 		}
 		trial.close()

@@ -6,16 +6,20 @@ package cuda
 import "C"
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
-	"math"
 	"slices"
 	"time"
 
 	"github.com/s1q/s1q/engine/device"
 )
 
-const timedRuns = 5
+// Every candidate is timed once. The few that come within a margin of the fastest are timed again.
+const (
+	finalists, finalistMargin = 4, 1.15
+	timedRuns                 = 5
+)
 
 // surveyed is a product that a pass uses, with the weights of its first use.
 type surveyed struct {
@@ -88,7 +92,7 @@ type trial struct {
 	*Device
 	surveyed
 	expected C.S1qRows
-	differs  address
+	differs  address // a flag for each check
 	filler   address // larger than L2
 }
 
@@ -99,7 +103,7 @@ func (d *Device) newTrial(use surveyed) *trial {
 	if inFP8(*p) {
 		p.fp8_in = d.allocateFP8(most, int(p.weights.width))
 	}
-	t := &trial{Device: d, surveyed: use, differs: d.allocate(sizeOf[int32]())}
+	t := &trial{Device: d, surveyed: use, differs: d.allocate(checksAtOnce * sizeOf[int32]())}
 	t.expected = d.allocateRows(C.S1Q_TRIAL_PERIOD, int(p.out.width), int(p.out.stride))
 	t.fillInput(most)
 	return t
@@ -135,16 +139,30 @@ func (t *trial) trust(a algorithm) {
 	t.queueCopy(t.expected.data, t.product.out.data, C.S1Q_TRIAL_PERIOD*int(t.expected.stride)*bf16Bytes)
 }
 
-func (t *trial) agrees(a algorithm) bool {
-	var differs []int32
-	err := t.attempt(func() {
-		t.fill(t.differs, sizeOf[int32](), 0)
-		t.fill(t.product.out.data, spanned(t.product.out, a.Rows), poisonByte)
-		t.run(a)
-		call(t.Device, &entry.compare_trial, &C.S1qTrial{values: t.product.out, expected: t.expected, differs: t.differs, rows: C.int32_t(a.Rows)})
-		differs = download[int32](t.Device, t.differs, 1)
-	})
-	return err == nil && differs[0] == 0
+const checksAtOnce = 32
+
+// agreeing keeps the algorithms that run, and give the expected bits. It seldom waits for the card, since
+// on one that is shared each wait costs a turn of every other process.
+func (t *trial) agreeing(all ...algorithm) (kept []algorithm) {
+	for some := range slices.Chunk(all, checksAtOnce) {
+		t.fill(t.differs, checksAtOnce*sizeOf[int32](), 0)
+		failures := make([]error, len(some))
+		for i, a := range some {
+			failures[i] = t.attempt(func() {
+				t.fill(t.product.out.data, spanned(t.product.out, a.Rows), poisonByte)
+				t.run(a)
+				call(t.Device, &entry.compare_trial, &C.S1qTrial{
+					values: t.product.out, expected: t.expected, differs: t.differs + address(i*sizeOf[int32]()), rows: C.int32_t(a.Rows),
+				})
+			})
+		}
+		for i, differs := range download[int32](t.Device, t.differs, len(some)) {
+			if t.err == nil && failures[i] == nil && differs == 0 {
+				kept = append(kept, some[i])
+			}
+		}
+	}
+	return kept
 }
 
 // candidates lists the algorithms to try at this many rows, cuBLASLt's favourite first.
@@ -177,7 +195,7 @@ func (t *trial) allAgree(saved []algorithm) bool {
 		return false
 	}
 	_, found := t.standard()
-	return found && !slices.ContainsFunc(saved, func(a algorithm) bool { return !t.agrees(a) })
+	return found && len(t.agreeing(saved...)) == len(saved)
 }
 
 func (t *trial) selectAll(shape productShape) []algorithm {
@@ -187,9 +205,12 @@ func (t *trial) selectAll(shape productShape) []algorithm {
 	for _, rows := range t.rows {
 		// The standard algorithm is always in the running, for cards where no other agrees.
 		fallback.Rows = rows
-		best, ok := t.fastest(append(t.candidates(rows), fallback))
+		candidates := t.candidates(rows)
+		if !slices.Contains(candidates, fallback) {
+			candidates = append(candidates, fallback)
+		}
+		best, ok := t.fastest(candidates)
 		if !found || !ok {
-			t.synchronize()
 			t.fail(fmt.Errorf("no algorithm for the product %s gives the same bits at %d rows as at other sizes", shape, rows))
 			return nil
 		}
@@ -199,31 +220,39 @@ func (t *trial) selectAll(shape productShape) []algorithm {
 }
 
 func (t *trial) fastest(candidates []algorithm) (algorithm, bool) {
-	var best algorithm
-	shortest := math.Inf(1)
-	for _, candidate := range candidates {
-		if !t.agrees(candidate) {
-			continue
-		}
-		if took := t.time(candidate); took < shortest {
-			best, shortest = candidate, took
-		}
+	ranked := t.agreeing(candidates...)
+	if ranked == nil {
+		return algorithm{}, false
 	}
-	return best, !math.IsInf(shortest, 1)
+	times, near := t.rank(ranked, 1), 1
+	for near < min(len(ranked), finalists) && times[ranked[near]] < finalistMargin*times[ranked[0]] {
+		near++
+	}
+	if near > 1 {
+		t.rank(ranked[:near], timedRuns)
+	}
+	return ranked[0], true
 }
 
-// time is the median as a pass meets the product: weights in memory, activations in L2.
-func (t *trial) time(a algorithm) float64 {
-	var watches [timedRuns]func() float64
-	for i := range watches {
-		call(t.Device, &entry.flush_cache, &C.S1qMemory{address: t.filler, bytes: 2 * t.card.cache_bytes})
-		t.fillInput(a.Rows)
-		watches[i] = t.stopwatch(func() { t.run(a) })
+// rank sorts algorithms by their median time as a pass meets the product: weights in memory, activations in L2.
+func (t *trial) rank(all []algorithm, runs int) map[algorithm]float64 {
+	watches := map[algorithm][]func() float64{}
+	for range runs {
+		for _, a := range all {
+			call(t.Device, &entry.flush_cache, &C.S1qMemory{address: t.filler, bytes: 2 * t.card.cache_bytes})
+			t.fillInput(a.Rows)
+			watches[a] = append(watches[a], t.stopwatch(func() { t.run(a) }))
+		}
 	}
-	var times [timedRuns]float64
-	for i, watch := range watches {
-		times[i] = watch()
+	medians := map[algorithm]float64{}
+	for a, own := range watches {
+		var times []float64
+		for _, watch := range own {
+			times = append(times, watch())
+		}
+		slices.Sort(times)
+		medians[a] = times[len(times)/2]
 	}
-	slices.Sort(times[:])
-	return times[timedRuns/2]
+	slices.SortStableFunc(all, func(a, b algorithm) int { return cmp.Compare(medians[a], medians[b]) })
+	return medians
 }

@@ -49,24 +49,26 @@ func (d *Device) checkUntimedSizes(products map[productShape]surveyed) (replaced
 // pass's own buffers, since a second pair for the largest picture would take hundreds of MiB.
 func (d *Device) checkSizes(shape productShape, use surveyed, sizes []int) (replaced int) {
 	in, out, most := use.product.in, use.product.out, slices.Max(sizes)
-	t := &trial{Device: d, surveyed: use, differs: d.allocate(sizeOf[int32]())}
+	t := &trial{Device: d, surveyed: use, differs: d.allocate(checksAtOnce * sizeOf[int32]())}
 	t.expected = d.allocateRows(C.S1Q_TRIAL_PERIOD, int(out.width), int(out.stride))
 	t.fillInput(most)
 	fallback, _ := t.standard()
-	var checked []algorithm
-	for _, rows := range sizes {
-		choice, _ := d.algorithms.choose(shape, rows)
-		if choice.Rows, fallback.Rows = rows, rows; !t.agrees(choice) {
-			others := append(t.candidates(rows), fallback)
-			agreeing := slices.IndexFunc(others, t.agrees)
-			if agreeing < 0 {
-				d.synchronize()
-				d.fail(fmt.Errorf("no algorithm for the product %s gives the same bits at %d rows as at other sizes", shape, rows))
-				return replaced
-			}
-			choice, replaced = others[agreeing], replaced+1
+	checked := make([]algorithm, len(sizes))
+	for i, rows := range sizes {
+		checked[i], _ = d.algorithms.choose(shape, rows)
+		checked[i].Rows = rows
+	}
+	right := t.agreeing(checked...)
+	for i, rows := range sizes {
+		if fallback.Rows = rows; slices.Contains(right, checked[i]) {
+			continue
 		}
-		checked = append(checked, choice)
+		others := t.agreeing(append(t.candidates(rows), fallback)...)
+		if others == nil {
+			d.fail(fmt.Errorf("no algorithm for the product %s gives the same bits at %d rows as at other sizes", shape, rows))
+			return replaced
+		}
+		checked[i], replaced = others[0], replaced+1
 	}
 	if replaced > 0 {
 		d.algorithms[shape] = checked

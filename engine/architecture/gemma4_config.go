@@ -79,7 +79,7 @@ func (f gemmaForm) read(text []byte) (Config, error) {
 		return Config{}, err
 	}
 	if f.layerInput == 0 {
-		file.Gemma.LayerInput = 0 // Transformers' unified model has none, whatever its config says
+		file.LayerInput = 0 // Transformers' unified model has none, whatever its config says
 	}
 	c := file.Config
 	c.Gemma, c.Untied = file.Gemma, !file.Tied
