@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"slices"
 	"strings"
@@ -14,6 +15,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/s1q/s1q/configs"
+	"github.com/s1q/s1q/engine/checkpoint"
 	"github.com/s1q/s1q/engine/families"
 	"github.com/s1q/s1q/ops/internal/hub"
 )
@@ -83,17 +85,34 @@ func (a *app) pullNamed(ctx context.Context, name string, noWeights bool) (confi
 
 // pullFamily fetches the small files first, so that a model is refused before its gigabytes come.
 func (a *app) pullFamily(ctx context.Context, model configs.Model) error {
-	if !slices.ContainsFunc(model.Base.Files, func(file configs.File) bool { return slices.Contains(families.Markers(), file.Path) }) {
+	telling := append(families.Markers(), checkpoint.ConfigFile)
+	if !slices.ContainsFunc(model.Base.Files, func(file configs.File) bool { return slices.Contains(telling, file.Path) }) {
 		return nil
 	}
 	folders, err := a.pull(ctx, hub.WithoutWeights(model))
 	if err != nil {
 		return err
 	}
-	if _, err := families.Of(os.DirFS(folders.Base)); err != nil {
+	if err := checkServable(os.DirFS(folders.Base)); err != nil {
 		return fmt.Errorf("s1q cannot serve %s, so its weights were not fetched: %w", model.Name, err)
 	}
 	return nil
+}
+
+// checkServable needs no weights. An adapter's architecture is its base's, which is checked in turn.
+func checkServable(folder fs.FS) error {
+	family, err := families.Of(folder)
+	if err != nil || checkpoint.HasAdapters(folder) {
+		return err
+	}
+	var form checkpoint.Form
+	if family != nil {
+		form = family.Form
+	}
+	if _, err = form.ReadConfig(folder); errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	return err
 }
 
 // pullBase fetches the model that a folder of adapters names, and returns that model's folder. A base
