@@ -1,6 +1,6 @@
 """Compares the token ids of `s1q prompt` with those of each format's references, on awkward jobs.
 
-BASE is a Qwen3.5's folder with the real tokenizer, and needs no weights. The exit status is 1 if any differ.
+BASE is a Qwen3.5's or a Gemma 4's folder with the real tokenizer, and needs no weights. The exit status is 1 if any differ.
 """
 
 import argparse
@@ -21,6 +21,7 @@ from transformers.decision import DecisionConfig
 from transformers.models.jev.configuration_jev import JEV_TEMPLATE
 
 from chat_expectations import awkward_jobs
+from chat_prompts import ChatPrompter
 from family_expect import text_jobs
 from family_weights import FAMILIES, Base
 from format_prompts import PROMPTERS
@@ -30,6 +31,7 @@ from jobs import Json, write_lines
 # Each prompt's ids, the length of its state block, and the places that are read.
 Rows = list[tuple[list[int], int, list[int]]]
 TEXTS = ["", " ", "a", "two\nlines\n", "\r\n\x0c x\u2028", "it's", 'é "保存"', "<|im_end|>", "<tool_call>", "<|mark|>x"]
+TEXTS += ["<turn|>"]
 
 
 def random_value(rng: random.Random, depth: int) -> Any:
@@ -67,6 +69,16 @@ def all_jobs() -> Iterator[Json]:
 def of_prompter(name: str, folder: Path) -> Callable[[Json], Rows]:
     prompter = PROMPTERS[name](folder)
     return lambda job: [(prompt.ids, prompt.block or 0, [len(prompt.ids) - 1]) for prompt in prompter(job)]
+
+
+def of_chat(folder: Path) -> Callable[[Json], Rows]:
+    prompter = ChatPrompter(folder)
+
+    def rows(job: Json) -> Rows:
+        prompts = [prompter.token_ids(job, question)[0] for question in job["questions"].values()]
+        return [(ids, 0, [len(ids) - 1]) for ids in prompts]
+
+    return rows
 
 
 def of_flide(folder: Path) -> Callable[[Json], Rows]:
@@ -129,14 +141,17 @@ def main() -> None:
         head = {"decision_config": {"codes": [], "temperature": 1, "prompt": prompt}}
         templates[prompt] = JevConfig.decision_config(head, {}).chat_template
     templates |= {path.name: path.read_text() for path in arguments.templates}
-    passed = True
+    passed, is_gemma = True, base.config["model_type"].startswith("gemma4")
+    if is_gemma:  # the others write Qwen's turns
+        templates = {name: text for name, text in templates.items() if "<|im_start|>" not in (text or "")}
     with tempfile.TemporaryDirectory() as scratch:
         jobs, folder = Path(scratch, "jobs.jsonl"), Path(scratch, "model")
         write_lines(jobs, list(all_jobs()))
-        for name in ("slot", "knowline", "d3-turbo", "d3-ultra"):
+        for name in ("chat", "slot", "knowline", *(("karpo", "sieve") if is_gemma else ("d3-turbo", "d3-ultra"))):
             folder.mkdir()
             FAMILIES[name](base, folder)
-            passed &= compare(name, arguments.binary, folder, jobs, of_prompter(name, folder))
+            reference = of_chat(folder) if name == "chat" else of_prompter(name, folder)
+            passed &= compare(name, arguments.binary, folder, jobs, reference)
             if name == "slot":
                 passed &= compare("slot, by Flide", arguments.binary, folder, jobs, of_flide(folder))
             shutil.rmtree(folder)
