@@ -30,6 +30,10 @@ build() {
 	# The manifest's benchmarks, which come last, are left out.
 	sed -e 's/^tiktoken-rs = .*/tiktoken-rs = "0.9"/' -e '/^\[dev-dependencies\]/,$d' \
 		"$source/Cargo.toml" >"$work/Cargo.toml"
+	# s1q never runs these crates, or hardly, and optimising them is much of the build's time.
+	for crate in anyhow bstr console esaxx-rs fancy-regex indicatif regex regex-automata regex-syntax tiktoken-rs; do
+		printf '\n[profile.release.package.%s]\nopt-level = 0\n' $crate >>"$work/Cargo.toml"
+	done
 	cargo build --release --manifest-path "$work/Cargo.toml" --target-dir "$work/target" >&2
 	mv "$work/target/${CARGO_BUILD_TARGET:-.}/release/libtokenizers.a" "$folder/"
 }
