@@ -40,7 +40,7 @@ func TestWalkThroughs(t *testing.T) {
 			t.Parallel()
 			text := read(harness.Path("docs", page+".md"))
 			if strings.Contains(text, "pip install") && os.Getenv(packagesVariable) == "" {
-				t.Skip(packagesVariable, "is not set; make test-clients installs the packages and sets it")
+				t.Skip(packagesVariable, "is not set; make test-examples installs the packages and sets it")
 			}
 			if os.Getenv(insideVariable) == "" {
 				rerunOnOwnNetwork(t)
