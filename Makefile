@@ -7,6 +7,7 @@ VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo deve
 
 # The kernels are built where there is an nvcc. NVCC= leaves them out.
 NVCC ?= $(firstword $(shell command -v nvcc) $(wildcard /usr/local/cuda/bin/nvcc $(TOOLS)/cuda/bin/nvcc))
+MODULE := github.com/s1q/s1q
 KERNELS := bin/libs1q_cuda.so
 
 # daulet/tokenizers is linked once its library has been built. TOKENIZER= leaves it out.
@@ -16,7 +17,7 @@ BUILD_TOKENIZER := engine/internal/tokenizer/build-library.sh
 TOKENIZER = $(shell $(BUILD_TOKENIZER) --cached 2>/dev/null)
 LINK = $(if $(TOKENIZER),LIBRARY_PATH="$(TOKENIZER)$(if $(LIBRARY_PATH),:$(LIBRARY_PATH))")
 TAGS = $(if $(TOKENIZER),tokenizers)
-TEST = $(LINK) S1Q_TEST_BINARY="$(CURDIR)/bin/s1q" go test -vet=off -count=1
+TEST = $(LINK) S1Q_TEST_BINARY="$(CURDIR)/bin/s1q" go test -vet=off -count=1 -parallel 4
 
 GOLANGCI_VERSION := 2.12.2
 GOLANGCI := $(TOOLS)/golangci-lint-$(GOLANGCI_VERSION)/bin/golangci-lint
@@ -26,18 +27,19 @@ NATS_CLI_VERSION := v0.5.0
 NATS_CLI := $(TOOLS)/natscli-$(NATS_CLI_VERSION)/nats
 
 .PHONY: build binary tokenizer kernels demo install dist release clean \
-	tools nats-cli test test-race test-api test-faults test-soak test-clients test-ops test-gpu gpu-programs test-weights lint lint-go lint-python reference demo-model
+	tools example-tools test test-quick test-slow test-race race-packages test-api test-faults test-soak test-clients test-examples test-tuning test-ops \
+	test-gpu test-gpu-slow test-gpu-peers test-gpu-rivals gpu-programs test-weights lint lint-go lint-python reference demo-model
 
 build: tokenizer $(if $(NVCC),kernels)
 	@$(MAKE) --no-print-directory binary
 	@$(if $(NVCC),,echo "No nvcc was found, so this build runs on the CPU alone.")
 
 binary:
-	$(LINK) go build -tags '$(TAGS)' -ldflags '-s -w -X github.com/s1q/s1q/ops/cli.buildVersion=$(VERSION)' -o bin/s1q .
+	$(LINK) go build -tags '$(TAGS)' -ldflags '-s -w -X $(MODULE)/ops/cli.buildVersion=$(VERSION)' -o bin/s1q .
 
 tokenizer:
 ifneq ($(origin TOKENIZER),command line)
-	@$(BUILD_TOKENIZER) >/dev/null || { echo "To build without it, for models with Qwen's tokenizer alone, add TOKENIZER= to this command." >&2; exit 1; }
+	@$(BUILD_TOKENIZER) >/dev/null || { echo "To build without it, for models with Qwen's or Gemma's tokenizer alone, add TOKENIZER= to this command." >&2; exit 1; }
 endif
 
 kernels:
@@ -70,12 +72,23 @@ test: binary
 # The packages that share memory between goroutines, less the tests that mostly compute or download.
 CONCURRENT := ./worker ./messages/client ./messages/fanout ./messages/queue ./engine ./engine/internal/batch ./engine/internal/watch \
 	$(addprefix ./ops/internal/,broker gateway hub jobfile recording)
-SLOW_UNDER_RACE := Families|PlainArchitectures|TokensEqual|AnswersMatchTheReference|AnAdapterAnswersAs|ACheckpoint|Teeth|SixtySeven|MemoryIsFlatOver
-# These run too, but with the CPU's arithmetic unwatched, which makes them five times quicker.
-MOSTLY_ARITHMETIC := BitIdentity|ManyAdapters
+SLOW_UNDER_RACE := ^Test(Families|PlainArchitectures|Gemma|FullWidth|EachOfGoogles|TokensEqual|AnswersMatchTheReference|AnAdapterAnswersAs|ACheckpoint|Teeth|SixtySeven|MemoryIsFlatOver|TheRealHub|AThousandAdapters|NoNumberOfLaterMarks)
+# The CPU's arithmetic is five times quicker unwatched, so only its own tests watch it.
+RACE = -tags '$(TAGS)' -race -gcflags './engine/cpu/...=-race=false'
 test-race: binary
-	S1Q_TEST_HUB= $(TEST) -tags '$(TAGS)' -race -skip '^Test($(SLOW_UNDER_RACE)|$(MOSTLY_ARITHMETIC))' $(CONCURRENT)
-	$(TEST) -tags '$(TAGS)' -race -gcflags './engine/cpu/...=-race=false' -run '^Test($(MOSTLY_ARITHMETIC))' ./engine
+	$(TEST) $(RACE) -skip '$(SLOW_UNDER_RACE)' $(CONCURRENT)
+	$(TEST) -tags '$(TAGS)' -race -run '^TestPacking' ./engine/cpu
+
+race-packages:
+	$(LINK) go list -export -test $(RACE) $(CONCURRENT) >/dev/null
+
+# These two are all of make test that test-race and test-clients do not run.
+test-quick: binary
+	$(TEST) -tags '$(TAGS)' -p 3 $(filter-out $(addprefix $(MODULE),$(CONCURRENT:.%=%) /tests/clients),$(shell go list ./...))
+
+test-slow: binary
+	$(TEST) -tags '$(TAGS)' -run '$(SLOW_UNDER_RACE)' \
+		$(sort $(dir $(shell grep -l -E '^func $(SLOW_UNDER_RACE:^%=%)' $(CONCURRENT:=/*_test.go))))
 
 RELEASE := 4f11982
 test-api: $(APIDIFF)
@@ -91,14 +104,29 @@ SOAK_JOBS ?= 1000000
 test-soak: binary
 	S1Q_TEST_SYNC=1 S1Q_TEST_SOAK_JOBS=$(SOAK_JOBS) $(TEST) -tags '$(TAGS),faults' -timeout 3h -v -run Soak ./tests/fleet
 
-test-clients: binary $(TOOLS)/python/.installed $(NATS_CLI)
-	PATH="$(TOOLS)/python/bin:$(TOOLS)/node/bin:$(dir $(NATS_CLI)):$$PATH" $(TEST) -tags '$(TAGS),clients' ./tests/clients ./tests/page
+CLIENTS = PATH="$(TOOLS)/python/bin:$(TOOLS)/node/bin:$(dir $(NATS_CLI)):$$PATH" $(TEST) -tags '$(TAGS),clients'
+# These need the nats command line or Chromium.
+EXAMPLES := ^TestCommandLineExample$$|^TestPythonPackage$$/^browser$$
+test-clients: binary $(TOOLS)/python/.installed
+	$(CLIENTS) -skip '$(EXAMPLES)' ./tests/clients
+
+test-examples: binary $(TOOLS)/python/.installed example-tools
+	$(CLIENTS) -run '$(EXAMPLES)' ./tests/clients
+	S1Q_TEST_PYTHONPATH="$(call site_packages,python):$(call site_packages,tuning)" $(CLIENTS) ./tests/page ./tests/manual
+
+site_packages = $$($(TOOLS)/$1/bin/python -c 'import site; print(site.getsitepackages()[0])')
+
+test-tuning: binary $(TOOLS)/tuning/.installed
+	S1Q_TEST_BINARY="$(CURDIR)/bin/s1q" PYTHONPATH=messages/python $(TOOLS)/tuning/bin/python messages/python/tests/tune_test.py
 
 test-ops: binary
 	PATH="$$PATH:$(TOOLS)/prometheus/usr/bin" $(TEST) -tags '$(TAGS),ops' ./tests/monitoring ./tests/install
 
 test-gpu: gpu-programs
 	tests/gpu/run.sh $(STAGES)
+
+test-gpu-slow test-gpu-peers test-gpu-rivals: gpu-programs
+	tests/gpu/run.sh $(@:test-gpu-%=%)
 
 # The checks need Hopper's kernels, and PTX for any other card. A second library is that PTX alone,
 # so that Hopper too can run what is compiled for Ampere.
@@ -123,11 +151,14 @@ export GOLANGCI_LINT_CACHE = $(CURDIR)/build/lint-cache
 
 lint: lint-go lint-python
 
-# The last line covers the stand-ins for builds without cgo or the tokenizer library.
+folders_of = $(addprefix ./,$(sort $(dir $(shell $1))))
+
+# golangci-lint runs vet too, but drops what that finds in assembly. The last line covers the
+# stand-ins for builds without cgo or the tokenizer library.
 lint-go: $(GOLANGCI)
-	$(LINK) go vet -tags $(ALL_TAGS) ./...
+	go vet $(call folders_of,git ls-files '*.s')
 	$(LINK) $(GOLANGCI) run --build-tags $(ALL_TAGS)
-	CGO_ENABLED=0 $(GOLANGCI) run --tests=false --disable unused ./cuda/... ./engine/...
+	CGO_ENABLED=0 $(GOLANGCI) run --tests=false --disable unused $(call folders_of,git grep -l -E '^//go:build.*!.*(cgo|tokenizers)' '*.go')
 
 lint-python: $(TOOLS)/python/.installed
 	$(TOOLS)/python/bin/ruff check .
@@ -149,16 +180,28 @@ endif
 $(APIDIFF):
 	GOBIN="$(@D)" go install golang.org/x/exp/cmd/apidiff@$(APIDIFF_VERSION)
 
+example-tools: $(NATS_CLI) $(TOOLS)/tuning/.installed
+
 # Unoptimised, it compiles in far less time.
-nats-cli: $(NATS_CLI)
 $(NATS_CLI):
 	GOBIN="$(@D)" go install -gcflags 'github.com/...=-N -l -dwarf=false' -ldflags '-s -w' github.com/nats-io/natscli/nats@$(NATS_CLI_VERSION)
 
+PIP_INSTALL = "$(@D)/bin/pip" install --quiet --no-compile --disable-pip-version-check
 $(TOOLS)/python/.installed: .ci/requirements.txt
 $(TOOLS)/venv/.installed: tests/reference/requirements.txt
 $(TOOLS)/python/.installed $(TOOLS)/venv/.installed:
 	python3 -m venv "$(@D)"
-	"$(@D)/bin/pip" install --quiet --disable-pip-version-check --requirement $^
+	$(PIP_INSTALL) --requirement $^
+	touch "$@"
+
+# PyPI's PyTorch comes with gigabytes of CUDA, so conda-forge's comes first.
+$(TOOLS)/tuning/.installed: messages/python/pyproject.toml
+ifneq ($(shell command -v micromamba),)
+	[ -x "$(@D)/bin/pip" ] || micromamba create --quiet --yes --prefix "$(@D)" --channel conda-forge python=3.12 'pytorch=2.*=cpu_generic*' pip
+else
+	python3 -m venv "$(@D)"
+endif
+	$(PIP_INSTALL) './messages/python[tune]'
 	touch "$@"
 
 # Committed data. These need PyTorch, which they install under TOOLS.
@@ -173,10 +216,14 @@ reference: $(TOOLS)/venv/.installed $(TOOLS)/families/.installed
 	$(REFERENCE)/tiny.py
 	rm -rf build/wide-tower && S1Q_TEST_SAVE=$(CURDIR)/build/wide-tower go test -count 1 -run WideTower ./engine/cpu
 	$(REFERENCE)/wide_tower.py build/wide-tower
+	$(REFERENCE)/chat_expectations.py
 	rm -rf build/plain && S1Q_TEST_SAVE=$(CURDIR)/build/plain go test -count 1 -run 'PlainArchitectures$$' ./engine
 	$(REFERENCE)/plain_tiny.py build/plain
-	$(REFERENCE)/chat_expectations.py
+	rm -rf build/gemma && S1Q_TEST_SAVE=$(CURDIR)/build/gemma go test -count 1 -run '^TestGemma$$' ./engine
+	$(REFERENCE)/gemma_tiny.py build/gemma
 	PYTHONPATH=$(TOOLS)/families $(REFERENCE)/family_tiny.py
+	rm -rf build/gemma && S1Q_TEST_SAVE=$(CURDIR)/build/gemma go test -count 1 -run '^TestGemmaFamilies$$' ./engine
+	PYTHONPATH=$(TOOLS)/families $(REFERENCE)/gemma_families.py build/gemma
 	PYTHONPATH=$(TOOLS)/families $(REFERENCE)/template_expectations.py
 	$(REFERENCE)/torch_files.py
 	$(REFERENCE)/pixel_expectations.py $(if $(S1Q_TEST_DATA),"$(S1Q_TEST_DATA)")

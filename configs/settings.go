@@ -27,7 +27,7 @@ type Settings struct {
 	Confidence     string       `key:"confidence" oneof:"auto entropy margin" help:"the formula for a choice's confidence; auto takes that of the model's family"`
 	Temperature    Temperatures `key:"temperature" help:"replaces the checkpoint's temperatures: a number, or one for some types of question, as in noul=2.8,score=3"`
 	ControlTokens  string       `key:"control_tokens" oneof:"text reference" help:"what page text that spells a control token becomes"`
-	Tokenizer      string       `key:"tokenizer" oneof:"auto library go" help:"library is daulet/tokenizers, and go serves only tokenizers of Qwen's kind; auto takes the library where it is linked"`
+	Tokenizer      string       `key:"tokenizer" oneof:"auto library go" help:"library is daulet/tokenizers, and go serves only Qwen's and Gemma's tokenizers; auto takes the library where it is linked"`
 	SplitPattern   string       `key:"split_pattern" oneof:"reference file" help:"split a Qwen tokenizer's words as the model's family was trained to, or as tokenizer.json says; they differ around combining marks. Families other than cua-s1, decider, kev, d3 and pplx-decider always follow the file"`
 
 	NATS            URLs   `key:"nats" help:"the broker's URL, or several with commas between"`

@@ -27,6 +27,7 @@ func unsynced(pattern string) (pages uint64, err error) {
 }
 
 func TestWhatIsAcknowledgedHasBeenSynced(t *testing.T) {
+	t.Setenv("TMPDIR", "/var/tmp") // the usual one may be in memory
 	trial := filepath.Join(t.TempDir(), "trial")
 	harness.Check(os.WriteFile(trial, []byte("not synced"), 0o600))
 	if pages, err := unsynced(trial); pages == 0 {
