@@ -1,13 +1,13 @@
 # run.sh's stages that check the kernels and the 4B's answers.
 # shellcheck shell=bash disable=SC2154
 
-# kernel_tests SHARE: a quarter of them, from 0 to 3. Most of their time is the CPU's.
+# kernel_tests SHARE: a third of them, from 0 to 2. Most of their time is the CPU's.
 kernel_tests() {
   "$programs/cuda.test" -test.v -test.timeout 5m \
-    -test.run "^($("$programs/cuda.test" -test.list '^Test' | awk -v share="$1" 'NR % 4 == share' | paste -sd '|'))\$"
+    -test.run "^($("$programs/cuda.test" -test.list '^Test' | awk -v share="$1" 'NR % 3 == share' | paste -sd '|'))\$"
 }
 
-stage_kernels() { in_parts kernel_tests 0 1 2 3; }
+stage_kernels() { in_parts kernel_tests 0 1 2; }
 
 # engine_tests PATTERN: they read tests/testdata from their own folder.
 engine_tests() { (cd engine && "$programs/engine.test" -test.v -test.timeout 5m -test.run "$1"); }
@@ -21,12 +21,18 @@ sanitize() {
     "$programs/cuda.test" -test.v -test.timeout 15m -test.run "^TestKernel$2"
 }
 
-stage_sanitizer() {
-  sanitize memcheck ''
-  sanitize synccheck ''
+# The part gemma of these two stages has only the kernels that Gemma 4 brought or shares. Any other is a pattern.
+sanitized() {
+  local gemma='(Attention(OfGemma|OverPictures|$)|Sandwich|LayerInputs|GatedByGELU|Add|LogSumExp|Vision|Patches|LayerNorm|Clamp|PoolNorm)'
+  if [ "${parts[$running]:-}" = gemma ]; then echo "$gemma"; else echo "${parts[$running]:-$1}"; fi
 }
 
-stage_races() { sanitize racecheck '(Add|Delta|Attention|LogSumExp|Vision|UpdatesAlone|FP8Rows)'; }
+stage_sanitizer() {
+  sanitize memcheck "$(sanitized '')"
+  sanitize synccheck "$(sanitized '')"
+}
+
+stage_races() { sanitize racecheck "$(sanitized '(Add|Delta|Attention|LogSumExp|Vision|UpdatesAlone|FP8Rows|Sandwich|LayerInputs|LayerNorm|PoolNorm)')"; }
 
 # Every family's small checkpoint, against its reference's committed answers.
 stage_small_families() { engine_tests '^TestFamilies$'; }

@@ -11,7 +11,7 @@ gemma_small() {
   esac
 }
 
-stage_gemma_small() { in_parts gemma_small bf16_merged bf16_separate fp8_merged fp8_separate faults families strain; }
+stage_gemma_small() { in_parts gemma_small bf16_merged bf16_separate fp8_merged fp8_separate families strain; }
 
 gemma_wide() { S1Q_TEST_GEMMA_SIZE=${1%+*} in_way "${1#*+}" engine_tests '^TestFullWidthGemma$'; }
 
@@ -28,28 +28,32 @@ time_gemma() { "$programs/cuda.test" -test.run '^$' -test.bench "Gemma/$1" -test
 start_gemma_peers() {
   S1Q_TEST_GEMMA_SIZE=$1 S1Q_TEST_SAVE=$work/gemma-$1 engine_tests '^TestFullWidthGemma$'
   start_peers "gemma-$1" --model "$work/gemma-$1/base" "${@:2}"
+  started+=("gemma-$1")
 }
 
-# The peers get ready while s1q is timed. The 31B in bf16 waits until they have left the card.
+gemma_serves() (
+  cd engine
+  S1Q_TEST_GEMMA_SIZE=31b S1Q_TEST_PRECISION=fp8 python3 ../tests/gpu/withhold.py "${S1Q_TEST_CARD_GIB:-46}" \
+    "$programs/engine.test" -test.v -test.run '^TestFullWidthGemmaServes$'
+)
+
+# Nothing is timed while the peers compile.
 stage_gemma_speed() {
-  local status=0
+  local name status=0 started=()
   rm -f "$results"/gemma-*.{txt,json}
+  # It goes first, since memory that the peers took meanwhile would be missing from its share.
+  if part_wanted serves; then gemma_serves >"$results/gemma-serves.txt" || status=1; fi
   if part_wanted peer; then
     start_gemma_peers 12b --parts floor gemma --lengths 218 712 2048 8192
   elif part_wanted floor; then
     start_gemma_peers 12b --parts floor --lengths 712 2048
   fi
   if part_wanted floor; then start_gemma_peers 31b --parts floor --lengths 712 2048; fi
-  for part in 12b-bf16 12b-fp8 31b-fp8; do
-    if part_wanted $part; then time_gemma $part || status=1; fi
+  for name in "${started[@]}"; do await "${peers[$name]}" test -e "$results/$name.json.ready" || status=1; done
+  for name in "${started[@]}"; do time_peers "$name" || status=1; done
+  for name in {12b,31b}-{bf16,fp8}; do
+    if part_wanted "$name"; then time_gemma "$name" || status=1; fi
   done
-  if part_wanted peer || part_wanted floor; then time_peers gemma-12b || status=1; fi
-  if part_wanted floor; then time_peers gemma-31b || status=1; fi
-  if part_wanted 31b-bf16; then time_gemma 31b-bf16 || status=1; fi
-  if part_wanted serves; then
-    (cd engine && S1Q_TEST_GEMMA_SIZE=31b S1Q_TEST_PRECISION=fp8 python3 ../tests/gpu/withhold.py "${S1Q_TEST_CARD_GIB:-46}" \
-      "$programs/engine.test" -test.v -test.run '^TestFullWidthGemmaServes$') >"$results/gemma-serves.txt" || status=1
-  fi
   tail -n +1 "$results"/gemma-*.txt
   python3 tests/gpu/gemma.py "$results" >"$results/gemma_speed.md"
   return $status

@@ -8,9 +8,9 @@ from inputs import choice, drawn_screen, phrase
 from jobs import Json, data_url
 
 LENGTHS = {64: 16, 218: 16, 712: 12, 2048: 8, 4096: 6, 15446: 3}  # with the jobs that are timed
-BARE_PROMPT = 46  # tokens besides the state, with SHORT_QUESTION and Qwen3.5's tokenizer
+BARE_PROMPT = 40  # tokens besides the state, with SHORT_QUESTION and Qwen3.5's tokenizer
 SHORT_QUESTION = {"type": "choice", "instructions": "What next?", "criteria": dict.fromkeys(("click", "type", "wait"))}
-UNTIMED = 2  # a row's first jobs, which fill the cache
+UNTIMED = 2  # a row's first jobs. s1q's cache hits from the third step of an episode that x_episode names.
 
 
 @dataclass
@@ -38,11 +38,11 @@ def rows(seed: int) -> Iterator[Row]:
         jobs = [job(phrase(rng, tokens), questions) for _ in range(UNTIMED + 5)]
         yield Row(f"{tokens:,} tokens, {questions} questions", jobs, ("uncached", "cached"))
     for questions, name in ((1, "one question"), (4, "four questions")):
-        page = phrase(rng, 3000)
-        jobs = [job(f"{page} {phrase(rng, 100)}", questions) for _ in range(UNTIMED + 10)]
+        page, episode = phrase(rng, 3000), job("", questions) | {"x_episode": f"page-{questions}-{seed}"}
+        jobs = [episode | {"state": f"{page} {phrase(rng, 100)}"} for _ in range(UNTIMED + 10)]
         yield Row(f"A page of 3,000 tokens with 100 new, {name}", jobs, ("cached",))
-    history = phrase(rng, 4000).split()
-    steps = [job(" ".join(history[:end])) for end in range(2200, len(history) + 1, 100)]
+    history, episode = phrase(rng, 4000).split(), {"x_episode": f"history-{seed}"}
+    steps = [job(" ".join(history[:end])) | episode for end in range(2200, len(history) + 1, 100)]
     yield Row("A history that grows by 100 tokens, to 4,000", steps, ("cached",))
     for width, height in ((1280, 720), (1920, 1080)):
         jobs = [job("") | {"images": [data_url(drawn_screen(rng, width, height))]} for _ in range(UNTIMED + 5)]

@@ -50,7 +50,8 @@ declare -A groups=(
     fp8_tolerance fp8_identity sizes gemma gemma_whole gemma_edge speed profile one_pass adapters priorities teams sync host_cache cards largest"
   [peers]="pytorch speed profile fp8_speed families plain_speed gemma_speed"
 )
-# These take little memory and are not timed, so they share the card. Each of the others has it to itself.
+# These take little memory and are not timed, so they run one by one beside tolerance and identity. More at once would
+# be slower: whenever a process waits for the card, every other gets a turn. Each other stage has the card to itself.
 small="kernels sanitizer races demo small_families plain gemma_small faults plain_identity fp8_toy fp8_published trained tuning"
 without_4b="$small sizes largest plain_speed profile guards gemma gemma_whole gemma_edge gemma_speed"
 
@@ -125,8 +126,8 @@ if wanted speed; then rm -f "$results/pytorch.json"; fi
 if wanted trained || wanted tuning || wanted plain_speed; then find_trained; fi
 
 for name in "${stages[@]}"; do
-  if among "$name" "$small"; then stage "$name" & fi
-done
+  if among "$name" "$small"; then stage "$name"; fi
+done &
 for name in "${stages[@]}"; do
   among "$name" "$without_4b" || { stage weights && break; }
 done
