@@ -1,6 +1,7 @@
 """Compares the token ids of `s1q prompt` with those of each format's references, on awkward jobs.
 
-BASE is a Qwen3.5's or a Gemma 4's folder with the real tokenizer, and needs no weights. The exit status is 1 if any differ.
+BASE is a Qwen3.5's or a Gemma 4's folder with the real tokenizer, and needs no weights. The exit status is 1 if any
+differ.
 """
 
 import argparse
