@@ -12,6 +12,7 @@ import (
 // handle takes a job from its delivery to its ack. The context ends only when the worker gives up
 // all that it holds, and then the job stays held, for Run to hand back.
 func (w *Worker) handle(ctx context.Context, j *heldJob) {
+	w.arrivals.NoteTeam(ctx, j.origin.Team)
 	result, err := w.answer(ctx, j)
 	j.answered = time.Now()
 	w.puller.computed(j)

@@ -48,6 +48,7 @@ type heldJob struct {
 	// These are the puller's.
 	stolen     bool
 	unsorted   bool // it was taken to be sorted by model, whatever the budget
+	crowded    bool // a crowd of others was held when it was computed
 	lane       *lane
 	account    *account
 	cost       cost         // its share of the budget

@@ -248,6 +248,7 @@ func (p *puller) computed(j *heldJob) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	delete(p.running, j)
+	j.crowded = j.account.jobs > crowd
 	p.charge(j, cost{})
 	p.refillAfter(j.account)
 }

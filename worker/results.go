@@ -28,6 +28,8 @@ const (
 	// An ack that empties a stream makes the broker replace a file, and the sender's next job would
 	// wait for that. A little later, that job is in the stream already.
 	ackDelay = 2 * time.Millisecond
+	// Beside this many other jobs, one is unlikely to be the last.
+	crowd = 8
 
 	publishTimeout   = 2 * time.Second
 	resultHeaderRoom = 2 << 10
@@ -54,7 +56,7 @@ func (w *Worker) finish(ctx context.Context, j *heldJob, result *messages.Result
 	if j.dead {
 		return w.dismiss(ctx, j, false)
 	}
-	if j.hasChosenID() && !w.arrivals.Guarded() {
+	if j.hasChosenID() && !w.settings.Guarded {
 		sequence := j.key.sequence
 		if j.key.routed {
 			sequence = 0
@@ -64,7 +66,9 @@ func (w *Worker) finish(ctx context.Context, j *heldJob, result *messages.Result
 	if j.object != nil {
 		return w.dismissWithBody(ctx, j)
 	}
-	time.Sleep(ackDelay)
+	if !j.crowded {
+		time.Sleep(ackDelay)
+	}
 	return w.dismiss(ctx, j, false)
 }
 

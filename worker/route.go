@@ -84,8 +84,8 @@ func (w *Worker) forward(ctx context.Context, j *heldJob, model string, route qu
 			return err
 		}
 		defer done()
-		// A mailbox cannot be searched by id, so the guard would not find the job there.
-		if j.hasChosenID() && w.arrivals.Guarded() {
+		// A mailbox cannot be searched by id, so a guard would not find the job there.
+		if j.hasChosenID() {
 			if err := w.queue.RemoveResultBefore(ctx, j.origin); err != nil {
 				return fmt.Errorf("removing the earlier result of its id: %w", err)
 			}

@@ -199,7 +199,7 @@ func (w *Worker) join(ctx context.Context, loops *sync.WaitGroup) (leave func(),
 	if err := cmp.Or(w.marks.Sync(ctx), w.puller.listen()); err != nil {
 		return nil, err
 	}
-	if w.arrivals, err = w.queue.FollowArrivals(w.work); err != nil {
+	if w.arrivals, err = w.queue.FollowArrivals(w.work, w.settings); err != nil {
 		return nil, err
 	}
 	_ = w.survey(ctx) // keepMailboxes tries again

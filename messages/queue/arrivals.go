@@ -2,78 +2,67 @@ package queue
 
 import (
 	"context"
-	"errors"
 	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 	"golang.org/x/sync/errgroup"
+
+	"github.com/s1q/s1q/messages"
 )
 
 const queuedWord = "queued"
 
-// Arrivals hears of jobs as the job streams store them, paused or not. Of all the workers, one hears
-// of each. That is how a team gets known before its first job's turn, and how a stale result goes
-// where the broker has no guard.
+// announcements has a job stream tell of what it stores, paused or not. That is how a team gets known
+// before its first job's turn, and how a stale result goes where the broker has no guard. Behind a
+// guard, the default team's jobs are spared the cost.
+func (q *Queue) announcements(kind messages.Kind, s Settings) *jetstream.RePublish {
+	if s.Guarded {
+		return &jetstream.RePublish{
+			Source:      withTeam(q.jobSubject(kind, "*", "*", "*"), "*"),
+			Destination: withTeam(q.subject(queuedWord, "{{wildcard(1)}}", "{{wildcard(2)}}", "{{wildcard(3)}}"), "{{wildcard(4)}}"),
+			HeadersOnly: true,
+		}
+	}
+	return &jetstream.RePublish{Source: q.jobSubject(kind, ">"), Destination: q.subject(queuedWord, ">"), HeadersOnly: true}
+}
+
+// Arrivals hears the announcements. Of all the workers, one hears each.
 type Arrivals struct {
-	queue   Receiver
-	teams   *sightings
-	lookups chan struct{}
-	guarded atomic.Bool
-	// defaultTeam hears of only one job a second behind a guard, which is enough to know the team.
-	defaultTeam *nats.Subscription
+	queue     Receiver
+	guarded   bool
+	teams     *sightings
+	namedTeam atomic.Bool // one has been heard of since the last look for the default team
+	lookups   chan struct{}
 }
 
 // FollowArrivals listens until ctx ends.
-func (r Receiver) FollowArrivals(ctx context.Context) (*Arrivals, error) {
-	a := &Arrivals{queue: r, teams: &sightings{queue: r.Queue}, lookups: make(chan struct{}, lookupsAtOnce)}
-	otherTeams, err := a.listen(ctx, anyToken)
-	if err == nil {
-		err = a.renew(ctx)
-	}
+func (r Receiver) FollowArrivals(ctx context.Context, settings Settings) (*Arrivals, error) {
+	a := &Arrivals{queue: r, guarded: settings.Guarded, teams: &sightings{queue: r.Queue}, lookups: make(chan struct{}, lookupsAtOnce)}
+	subscription, err := r.Conn.QueueSubscribe(r.subject(queuedWord, ">"), PriorityGroup, func(job *nats.Msg) { a.hear(ctx, job) })
 	if err != nil {
 		return nil, err
 	}
 	go func() {
-		Every(ctx, time.Second, func() { _ = a.renew(ctx) }) // these fail only on a closed connection
-		_, _ = otherTeams.Unsubscribe(), a.defaultTeam.Unsubscribe()
+		Every(ctx, time.Second, func() { a.lookForDefaultTeam(ctx) })
+		_ = subscription.Unsubscribe() // fails only on a closed connection
 	}()
 	return a, nil
 }
 
-// Guarded reports whether the broker has a guard, so that stale results need not be removed.
-func (a *Arrivals) Guarded() bool { return a.guarded.Load() }
-
-func (a *Arrivals) renew(ctx context.Context) (err error) {
-	if !a.defaultTeam.IsValid() {
-		if a.defaultTeam, err = a.listen(ctx, ""); err != nil {
-			return err
-		}
+// NoteTeam is for a job that has been delivered, which may not have been announced.
+func (a *Arrivals) NoteTeam(ctx context.Context, team string) {
+	if a.teams.note(ctx, team); team != "" {
+		a.namedTeam.Store(true)
 	}
-	if a.queue.Conn.IsConnected() {
-		asking, cancel := context.WithTimeout(ctx, time.Second)
-		defer cancel()
-		if _, err := a.queue.Conn.RequestWithContext(asking, a.queue.guardSubject(), nil); err == nil || errors.Is(err, nats.ErrNoResponders) {
-			a.guarded.Store(err == nil)
-		}
-	}
-	if a.Guarded() {
-		_ = a.defaultTeam.AutoUnsubscribe(1) // it may have ended meanwhile
-	}
-	return nil
-}
-
-func (a *Arrivals) listen(ctx context.Context, team string) (*nats.Subscription, error) {
-	subject := withTeam(a.queue.subject(queuedWord, anyToken, anyToken, anyToken), team)
-	return a.queue.Conn.QueueSubscribe(subject, PriorityGroup, func(job *nats.Msg) { a.hear(ctx, job) })
 }
 
 func (a *Arrivals) hear(ctx context.Context, job *nats.Msg) {
 	_, team := cutTeam(job.Subject, 5)
-	a.teams.note(ctx, team)
+	a.NoteTeam(ctx, team)
 	times := job.Header.Values(jetstream.TimeStampHeaer)
-	if a.Guarded() || len(times) == 0 || job.Header.Get(HeaderNewID) != "" {
+	if a.guarded || len(times) == 0 || job.Header.Get(HeaderNewID) != "" {
 		return
 	}
 	// The broker's header follows any that the sender wrote.
@@ -83,6 +72,18 @@ func (a *Arrivals) hear(ctx context.Context, job *nats.Msg) {
 			_ = a.queue.RemoveResultBefore(ctx, NewOrigin("", job.Subject, stored)) // at worst, it stays until it is replaced
 			<-a.lookups
 		}()
+	}
+}
+
+// lookForDefaultTeam finds its unannounced jobs, which may wait behind another team's.
+func (a *Arrivals) lookForDefaultTeam(ctx context.Context) {
+	if !a.guarded || !a.namedTeam.Swap(false) || a.teams.noted("") {
+		return
+	}
+	for at, kind := range a.queue.jobQueues() {
+		if job, _ := a.queue.nextMessage(ctx, at.JobStream(kind), at.jobSubject(kind, "*", "*", "*"), 1); job != nil { // the next look follows
+			a.teams.note(ctx, "")
+		}
 	}
 }
 
@@ -96,7 +97,7 @@ func (a *Arrivals) CatchUp(ctx context.Context) error {
 		group.Go(func() error { return err })
 		for subject := range info.State.Subjects {
 			job := NewOrigin(stream, subject, time.Time{})
-			if a.teams.note(ctx, job.Team); !a.Guarded() {
+			if a.NoteTeam(ctx, job.Team); !a.guarded {
 				group.Go(func() error { return a.queue.removeResultIfWaiting(ctx, job) })
 			}
 		}

@@ -111,7 +111,7 @@ func (q *Queue) jobStream(kind messages.Kind, s Settings) jetstream.StreamConfig
 			Source:      q.jobSubject(kind, "*", ">"),
 			Destination: q.jobSubject(kind, partition, "{{wildcard(1)}}", ">"),
 		},
-		RePublish:  &jetstream.RePublish{Source: q.jobSubject(kind, ">"), Destination: q.subject(queuedWord, ">"), HeadersOnly: true},
+		RePublish:  q.announcements(kind, s),
 		Retention:  jetstream.WorkQueuePolicy,
 		Discard:    jetstream.DiscardNew,
 		MaxMsgs:    s.MaxJobs,

@@ -50,9 +50,17 @@ func (r Receiver) GuardResults() error {
 		}()
 	})
 	if err == nil {
-		_, err = r.Conn.Subscribe(r.guardSubject(), func(question *nats.Msg) { _ = question.Respond(nil) }) // it is asked again
+		_, err = r.Conn.Subscribe(r.guardSubject(), func(question *nats.Msg) { _ = question.Respond(nil) }) // see hasGuard
 	}
 	return err
+}
+
+// hasGuard errs towards no, which is safe on any broker.
+func (q *Queue) hasGuard(ctx context.Context) bool {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	_, err := q.Conn.RequestWithContext(ctx, q.guardSubject(), nil)
+	return err == nil
 }
 
 // guard passes a fetch on to JetStream, which replies to its sender. If the result cannot be

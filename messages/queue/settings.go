@@ -17,6 +17,9 @@ type Settings struct {
 	AckWait     time.Duration // how long a silent worker keeps a job
 	ResultTTL   time.Duration
 	ResultBytes int64 // of the results, and of the dead letters
+
+	// Guarded says that the broker runs GuardResults. Ensure finds that out.
+	Guarded bool
 }
 
 // DefaultSettings returns the settings of a new queue on a broker that has room for them.

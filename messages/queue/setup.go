@@ -37,6 +37,7 @@ func (q *Queue) Ensure(ctx context.Context, given Settings) (Settings, error) {
 		if p, before, err = q.plan(ctx, given, DefaultSettings()); err != nil {
 			return err
 		}
+		p.Guarded = q.hasGuard(ctx)
 		if before.outdated(q.ResultStream()) {
 			workers, err := q.Workers(ctx)
 			if err = cmp.Or(err, CheckPeers(workers, nil)); err != nil {
@@ -87,6 +88,7 @@ func (r Receiver) Repair(ctx context.Context, settings Settings) (repaired bool,
 	if err != nil {
 		return true, err
 	}
+	p.Guarded = settings.Guarded
 	return true, r.apply(ctx, p)
 }
 

@@ -110,8 +110,13 @@ type sightings struct {
 	recorded sync.Map // team → when
 }
 
+func (s *sightings) noted(team string) bool {
+	last, _ := s.recorded.Load(team)
+	return last != nil && time.Since(last.(time.Time)) < sightingInterval
+}
+
 func (s *sightings) note(ctx context.Context, team string) {
-	if last, _ := s.recorded.Load(team); last != nil && time.Since(last.(time.Time)) < sightingInterval || CheckTeam(team) != nil {
+	if s.noted(team) || CheckTeam(team) != nil {
 		return
 	}
 	s.recorded.Store(team, time.Now())

@@ -82,3 +82,13 @@ func TestTheEmbeddedBrokerNeverGivesTheEarlierResultOfAnID(t *testing.T) {
 		t.Error("a fetch gave the earlier result of a job in a mailbox")
 	}
 }
+
+func TestTheDefaultTeamIsFoundBehindAnothersBacklog(t *testing.T) {
+	t.Parallel()
+	f := newFleet(t, "--queue-partitions", "1")
+	f.startStandIn("a")
+	for i := range 10 * standin.BatchJobs {
+		must(f.JetStream.Publish(t.Context(), f.For("billing").JobSubject(messages.Text, "e", fmt.Sprint(i)), must(standin.Job("sleep 1h").Encode(messages.JSON))))
+	}
+	f.decide("e", standin.Job("step")).answered(t)
+}
