@@ -114,7 +114,6 @@ class Engine:
                 say(f"{self.part} is warm")
                 return True
             time.sleep(0.5)
-        say(f"{self.part} has ended; its log says why")
         return False
 
 
@@ -145,7 +144,7 @@ def main(results: Path, model: Path, s1q: str, parts: list[str]) -> None:
         wait(warming, float(os.environ.get("S1Q_TEST_PATIENCE", "900")) - (time.monotonic() - STARTED))
         ready = [engine for engine, warm in zip(engines, warming, strict=True) if warm.done() and warm.result()]
         for engine in {*engines} - {*ready}:
-            say(f"{engine.part} is left out")
+            say(f"{engine.part} is left out: it has ended or is late, as its log shows")
             engine.close()
         for engine in sorted(ready, key=lambda engine: engine.name != "s1q"):
             figures = {"version": engine.version, "rows": engine.time_all(given[engine.name][1])}

@@ -39,7 +39,9 @@ def rows(seed: int) -> Iterator[Row]:
         yield Row(f"{tokens:,} tokens, {questions} questions", jobs, ("uncached", "cached"))
     for questions, name in ((1, "one question"), (4, "four questions")):
         page, episode = phrase(rng, 3000), job("", questions) | {"x_episode": f"page-{questions}-{seed}"}
-        jobs = [episode | {"state": f"{page} {phrase(rng, 100)}"} for _ in range(UNTIMED + 10)]
+        # The page comes alone first. Otherwise Flide would save its state among the new tokens, and never hit.
+        states = [page, *(f"{page} {phrase(rng, 100)}" for _ in range(UNTIMED + 9))]
+        jobs = [episode | {"state": state} for state in states]
         yield Row(f"A page of 3,000 tokens with 100 new, {name}", jobs, ("cached",))
     history, episode = phrase(rng, 4000).split(), {"x_episode": f"history-{seed}"}
     steps = [job(" ".join(history[:end])) | episode for end in range(2200, len(history) + 1, 100)]
