@@ -45,9 +45,16 @@ check_tools() {
 }
 
 # Go's runtime links three libraries that only Apple's SDK describes. A linker needs no more of
-# one than its path and its symbols, and Go's source names both.
+# one than its path and its symbols, and Go's source names both. Prometheus's client calls one
+# function whose header zig lacks.
 write_apple_stubs() {
 	local imports path stub
+	mkdir -p "$1/mach"
+	cat >"$1/mach/mach_vm.h" <<-END
+		#include <mach/mach.h>
+		kern_return_t mach_vm_region(vm_map_t, mach_vm_address_t*, mach_vm_size_t*, vm_region_flavor_t,
+		                             vm_region_info_t, mach_msg_type_number_t*, mach_port_t*);
+	END
 	imports=$(grep -rh --include '*.go' '^//go:cgo_import_dynamic' "$(go env GOROOT)"/src/{crypto/x509,internal/syscall/unix})
 	for path in $(grep -oE '/[^"]*(\.framework/|libresolv)[^"]*' <<<"$imports" | sort -u); do
 		case $path in
@@ -80,6 +87,7 @@ cross_compile() (
 		# Go's cache goes by these flags, so the folder must be the same at each run.
 		write_apple_stubs "$tools/apple-stubs"
 		link="-L$library -L$tools/apple-stubs -F$tools/apple-stubs"
+		export CGO_CPPFLAGS=-I$tools/apple-stubs
 	fi
 	GOOS=${1%-*} GOARCH=${1#*-} CGO_ENABLED=1 CGO_LDFLAGS=$link go build -trimpath -tags tokenizers \
 		-ldflags "-s -w -X $(go list -m)/ops/cli.buildVersion=$version" -o "$2/s1q" .

@@ -42,6 +42,16 @@ func pages() []string {
 	return append(harness.Must(filepath.Glob(harness.Path("docs/*.md"))), harness.Path("README.md"))
 }
 
+func TestTheManualStaysShort(t *testing.T) {
+	words := 0
+	for _, page := range pages() {
+		words += len(strings.Fields(read(page)))
+	}
+	if words > 21000 {
+		t.Errorf("the manual has %d words; leave something out, or move it to the code that it explains", words)
+	}
+}
+
 func TestEveryLinkLeadsSomewhere(t *testing.T) {
 	for _, page := range append(pages(), harness.Path("CHANGELOG.md")) {
 		for _, link := range linkPattern.FindAllStringSubmatch(prose(page), -1) {
