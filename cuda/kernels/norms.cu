@@ -31,20 +31,18 @@ DEVICE FloatX8 update_residual(const S1qAddNorm& args, int row, int column) {
   return unpack(rounded);
 }
 
-template <class Weight>
-DEVICE void normalise(FloatX8& values, Weight own_weight, const S1qAddNorm& args, float (&partial)[32]) {
+DEVICE void normalise(FloatX8& values, const FloatX8& weight, const S1qAddNorm& args, float (&partial)[32]) {
   float scale = rsqrtf(block_sum(sum_of_squares(values), partial) / args.residual.width + args.epsilon);
-  FloatX8 weight = own_weight();
 #pragma unroll
   for (int i = 0; i < 8; i++) values[i] *= scale * weight[i];
 }
 
-template <bool Fp8, class Weight>
-DEVICE void store_norm(FloatX8 values, Weight own_weight, const S1qAddNorm& args) {
+template <bool Fp8>
+DEVICE void store_norm(FloatX8 values, const FloatX8& weight, const S1qAddNorm& args) {
   __shared__ float partial[32];
   int row = blockIdx.x, column = 8 * threadIdx.x;
   bool inside = column < args.residual.width;
-  normalise(values, own_weight, args, partial);
+  normalise(values, weight, args, partial);
   uint4 rounded = pack(values);
   if (inside) store(row_of(args.out, row) + column, rounded);
   if constexpr (Fp8) {
@@ -59,32 +57,29 @@ __global__ void add_norm(S1qAddNorm args) {
   bool inside = column < args.residual.width;
   FloatX8 weight = inside ? load(args.weight + column) : FloatX8{};
   await_inputs();
-  store_norm<Fp8>(inside ? update_residual(args, blockIdx.x, column) : FloatX8{}, [&] { return weight; }, args);
+  store_norm<Fp8>(inside ? update_residual(args, blockIdx.x, column) : FloatX8{}, weight, args);
 }
 
-// Its rows are long, so it leaves its weights in L1 until it needs them, and more rows fit a processor.
 template <bool Fp8>
-__global__ __maxnreg__(40) void sandwich_norm(S1qAddNorm args) {
+__global__ __launch_bounds__(1024) void sandwich_norm(S1qAddNorm args) {
   __shared__ float partial[32];
   int row = blockIdx.x, column = 8 * threadIdx.x;
   bool inside = column < args.residual.width;
-  auto own = [&](const auto* all) { return inside ? load(all + column) : FloatX8{}; };
-  for (const float* weights : {args.update_weight, args.weight}) {
-    if (inside && weights) asm volatile("prefetch.global.L1 [%0];" ::"l"(weights + column));
-  }
+  auto own = [&](const auto* all) { return inside && all ? load(all + column) : FloatX8{}; };
+  FloatX8 update_weight = own(args.update_weight), weight = own(args.weight);
   float scalar = args.scalar ? *args.scalar : 1;
   await_inputs();
-  uint4 residual = inside ? load_raw(row_of(args.residual, row) + column) : uint4{};
+  FloatX8 values = own(row_of(args.residual, row));
   if (args.update.data) {
     FloatX8 update = own(row_of(args.update, row));
-    normalise(update, [&] { return own(args.update_weight); }, args, partial);
-    FloatX8 values = unpack(residual);
+    normalise(update, update_weight, args, partial);
 #pragma unroll
     for (int i = 0; i < 8; i++) values[i] = (values[i] + update[i]) * scalar;
-    residual = pack(values);
-    if (inside) store(row_of(args.residual, row) + column, residual);
+    uint4 rounded = pack(values);
+    if (inside) store(row_of(args.residual, row) + column, rounded);
+    values = unpack(rounded);
   }
-  if (args.out.data) store_norm<Fp8>(unpack(residual), [&] { return own(args.weight); }, args);
+  if (args.out.data) store_norm<Fp8>(values, weight, args);
 }
 
 __global__ void add_layer_norm(S1qAddNorm args) {
