@@ -82,6 +82,27 @@ func (c *collector) trace(id string) map[string]*spans.Span {
 	return found
 }
 
+// wantConventions checks what OpenTelemetry asks of a request's span and its job's, and returns their attributes.
+func (c *collector) wantConventions(t *testing.T, id, stream, tracestate string) map[string]string {
+	t.Helper()
+	request, job, values := c.trace(id)["POST /v1/systemone"], c.trace(id)["job"], map[string]string{}
+	for _, attribute := range slices.Concat(job.Attributes, request.Attributes) {
+		values[attribute.Key] = attribute.Value.String()
+	}
+	for key, want := range map[string]string{
+		"url.path": "/v1/systemone", "url.scheme": "http",
+		"messaging.system": "nats", "messaging.operation.name": "process", "messaging.destination.name": stream,
+	} {
+		if !strings.Contains(values[key], `"`+want+`"`) {
+			t.Errorf("%s is %s, want %s", key, values[key], want)
+		}
+	}
+	if request.TraceState != tracestate || job.TraceState != tracestate {
+		t.Errorf("the tracestate %q became %q in the gateway, and %q in the worker", tracestate, request.TraceState, job.TraceState)
+	}
+	return values
+}
+
 func postJob(t *testing.T, url, body string, headers ...string) int {
 	t.Helper()
 	request, _ := http.NewRequestWithContext(t.Context(), http.MethodPost, url+"/v1/systemone", strings.NewReader(body))
@@ -109,15 +130,18 @@ const privateJob = `{"state":"private page","questions":{"private_key":{"type":"
 
 func TestAJobsWholeTraceArrivesOverOTLP(t *testing.T) {
 	const callersSpan = "00f067aa0ba902b7"
-	answered, refused, unsampled := strings.Repeat("a", 32), strings.Repeat("b", 32), strings.Repeat("c", 32)
+	answered, refused, unsampled, bulk := strings.Repeat("a", 32), strings.Repeat("b", 32), strings.Repeat("c", 32), strings.Repeat("d", 32)
 	c, url := startCollector(t), harness.StartServer(t)
 	w := harness.StartService(t, append([]string{"OTEL_BSP_SCHEDULE_DELAY=10", "OTEL_EXPORTER_OTLP_PROTOCOL=grpc", "OTEL_EXPORTER_OTLP_ENDPOINT=" + c.grpcURL,
 		"worker", "--nats", url, "--queue-partitions", "1"}, harness.TinyModel()...)...)
 	g := harness.StartService(t, "OTEL_BSP_SCHEDULE_DELAY=10", "OTEL_EXPORTER_OTLP_ENDPOINT="+c.httpURL, "gateway", "--nats", url)
 	postJob(t, g.URL, privateJob, "traceparent", "00-"+unsampled+"-"+callersSpan+"-00")
 	postJob(t, g.URL, privateJob, "traceparent", "00-"+answered+"-"+callersSpan+"-01", "tracestate", "vendor=value")
-	postJob(t, g.URL, strings.Replace(privateJob, `"private page"`, `{"image":"data:image/png;base64,iVBORw0KGgo="}`, 1), "traceparent", "00-"+refused+"-"+callersSpan+"-01")
-	harness.Eventually(t, "the spans", func() bool { return len(c.trace(answered)) == 7 && len(c.trace(refused)) == 5 })
+	postJob(t, g.URL, strings.Replace(privateJob, `"private page"`, `{"image":"data:image/png;base64,iVBORw0KGgo="}`, 1), "traceparent", "00-"+refused+"-"+callersSpan+"-01", "tracestate", "a=1,b=2")
+	postJob(t, g.URL, `{"x_priority":"bulk",`+privateJob[1:], "traceparent", "00-"+bulk+"-"+callersSpan+"-01")
+	harness.Eventually(t, "the spans", func() bool {
+		return len(c.trace(answered)) == 7 && len(c.trace(refused)) == 5 && len(c.trace(bulk)) == 7
+	})
 	stopAll(t, g, w)
 
 	trace := c.trace(answered)
@@ -133,21 +157,9 @@ func TestAJobsWholeTraceArrivesOverOTLP(t *testing.T) {
 		}
 		reached = stage.EndTimeUnixNano
 	}
-	values := map[string]string{}
-	for _, attribute := range slices.Concat(job.Attributes, request.Attributes) {
-		values[attribute.Key] = attribute.Value.String()
-	}
-	for key, want := range map[string]string{
-		"url.path": "/v1/systemone", "url.scheme": "http",
-		"messaging.system": "nats", "messaging.operation.name": "process", "messaging.destination.name": "S1Q_TEXT",
-	} {
-		if !strings.Contains(values[key], want) {
-			t.Errorf("%s is %s, want %s", key, values[key], want)
-		}
-	}
-	if request.TraceState != "vendor=value" || job.TraceState != request.TraceState {
-		t.Errorf("the caller's tracestate became %q in the gateway, and %q in the worker", request.TraceState, job.TraceState)
-	}
+	values := c.wantConventions(t, answered, "S1Q_TEXT", "vendor=value")
+	c.wantConventions(t, refused, "S1Q_IMAGE", "a=1,b=2")
+	c.wantConventions(t, bulk, "S1Q_TEXT_BULK", "")
 	if reached != job.EndTimeUnixNano || !strings.Contains(values["s1q.model"], "base+adapters@") || !strings.Contains(values["s1q.priority"], "live") || values["s1q.cached_tokens"] == "" {
 		t.Errorf("got the job's span %v", job)
 	}

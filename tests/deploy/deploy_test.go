@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"regexp"
 	"strings"
@@ -94,6 +95,38 @@ func TestTheUnitRestartsACrashedWorkerOnTheRightCard(t *testing.T) {
 	} {
 		if regexp.MustCompile(`(?m)^`+rule.line).Match(unit) != rule.present {
 			t.Errorf("%s: %s", rule.line, rule.why)
+		}
+	}
+}
+
+func TestEveryPlatformRestartsItsServices(t *testing.T) {
+	services := documents(t, "compose/compose.yaml")[0]["services"].(object)
+	for _, name := range []string{"worker", "gateway", "nats-1"} {
+		if policy := services[name].(object)["restart"]; policy != "on-failure" && policy != "unless-stopped" {
+			t.Errorf("Compose has the policy %v for %s", policy, name)
+		}
+	}
+	for _, name := range []string{"worker", "gateway"} {
+		if kind := documents(t, "kubernetes/"+name+".yaml")[0]["kind"]; kind != "Deployment" {
+			t.Errorf("the %s is a %v, whose pods may stay down", name, kind)
+		}
+	}
+}
+
+func TestTheUnitMakesEachCardsDeviceFileByItsMinor(t *testing.T) {
+	unit := harness.Must(os.ReadFile(harness.Path("ops/deploy/systemd/s1q-worker@.service")))
+	command := string(regexp.MustCompile(`(?m)^ExecStartPre=.*/bin/sh -c "(.*)"$`).FindSubmatch(unit)[1])
+	for _, minors := range [][]int{{0}, {3}, {1, 0}, {2, 11, 5}} {
+		driver, want := t.TempDir(), ""
+		for card, minor := range minors {
+			folder := filepath.Join(driver, "gpus", fmt.Sprintf("0000:%02x:00.0", card))
+			harness.Check(os.MkdirAll(folder, 0o700))
+			harness.Check(os.WriteFile(filepath.Join(folder, "information"), fmt.Appendf(nil, "IRQ: \t\t 64\nDevice Minor: \t %d\nGPU Excluded:\t No\n", minor), 0o600))
+			want += fmt.Sprintln("-c", minor)
+		}
+		script := strings.NewReplacer("/proc/driver/nvidia", driver, "/usr/bin/nvidia-modprobe", "echo").Replace(command)
+		if got := string(harness.Must(exec.Command("sh", "-c", script).Output())); got != want {
+			t.Errorf("for the minors %v, nvidia-modprobe gets %q", minors, got)
 		}
 	}
 }

@@ -72,11 +72,20 @@ func TestAnExpiredTokenKeepsNoPublicModelAway(t *testing.T) {
 }
 
 func TestAGatedRepositorySaysSo(t *testing.T) {
-	h := listingHub(t, "config.json")
-	h.files["/api/models/acme/base/tree/"+revision] = fmt.Appendf(nil,
-		`[{"type": "file", "path": "model.safetensors", "size": 2, "oid": %q, "lfs": {"oid": %q}}]`, configObjectID, strings.Repeat("*", 64))
-	_, err := h.Describe(t.Context(), "acme/base")
-	expectError(t, err, "gated", "accept its terms", "set HF_TOKEN")
+	entry := func(path, oid, lfs string) string {
+		return fmt.Sprintf(`{"type": "file", "path": %q, "size": 2, "oid": %q, "lfs": {"oid": %q}}`, path, oid, lfs)
+	}
+	hidden, weights := strings.Repeat("*", 64), entry("model.safetensors", configObjectID, strings.Repeat("a", 64))
+	for _, listing := range []string{
+		entry("model.safetensors", configObjectID, hidden),
+		weights + "," + entry("text/adapter_model.safetensors", configObjectID, hidden),
+		weights + "," + entry("config.json", hidden[:40], ""),
+	} {
+		h := listingHub(t, "config.json")
+		h.files["/api/models/acme/base/tree/"+revision] = []byte("[" + listing + "]")
+		_, err := h.Describe(t.Context(), "acme/base")
+		expectError(t, err, "gated", "accept its terms", "set HF_TOKEN")
+	}
 }
 
 func TestEveryPageOfAListingIsRead(t *testing.T) {

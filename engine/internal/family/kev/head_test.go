@@ -11,14 +11,25 @@ import (
 	"github.com/s1q/s1q/engine/internal/torchfile"
 )
 
-func TestAnAdapterThatWasTrainedInBF16IsServed(t *testing.T) {
+func savedHead(t *testing.T) torchfile.Dict {
 	saved, err := torchfile.Read(os.DirFS(inputtest.Path("torch")), "kev-bf16.pt")
 	if err != nil {
 		t.Fatal(err)
 	}
-	f, err := Read(fstest.MapFS{checkpoint.AdapterConfigFile: {}}, saved)
-	if err != nil || f.Base == "" {
-		t.Errorf("got %+v, %v", f, err)
+	return saved
+}
+
+var withAdapter = fstest.MapFS{checkpoint.AdapterConfigFile: {}}
+
+func TestAKevIsServedInThePrecisionsThatItsAuthorServes(t *testing.T) {
+	for weights, folder := range map[string]fstest.MapFS{"lora": withAdapter, "full": {}} {
+		for precision, served := range map[string]bool{"bf16": true, "fp32": true, "fp8": false} {
+			saved := savedHead(t)
+			saved["weights"], saved["weights_dtype"] = weights, precision
+			if f, err := Read(folder, saved); (err == nil) != served || served && (f.Base != "") != (weights == "lora") {
+				t.Errorf("%s weights in %s gave %+v, %v", weights, precision, f, err)
+			}
+		}
 	}
 }
 
@@ -31,12 +42,9 @@ func TestAKeyThatKevDoesNotWriteIsRefusedByName(t *testing.T) {
 		"use_case_temperatures": {torchfile.Dict{"mail": 2.0}, true}, "Temperature": {2.0, true},
 		"interpolation": {torchfile.Dict{"alpha": 0.5}, false}, "base_repointed_from": {"lab/base", false}, "unset": {nil, false},
 	} {
-		saved, err := torchfile.Read(os.DirFS(inputtest.Path("torch")), "kev-bf16.pt")
-		if err != nil {
-			t.Fatal(err)
-		}
+		saved := savedHead(t)
 		saved[key] = c.value
-		if _, err := Read(fstest.MapFS{checkpoint.AdapterConfigFile: {}}, saved); (err != nil) != c.refused || c.refused && !strings.Contains(err.Error(), key) {
+		if _, err := Read(withAdapter, saved); (err != nil) != c.refused || c.refused && !strings.Contains(err.Error(), key) {
 			t.Errorf("%s gave %v", key, err)
 		}
 	}
