@@ -77,7 +77,7 @@ func TestTheSettingsThatARefusalNamesFit(t *testing.T) {
 				t.Fatalf("the error is %v", err)
 			}
 			value := must(strconv.Atoi(advice[1]))
-			settings := queue.Settings{MaxBytes: int64(value) << 20, ResultBytes: int64(value) << 20}
+			settings := queue.Settings{Partitions: 2, MaxBytes: int64(value) << 20, ResultBytes: int64(value) << 20}
 			if strings.Contains(setting, "partitions") {
 				settings = queue.Settings{Partitions: value}
 			}
