@@ -112,9 +112,8 @@ test-clients: binary $(TOOLS)/python/.installed
 
 test-examples: binary $(TOOLS)/python/.installed example-tools
 	$(CLIENTS) -run '$(EXAMPLES)' ./tests/clients
-	S1Q_TEST_PYTHONPATH="$(call site_packages,python):$(call site_packages,tuning)" $(CLIENTS) ./tests/page ./tests/manual
-
-site_packages = $$($(TOOLS)/$1/bin/python -c 'import site; print(site.getsitepackages()[0])')
+	S1Q_TEST_PYTHON_BROWSER="$(TOOLS)/python/bin/python" S1Q_TEST_PYTHON_TUNE="$(TOOLS)/tuning/bin/python" \
+		$(CLIENTS) ./tests/page ./tests/manual
 
 test-tuning: binary $(TOOLS)/tuning/.installed
 	S1Q_TEST_BINARY="$(CURDIR)/bin/s1q" PYTHONPATH=messages/python $(TOOLS)/tuning/bin/python messages/python/tests/tune_test.py
@@ -201,7 +200,7 @@ ifneq ($(shell command -v micromamba),)
 else
 	python3 -m venv "$(@D)"
 endif
-	$(PIP_INSTALL) './messages/python[tune]'
+	$(PIP_INSTALL) './messages/python[tune]' 'flit_core>=3.9,<5'
 	touch "$@"
 
 # Committed data. These need PyTorch, which they install under TOOLS.
