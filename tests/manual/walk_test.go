@@ -18,14 +18,11 @@ import (
 	"github.com/s1q/s1q/tests/harness"
 )
 
-const (
-	insideVariable = "S1Q_TEST_OWN_NETWORK"
-	// packagesVariable lists folders that have flit_core and all that the Python package's extras need.
-	packagesVariable = "S1Q_TEST_PYTHONPATH"
-)
+const insideVariable = "S1Q_TEST_OWN_NETWORK"
 
 var (
 	lackingPattern = regexp.MustCompile(`^# Needs .*(GPU|weights)`)
+	extraPattern   = regexp.MustCompile(`pip install \S*\[(\w+)\]`)
 	servicePattern = regexp.MustCompile(`^s1q (serve|broker|worker|gateway) `)
 	readyLines     = map[string]string{
 		"serve": "the gateway is ready", "gateway": "the gateway is ready", "broker": "the broker is ready", "worker": "ready for jobs",
@@ -39,17 +36,28 @@ func TestWalkThroughs(t *testing.T) {
 		t.Run(page, func(t *testing.T) {
 			t.Parallel()
 			text := read(harness.Path("docs", page+".md"))
-			if strings.Contains(text, "pip install") && os.Getenv(packagesVariable) == "" {
-				t.Skip(packagesVariable, "is not set; make test-examples installs the packages and sets it")
-			}
+			python := pythonFor(t, text)
 			if os.Getenv(insideVariable) == "" {
 				rerunOnOwnNetwork(t)
 				return
 			}
 			raiseLoopback()
-			follow(t, text)
+			follow(t, newReader(t, python), text)
 		})
 	}
+}
+
+// pythonFor returns an interpreter that has flit_core, and all that the extra needs which a page installs.
+func pythonFor(t *testing.T, page string) string {
+	extra := extraPattern.FindStringSubmatch(page)
+	if extra == nil {
+		return ""
+	}
+	variable := "S1Q_TEST_PYTHON_" + strings.ToUpper(extra[1])
+	if os.Getenv(variable) == "" {
+		t.Skip(variable, "is not set; make test-examples installs the packages and sets it")
+	}
+	return os.Getenv(variable)
 }
 
 // rerunOnOwnNetwork lets a page use the default ports, whatever else runs on this machine.
@@ -79,8 +87,8 @@ func raiseLoopback() {
 	harness.Check(unix.IoctlIfreq(socket, unix.SIOCSIFFLAGS, request))
 }
 
-func follow(t *testing.T, page string) {
-	r, blocks, checked := newReader(t), fencePattern.FindAllStringSubmatch(page, -1), 0
+func follow(t *testing.T, r *reader, page string) {
+	blocks, checked := fencePattern.FindAllStringSubmatch(page, -1), 0
 	for i, block := range blocks {
 		language, commands := block[1], block[2]
 		switch service := servicePattern.FindStringSubmatch(commands); {
@@ -119,21 +127,27 @@ type reader struct {
 	environment []string
 }
 
-func newReader(t *testing.T) *reader {
+func newReader(t *testing.T, python string) *reader {
 	r, bin := &reader{t: t, folder: t.TempDir(), exports: filepath.Join(t.TempDir(), "exports")}, t.TempDir()
 	for _, part := range []string{"docs", "configs", "ops/deploy", "messages/python"} {
 		harness.Check(os.CopyFS(filepath.Join(r.folder, part), os.DirFS(harness.Path(part))))
 	}
 	harness.Check(os.WriteFile(r.exports, nil, 0o600))
 	harness.Check(os.Symlink(harness.Binary(t), filepath.Join(bin, "s1q")))
-	r.environment = []string{
-		"PATH=" + bin + ":" + os.Getenv("PATH"), "XDG_STATE_HOME=" + t.TempDir(),
-		// This network reaches nothing, so pip finds the dependencies installed. It reads the 0 as "do not isolate".
-		"PYTHONPATH=" + os.Getenv(packagesVariable), "PIP_NO_INDEX=1", "PIP_NO_BUILD_ISOLATION=0",
-		"OMP_NUM_THREADS=1", // PyTorch's threads spin while they wait for a busy core
+	if python != "" {
+		bin += ":" + filepath.Dir(python)
+		// This network reaches nothing, so pip is shown the dependencies where they are installed already.
+		// It reads the 0 as "do not isolate". PyTorch's threads would spin while they wait for a busy core.
+		folders := harness.Must(exec.Command(python, "-c", listPackageFolders, r.folder).Output())
+		r.environment = []string{"PYTHONPATH=" + string(folders), "PIP_NO_INDEX=1", "PIP_NO_BUILD_ISOLATION=0", "OMP_NUM_THREADS=1"}
 	}
+	r.environment = append(r.environment, "PATH="+bin+":"+os.Getenv("PATH"), "XDG_STATE_HOME="+t.TempDir())
 	return r
 }
+
+// The page's own .venv goes first, so that the package which it installs is the one that runs.
+const listPackageFolders = `import site, sys
+print(*site.getsitepackages([sys.argv[1] + "/.venv"]), *(p for p in sys.path if p.endswith("-packages")), sep=":", end="")`
 
 func (r *reader) inNewTerminal(command string) *harness.Process {
 	return harness.StartProgram(r.t, "bash", slices.Concat(r.environment, []string{"-c", `cd "$0" && exec ` + command, r.folder})...)
