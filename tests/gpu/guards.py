@@ -16,9 +16,8 @@ def passes(folder: Path, floor: Any) -> Iterator[Target]:
     for run, row in by_field(folder / "guards-passes.jsonl", "run").items():
         tokens, device = round(row["tokens_per_job"]), row["engine"]["device_p50_ms"]
         if run.startswith("screen"):
-            # At 720p one core inflates the PNG for 1.7 ms before the tower can start.
-            name, bound = ("1080p", {"most": 1.25}) if "1080" in run else ("720p", {"most": 1.35, "aim": 1.25})
-            yield ratio(f"{name} over HTTP, over its time on the device", row["p50_ms"], device, **bound)
+            name = "1080p" if "1080" in run else "720p"
+            yield ratio(f"{name} over HTTP, over its time on the device", row["p50_ms"], device, most=1.25)
             continue
         aim, on_h100 = (1.18, 1.3) if tokens < 712 else (1.1, 1.17)
         bound = {"most": on_h100, "aim": aim} if "H100" in floor["hardware"] else {"most": aim}
