@@ -252,9 +252,7 @@ class Reading(Case):
         with patch("s1q.tune._model.CPU_PASS_TOKENS", 4096):
             model = Model(given.weights, given.adapters, 16, examples, CPU)
         self.assertEqual(list(model.passes(examples)), [examples])
-        for ours, result in zip(
-            answer(model, examples), lines(s1q("decide", *flags, rows)), strict=True
-        ):
+        for ours, result in zip(answer(model, examples), lines(s1q("decide", *flags, rows)), strict=True):
             self.assert_close(torch.tensor(ours.logits).softmax(-1), probabilities(result))
 
     def test_little_memory_gives_the_same_gradient(self):
