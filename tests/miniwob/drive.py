@@ -7,6 +7,16 @@ The pages (MIT) come from the package `miniwob`, whose dependencies are not need
 `teach` has a scripted solver take every step as the kit's fallback, so that a gateway with --record gets
 feedback on each. It reports how often the kit offered a right action. `test` leaves every step to the model,
 on seeds that `teach` never uses. The pages score themselves, and their time limit is lifted.
+
+The whole loop, with each server in a terminal of its own:
+
+    s1q serve --model demo --record miniwob.jsonl
+    drive.py teach --seeds 100
+    drive.py teach --first 100 --seeds 400 --tasks click-button click-link click-option click-checkboxes choose-list
+    s1q-tune --model HuggingFaceTB/SmolLM2-135M-Instruct --output adapters/miniwob miniwob.jsonl
+    s1q serve --model HuggingFaceTB/SmolLM2-135M-Instruct --adapters adapters
+    drive.py test
+    drive.py test --model miniwob
 """
 
 import argparse
