@@ -71,7 +71,8 @@ func TestFeedbackMakesARecordingLabelledRows(t *testing.T) {
 	post := func(key, path, body string) (status int, reply []byte) {
 		request := harness.Must(http.NewRequestWithContext(t.Context(), http.MethodPost, s.URL+path, strings.NewReader(body)))
 		request.Header.Set("Authorization", "Bearer "+key)
-		response := harness.Must(http.DefaultClient.Do(request))
+		response, err := http.DefaultClient.Do(request)
+		harness.Check(err)
 		defer response.Body.Close()
 		return response.StatusCode, harness.Must(io.ReadAll(response.Body))
 	}

@@ -45,6 +45,7 @@ func TestResultsOverHTTPAreThoseOverNATS(t *testing.T) {
 		"does not know the key":       {"--url", front.URL},
 		"cannot reach the gateway":    {"--url", "http://" + harness.FreeAddress(t)},
 		"put the key in the variable": {"--url", front.URL, "--key", "secret"},
+		"--nats has no effect":        {"--url", front.URL, "--nats", natsURL},
 		"such as http://":             {"--url", natsURL},
 		"there is no such route":      {"--url", front.URL + "/other"},
 	} {

@@ -39,7 +39,7 @@ func (r *Run) keptResult(t task, job Decoded) (*messages.Result, error) {
 	case same && isFinal(result):
 		return result, nil
 	case same, result.Error != nil, r.corrections:
-		return nil, nil
+		return nil, nil //nolint:nilerr // a job's error is a reason to send it again
 	default:
 		return nil, fmt.Errorf("cannot resume: line %d of %s is the result of another job than that on line %d of %s",
 			t.number, r.Output.(*Output).path, t.Line, t.File)

@@ -107,7 +107,7 @@ func (g orderedGroup) Fields() []parquet.Field { return g.fields }
 
 // parquetWriter holds one row group at a time.
 type parquetWriter struct {
-	writer  *parquet.Writer
+	writer  *parquet.GenericWriter[any]
 	columns []column
 	copied  int // columns, which come from a Parquet file and keep their types
 	leaves  int // of those
@@ -134,7 +134,7 @@ func newParquetWriter(out io.Writer, from *parquetFile, columns []column) (*parq
 		root.Group[field.Name()] = field
 	}
 	return w, guarded(func() error {
-		w.writer = parquet.NewWriter(out, append(options, parquet.NewSchema("schema", root))...)
+		w.writer = parquet.NewGenericWriter[any](out, append(options, parquet.NewSchema("schema", root))...)
 		return nil
 	})
 }
