@@ -10,6 +10,7 @@ import (
 	"strconv"
 
 	"github.com/parquet-go/parquet-go"
+	"github.com/parquet-go/parquet-go/format"
 
 	"github.com/s1q/s1q/ops/internal/jobfile"
 )
@@ -36,6 +37,10 @@ func (p *parquetFile) rows() iter.Seq2[row, error] {
 			file, err = parquet.OpenFile(input.(io.ReaderAt), p.file.Size, parquet.SkipPageIndex(true), parquet.SkipBloomFilters(true))
 			return err
 		})
+		if name, found := float16Column(file); found {
+			yield(row{}, fmt.Errorf("the column %q holds 16-bit floats, which s1q cannot copy; save it as float32", name))
+			return
+		}
 		if err == nil {
 			err = p.readAll(file, func(r row) bool { return yield(r, nil) })
 		}
@@ -43,6 +48,19 @@ func (p *parquetFile) rows() iter.Seq2[row, error] {
 			yield(row{}, fmt.Errorf("this Parquet file is cut short or damaged: %w", err))
 		}
 	}
+}
+
+// float16Column finds a column that the library would take for plain bytes.
+func float16Column(file *parquet.File) (name string, found bool) {
+	if file == nil {
+		return "", false
+	}
+	for _, element := range file.Metadata().Schema {
+		if _, found = element.LogicalType.Value.(*format.Float16Type); found {
+			return element.Name, true
+		}
+	}
+	return "", false
 }
 
 // guarded turns the panics with which the library meets some damage into errors.

@@ -240,6 +240,10 @@ func TestParquetKeepsItsTypes(t *testing.T) {
 	if got := again(answered(t, options, "text,n,x,zip\na,1,1,007\nb,,2.5,8\n", ".parquet")); !strings.Contains(got, `{"text":"b","n":null,"x":2.5,"zip":"8","q":false,`) {
 		t.Errorf("from CSV: %s", got)
 	}
+	half := stream("t", string(harness.Must(os.ReadFile("testdata/float16.parquet"))))
+	if got := jobsOf(t, options, half); !strings.Contains(got, `"weight" holds 16-bit floats`) {
+		t.Errorf("a column of float16 gave %s", got)
+	}
 	for at := 4; at < len(original); at += 41 { // damage may go unseen, but must not crash
 		damaged := []byte(original)
 		damaged[at] ^= 0xff

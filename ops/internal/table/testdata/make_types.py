@@ -1,4 +1,4 @@
-"""Writes types.parquet with PyArrow, so that the reader is tested on another program's file."""
+"""Writes two Parquet files with PyArrow, so that the reader is tested on another program's files."""
 
 import datetime
 import decimal
@@ -22,3 +22,5 @@ columns = {
     "bytes": pa.array([b"\xff\x00", None, None]),
 }
 pq.write_table(pa.table(columns), Path(__file__).with_name("types.parquet"), row_group_size=2, compression="zstd")
+half = pa.table({"text": ["one"], "weight": pa.array([1.5]).cast(pa.float16())})
+pq.write_table(half, Path(__file__).with_name("float16.parquet"))
