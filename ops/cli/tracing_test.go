@@ -7,6 +7,7 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptest"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -166,7 +167,9 @@ func TestAJobsWholeTraceArrivesOverOTLP(t *testing.T) {
 	if failed := c.trace(refused)["job"]; failed.Status.Code != spans.Status_STATUS_CODE_ERROR || failed.Status.Message != "invalid" {
 		t.Errorf("a refused job has the span %v", failed)
 	}
-	if len(c.trace(unsampled)) > 0 || strings.Contains(c.everything, "private") || strings.Contains(c.everything, "PNG") {
+	// A made-up id may spell PNG, but never the picture's signature.
+	content := regexp.MustCompile(`private|\bPNG\b|x89PNG|iVBORw0K`)
+	if len(c.trace(unsampled)) > 0 || content.MatchString(c.everything) {
 		t.Errorf("want nothing of the unsampled job, and no content, in %s", c.everything)
 	}
 }

@@ -70,8 +70,8 @@ func (o faultyOps) DeltaRule(out, projected device.Buffer, layer device.DeltaLay
 	o.spoil("delta rule", out)
 }
 
-func (o faultyOps) CutPatches(out device.Buffer) {
-	o.Ops.CutPatches(out)
+func (o faultyOps) CutPatches(out device.Buffer, format device.PixelFormat) {
+	o.Ops.CutPatches(out, format)
 	o.spoil("tower", out)
 }
 
