@@ -70,6 +70,11 @@ func TestAnotherRevisionAnswersOnlyForADefaultThatNamesNone(t *testing.T) {
 	first.leave()
 	r.wantModel("", "house@2")
 	first = r.startWorker(worker.Options{}, "house@1")
+	asked := 0
+	harness.Eventually(t, "the other worker to hear of it", func() bool {
+		asked++
+		return r.ask(fmt.Sprint("back", asked), "s", bodyFor("", "a page")).Model == "house@1:text"
+	})
 	r.wantModel("", "house@1")
 
 	check(must(r.WatchFleet(t.Context())).ChooseDefault(t.Context(), "house@1"))

@@ -142,7 +142,7 @@ func TestWrongCalls(t *testing.T) {
 		"--resume needs --output": {"submit", "--resume", file},
 		"without --resume":        {"submit", "--mix-models", file},
 		"--image: open":           {"decide", "--image", "absent.png", file},
-		"is not empty":            {"decide", "--output", file, file},
+		"would overwrite":         {"decide", "--output", file, file},
 		"S1Q_GATEWAY_KEYS":        {"gateway", "--http", "0.0.0.0:0"},
 	} {
 		t.Run(fmt.Sprint(args[0], " ", want), func(t *testing.T) {
