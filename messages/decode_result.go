@@ -24,7 +24,7 @@ func DecodeResult(body []byte, encoding Encoding) (*Result, error) {
 		case "detail":
 			failure.Detail = d.value(t).text
 		case "error":
-			failure.Code = d.errorCode(t)
+			d.errorFields(t, &failure)
 		default:
 			d.skip(t)
 		}
@@ -112,16 +112,17 @@ func (d *decoder) usage(object token) Usage {
 	return usage
 }
 
-func (d *decoder) errorCode(object token) Code {
-	var code Code
+func (d *decoder) errorFields(object token, failure *Error) {
 	d.object(object, func(key string, t token) {
-		if key == "code" {
-			code = Code(d.value(t).text)
-		} else {
+		switch key {
+		case "code":
+			failure.Code = Code(d.value(t).text)
+		case "unserved_model":
+			failure.UnservedModel = d.value(t).text
+		default:
 			d.skip(t)
 		}
 	})
-	return code
 }
 
 func (d *decoder) meta(object token) (meta Meta, warnings []string) {

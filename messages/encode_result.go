@@ -46,6 +46,7 @@ func writeError(w writer, failure *Error) {
 		w.key("code").value(String(string(failure.Code)))
 		w.key("status").integer(failure.Status())
 		w.key("retryable").boolean(failure.Retryable())
+		writeOptional(w, "unserved_model", failure.UnservedModel)
 	})
 }
 

@@ -29,6 +29,8 @@ func (c Code) Error() string { return string(c) }
 type Error struct {
 	Code   Code
 	Detail string // names the field and the cause
+	// UnservedModel is set with CodeOverloaded if the job named a model that has no worker.
+	UnservedModel string
 }
 
 // Errorf returns an Error with a formatted detail.

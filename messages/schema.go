@@ -80,7 +80,8 @@ func ResultSchemas() (answered, failed, meta json.RawMessage) {
 	failed = json.RawMessage(`{"type": "object", "required": ["detail", "error"], "properties": {
 		"detail": {"type": "string"},
 		"error": {"type": "object", "required": ["code", "status", "retryable"],
-			"properties": {"code": {"type": "string"}, "status": {"type": "integer"}, "retryable": {"type": "boolean"}}},
+			"properties": {"code": {"type": "string"}, "status": {"type": "integer"}, "retryable": {"type": "boolean"},
+				"unserved_model": {"type": "string", "description": "The model that the job named, if that has no worker"}}},
 		"x_s1q": ` + metaText + `}}`)
 	return answered, failed, json.RawMessage(metaText)
 }
