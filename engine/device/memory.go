@@ -185,10 +185,16 @@ func (l Layout) HeadsOf(layer AttentionLayer) Heads {
 // Cap replaces each logit by LogitCap·tanh(logit / LogitCap).
 func (l Layout) Cap(logits []float32) {
 	for i := 0; l.LogitCap > 0 && i < len(logits); i++ {
-		if logit := float64(logits[i]); !math.IsInf(logit, 0) { // an overflow must still show
-			logits[i] = l.LogitCap * float32(math.Tanh(logit/float64(l.LogitCap)))
-		}
+		logits[i] = float32(SoftCap(float64(logits[i]), float64(l.LogitCap)))
 	}
+}
+
+// SoftCap squeezes a logit to within a bound, unless that is 0.
+func SoftCap(logit, bound float64) float64 {
+	if bound == 0 || math.IsInf(logit, 0) { // an overflow must still show
+		return logit
+	}
+	return bound * math.Tanh(logit/bound)
 }
 
 // RotaryFrequencies is base^(−j/pairs) for each pair j. It rounds where Transformers does, which shows

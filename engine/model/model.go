@@ -86,7 +86,7 @@ func (m *Model) loadReadOut(source *checkpoint.Checkpoint) error {
 	if err != nil {
 		return err
 	}
-	if m.layout.Outputs = matrix.Shape[0]; len(readOut.Tokens) == 0 || readOut.Uncapped {
+	if m.layout.Outputs = matrix.Shape[0]; len(readOut.Tokens) == 0 {
 		m.layout.LogitCap = 0
 	}
 	m.readOutRows, err = m.device.NewVector(matrix)

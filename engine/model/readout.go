@@ -15,9 +15,7 @@ import (
 type ReadOut struct {
 	// Tokens picks rows of the checkpoint's output head, with an adapter's changes to them.
 	Tokens []int32
-	// Uncapped leaves out the soft cap that the model puts on their logits. A Matrix never gets it.
-	Uncapped bool
-	// Matrix is a checkpoint's own, for when there are no Tokens.
+	// Matrix is a checkpoint's own, for when there are no Tokens. Its logits do not get the model's soft cap.
 	Matrix device.Tensor
 }
 

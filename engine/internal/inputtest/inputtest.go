@@ -25,19 +25,20 @@ func Path(name string) string {
 // Outside locates a file of the data that is not in the repository, or skips the test.
 func Outside(t testing.TB, name string) string {
 	t.Helper()
-	data := os.Getenv("S1Q_TEST_DATA")
-	if data == "" {
-		t.Skip("skipped: S1Q_TEST_DATA does not name the folder with the real tokenizer")
-	}
-	return filepath.Join(data, name)
+	return inFolder(t, "S1Q_TEST_DATA", "the real tokenizer", name)
 }
 
 // Gemma locates a file of Gemma 4's real tokenizer, which tests/reference/token_gemma.py rebuilds, or skips the test.
 func Gemma(t testing.TB, name string) string {
 	t.Helper()
-	folder := os.Getenv("S1Q_TEST_GEMMA")
+	return inFolder(t, "S1Q_TEST_GEMMA", "Gemma 4's tokenizer", name)
+}
+
+func inFolder(t testing.TB, variable, content, name string) string {
+	t.Helper()
+	folder := os.Getenv(variable)
 	if folder == "" {
-		t.Skip("skipped: S1Q_TEST_GEMMA does not name the folder with Gemma 4's tokenizer")
+		t.Skipf("skipped: %s does not name the folder with %s", variable, content)
 	}
 	return filepath.Join(folder, name)
 }

@@ -6,10 +6,10 @@ import (
 	"cmp"
 	"fmt"
 	"io/fs"
-	"math"
 	"slices"
 
 	"github.com/s1q/s1q/engine/checkpoint"
+	"github.com/s1q/s1q/engine/device"
 	"github.com/s1q/s1q/engine/internal/family"
 	"github.com/s1q/s1q/engine/internal/prompt"
 	"github.com/s1q/s1q/engine/internal/template"
@@ -279,8 +279,8 @@ func (a *asker) addLogits(logits []float64, readOut []float32, kind messages.Que
 		if a.head != nil && a.head.biases != nil {
 			logit += float64(a.head.biases[place])
 		}
-		if a.head != nil && a.head.softcap > 0 && !math.IsInf(logit, 0) {
-			logit = a.head.softcap * math.Tanh(logit/a.head.softcap)
+		if a.head != nil {
+			logit = device.SoftCap(logit, a.head.softcap)
 		}
 		logits[option] += logit
 	}
