@@ -71,6 +71,27 @@ func TestACancelTakesOnlyItsTeamsJobs(t *testing.T) {
 	}
 }
 
+func TestTheNameDefaultMeansTheDefaultTeam(t *testing.T) {
+	r := newRig(t, queue.Settings{})
+	must(r.JetStream.Publish(t.Context(), "s1q.model.share.default", []byte("3")))
+	named := must(client.New(harness.Connect(t, r.url, client.AsTeam("default")).Conn, client.Options{}))
+	r.publish("withdrawn", "s", body("a page"))
+	check(named.Episode("withdrawn").Cancel(t.Context()))
+	w := r.startWorker(worker.Options{})
+	if result := r.awaitResult("withdrawn", "s"); !cancelled(result) {
+		t.Errorf("the cancel missed the default team's job, which got %+v", result)
+	}
+
+	must(named.Send(t.Context(), client.Request{Team: "default", Episode: "e", ID: "s", Body: body("a page")}))
+	r.awaitResult("e", "s")
+	if request := w.decided()[0]; request.Team != "" || request.Share != 3 {
+		t.Errorf("the engine got a job of %q, with the share %v", request.Team, request.Share)
+	}
+	if got := r.team("default").ask("e", "s", body("a page")).Error; !strings.Contains(fmt.Sprint(got), "leave .team.default out") {
+		t.Errorf("a subject that names the default team got %v", got)
+	}
+}
+
 func TestABodyAndAnInboxBelongToOneTeam(t *testing.T) {
 	r := newRig(t, queue.Settings{})
 	check(r.Operator().Pause(t.Context(), messages.Image, queue.Forever))

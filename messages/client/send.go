@@ -40,7 +40,7 @@ type Response struct {
 // a worker's rejection as a response; an error means that no result came.
 func (c *Client) Send(ctx context.Context, request Request) (*Response, error) {
 	request.Kind, request.Priority = cmp.Or(request.Kind, messages.Text), cmp.Or(request.Priority, c.options.Priority)
-	request.Team = cmp.Or(request.Team, c.queue.Team)
+	request.Team = queue.TeamNamed(cmp.Or(request.Team, c.queue.Team))
 	fetchable := request.ID != ""
 	request.Episode, request.ID = nameOrNew(request.Episode), nameOrNew(request.ID)
 	if err := request.check(); err != nil {

@@ -1,6 +1,7 @@
 package queue
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -21,6 +22,17 @@ import (
 // permission's "*" lets a request end in ">", which would reach all that is longer.
 const teamWord = ".team."
 
+// DefaultTeam is what people call the team with the empty name.
+const DefaultTeam = "default"
+
+// TeamNamed turns the name that someone gave into the one that subjects have.
+func TeamNamed(name string) string {
+	if name == DefaultTeam {
+		return ""
+	}
+	return name
+}
+
 // Replies come to an inbox, so each role has its own. They lie outside _INBOX, which is the default
 // team's: the broker applies no "deny" to a job that it delivers, since that bears its own subject.
 const (
@@ -33,7 +45,7 @@ const (
 
 // TeamInbox is the prefix of a team's inboxes. It is empty for the default team.
 func TeamInbox(team string) string {
-	if team == "" {
+	if TeamNamed(team) == "" {
 		return ""
 	}
 	return teamInboxes + team
@@ -47,8 +59,11 @@ func (q *Queue) MayReplyTo(subject string) bool {
 	return q.Team == "" || !strings.HasPrefix(subject, q.subject("reply", ""))
 }
 
-// CheckTeam returns a *messages.Error unless a name can be a team's.
+// CheckTeam returns a *messages.Error unless a name can be a team's in a subject.
 func CheckTeam(team string) error {
+	if team == DefaultTeam {
+		return messages.Errorf(messages.CodeInvalid, "team: the default team has no name in subjects and inboxes; leave %s out", teamWord+team)
+	}
 	if team != "" && !messages.ValidName(team) {
 		return messages.Errorf(messages.CodeInvalid, "team: %.140q is not 1 to 128 of A-Z a-z 0-9 _ -", team)
 	}
@@ -87,22 +102,14 @@ func cutTeam(subject string, tokens int) (rest, team string) {
 //
 //	s1q.model.seen.NAME    it has sent a job lately
 //	s1q.model.share.NAME   its weight among the teams, as a decimal number
-//
-// The default team's NAME is defaultTeamToken.
 const (
 	seenPrefix, sharePrefix = "seen.", "share."
-	defaultTeamToken        = "~"
 	// A team counts for this long after its last job.
 	teamLife         = 24 * time.Hour
 	sightingInterval = 10 * time.Minute
 )
 
-func teamToken(team string) string {
-	if team == "" {
-		return defaultTeamToken
-	}
-	return team
-}
+func teamToken(team string) string { return cmp.Or(team, DefaultTeam) }
 
 // sightings records the teams that send jobs, each at most once in sightingInterval.
 type sightings struct {

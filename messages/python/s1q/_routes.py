@@ -49,7 +49,10 @@ def over_nats(
     if domain and re.search(r"[.*>\s]", domain):
         raise ValueError(f"the JetStream domain {domain!r} must be one word, without dots or wildcards")
     options = dict(nats_options or {})
-    if team := team or os.environ.get("S1Q_TEAM"):
+    team = team or os.environ.get("S1Q_TEAM")
+    if team == "default":  # its subjects and inboxes have no name in them
+        team = None
+    if team:
         if not re.fullmatch(r"[A-Za-z0-9_-]{1,128}", team):
             raise ValueError(f"the team {team!r} must be 1 to 128 of A-Z, a-z, 0-9, _ and -")
         options["inbox_prefix"] = f"_INBOX_S1Q.team.{team}"

@@ -398,6 +398,10 @@ class TeamTest(FleetTest):
                 await own
             self.assertEqual((await other)["next"].choice, "Help")
 
+    async def test_the_name_default_means_the_default_team(self):
+        async with s1q.AsyncClient(self.fleet.url_of("agent"), team="default") as named:
+            self.assertEqual((await named.decide(opening("Help"), timeout=PATIENCE))["next"].choice, "Help")
+
     async def test_a_teams_stored_result_is_found_without_a_reply(self):
         async with s1q.AsyncClient(self.fleet.url_of("billing"), team="billing") as billing:
             await billing.decide(opening("Help", episode="stored", id="step"))

@@ -11,11 +11,12 @@ import (
 
 	"github.com/s1q/s1q/messages"
 	"github.com/s1q/s1q/messages/catalog"
+	"github.com/s1q/s1q/messages/queue"
 )
 
 // Default names the team of the senders that name none, such as plain NATS clients. A gateway's
 // only bare key belongs to it.
-const Default = "default"
+const Default = queue.DefaultTeam
 
 // Team is never changed. A zero bound is no bound.
 type Team struct {
@@ -32,12 +33,7 @@ type Team struct {
 }
 
 // OnQueue returns the team's name as the queue takes it.
-func (t *Team) OnQueue() string {
-	if t.Name == Default {
-		return ""
-	}
-	return t.Name
-}
+func (t *Team) OnQueue() string { return queue.TeamNamed(t.Name) }
 
 // MayUse reports whether the team may send jobs to a model, and know of it.
 func (t *Team) MayUse(model catalog.Model) bool {
