@@ -21,6 +21,7 @@ dist=$(cd "$1" && pwd) version=$2
 shift 2
 (($# > 0)) || set -- linux-amd64 linux-arm64 darwin-arm64 wheel
 cd "$(dirname "$0")/.."
+git ls-files --error-unmatch README.md >/dev/null || fail "a release is built from a git clone, which says which files belong in it"
 
 host=$(go env GOHOSTOS)-$(go env GOHOSTARCH)
 tools=${XDG_CACHE_HOME:-$HOME/.cache}/s1q
@@ -93,26 +94,31 @@ cross_compile() (
 		-ldflags "-s -w -X $(go list -m)/ops/cli.buildVersion=$version" -o "$2/s1q" .
 )
 
+# copy_tracked FOLDER PATH... leaves out what git does not track, such as the passwords in Compose's .env.
+copy_tracked() {
+	mkdir -p "$1"
+	git ls-files -z -- "${@:2}" | tar -cf - --null --files-from - | tar -xf - -C "$1"
+}
+
+package=(messages/python/pyproject.toml messages/python/s1q)
+
 archive() {
 	local name=s1q-$version-$1
 	local folder=$work/$name
-	mkdir -p "$folder"/{configs,ops,messages/python}
+	copy_tracked "$folder" README.md CHANGELOG.md docs 'configs/*.yaml' ops/deploy "${package[@]}"
 	if [[ $1 == "$host" ]]; then
 		cp bin/s1q "$folder"
 		[[ ! -f bin/libs1q_cuda.so ]] || cp bin/libs1q_cuda.so "$folder"
 	else
 		cross_compile "$1" "$folder"
 	fi
-	cp -R README.md CHANGELOG.md docs "$folder"
-	cp configs/*.yaml "$folder/configs"
-	cp -R ops/deploy "$folder/ops"
-	tar -cf - --exclude __pycache__ -C messages/python pyproject.toml s1q | tar -xf - -C "$folder/messages/python"
 	tar -czf "$dist/$name.tar.gz" -C "$work" "$name"
 	echo "$dist/$name.tar.gz"
 }
 
 wheel() {
-	python3 -m pip wheel --quiet --disable-pip-version-check --no-deps --wheel-dir "$work/wheel" ./messages/python
+	copy_tracked "$work/source" "${package[@]}"
+	python3 -m pip wheel --quiet --disable-pip-version-check --no-deps --wheel-dir "$work/wheel" "$work/source/messages/python"
 	mv "$work"/wheel/*.whl "$dist"
 	ls "$dist"/s1q-*.whl
 }

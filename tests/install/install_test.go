@@ -26,10 +26,20 @@ func TestEveryWayOfInstallingServesAJobAndThePage(t *testing.T) {
 	withKernels := borrowKernels(t, clone)
 
 	installed := installAsTheManualSays(t, clone, home)
+	private := []string{"ops/deploy/compose/.env", "configs/private.yaml", "docs/examples/private.jsonl", "messages/python/s1q/private.py"}
+	run(t, clone, "touch", private...)
 	run(t, clone, "make", "dist", "NVCC=")
 	run(t, unpacked, "tar", "-xzf", only(t, clone, "dist/s1q-*.tar.gz"), "--strip-components=1")
 	run(t, clone, "ops/release.sh", "dist", "any", "wheel")
-	only(t, clone, "dist/s1q-*.whl") // tests/clients installs and uses one
+	// tests/clients installs and uses a wheel.
+	if files := run(t, clone, "python3", "-m", "zipfile", "--list", only(t, clone, "dist/s1q-*.whl")); strings.Contains(files, "private") {
+		t.Errorf("the wheel has a file of the builder's own:\n%s", files)
+	}
+	for _, path := range private {
+		if _, err := os.Stat(filepath.Join(unpacked, path)); err == nil {
+			t.Errorf("the archive has the builder's own %s", path)
+		}
+	}
 	run(t, clone, "env", "GOBIN="+goBin, "go", "install", ".")
 	harness.Check(os.RemoveAll(clone))
 
