@@ -11,22 +11,22 @@ import "time"
 type Settings struct {
 	Model          string       `key:"model" help:"a checkpoint folder, the name of a model that s1q pull knows, or demo, which is built in"`
 	Adapter        string       `key:"adapter" help:"the model's own adapter: a PEFT folder, or a folder holding text/ and multimodal/"`
-	Family         string       `key:"family" help:"the family whose prompt the model is asked with, such as cua-s1 or chat; empty goes by s1q.json, the model's own files or its name"`
+	Family         string       `key:"family" help:"the model's prompt format, such as cua-s1 or chat; empty goes by s1q.json, the model's own files or its name"`
 	Adapters       string       `key:"adapters" help:"a folder whose subfolders are adapters, each served as a model of that name; it may change while s1q runs"`
-	AdapterSlots   int          `key:"adapter_slots" min:"1" help:"how many adapters of rank 16 are on the device at a time; unless this is given, a small card has fewer"`
-	Aliases        []string     `key:"aliases" help:"other names that a job's model field may give"`
+	AdapterSlots   int          `key:"adapter_slots" min:"1" help:"room on the device for this many adapters of rank 16 at a time; unless this is given, a small card has less"`
+	Aliases        []string     `key:"aliases" help:"other names that a job's model field may give; a name that starts with jev- always means the default model"`
 	Kinds          []string     `key:"kinds" oneof:"text image" help:"the kinds of job to answer; empty means all that the model can"`
 	Device         Device       `key:"device" help:"auto, cpu, cuda or cuda:N; auto takes the CPU only where there is no GPU"`
 	Precision      string       `key:"precision" oneof:"bf16 fp8" help:"the number format of the language model's large products on a GPU; fp8 is faster and less exact, and needs a card that has it"`
 	Threads        int          `key:"threads" min:"0" help:"threads of the CPU device; 0 means one for each core"`
 	DeviceBytes    Size         `key:"device_bytes" help:"the most of the device's memory that this process may take, so that it can share a card; 0 sets no bound"`
-	CacheBytes     Budget       `key:"cache_bytes" help:"memory for the prefix cache; auto takes a share of what is free, 0 turns it off"`
-	HostCacheBytes Budget       `key:"host_cache_bytes" help:"host memory for what the prefix cache has no room for on a GPU, taken as needed; auto allows up to half of it, 0 turns it off"`
-	BatchTokens    int          `key:"batch_tokens" min:"0" help:"the most tokens in one pass; 0 suits the device"`
-	ImagePixels    int          `key:"image_pixels" min:"0" help:"shrink screenshots to this many pixels, for speed; 0 resizes as the reference does"`
+	CacheBytes     Budget       `key:"cache_bytes" help:"device memory for the cache of prompts' starts; auto takes a share of what is free, 0 turns it off"`
+	HostCacheBytes Budget       `key:"host_cache_bytes" help:"host memory for the part of that cache that does not fit on the GPU, taken as needed; auto allows half of the host's, divided among its cards, and 0 turns it off"`
+	BatchTokens    int          `key:"batch_tokens" min:"0" help:"the most tokens in one pass, a multiple of 64; 0 means 2048 on a GPU and 512 on the CPU"`
+	ImagePixels    int          `key:"image_pixels" min:"0" help:"shrink screenshots to this many pixels, for speed; 0 shrinks them only to the model's own limit"`
 	Confidence     string       `key:"confidence" oneof:"auto entropy margin" help:"the formula for a choice's confidence; auto takes that of the model's family"`
 	Temperature    Temperatures `key:"temperature" help:"replaces the checkpoint's temperatures: a number, or one for some types of question, as in noul=2.8,score=3"`
-	ControlTokens  string       `key:"control_tokens" oneof:"text reference" help:"what page text that spells a control token becomes"`
+	ControlTokens  string       `key:"control_tokens" oneof:"text reference" help:"how a job's text that spells a control token is read: text keeps it plain, and reference makes it that token, as Transformers does"`
 	Tokenizer      string       `key:"tokenizer" oneof:"auto library go" help:"library is daulet/tokenizers, and go serves only Qwen's and Gemma's tokenizers; auto takes the library where it is linked"`
 	SplitPattern   string       `key:"split_pattern" oneof:"reference file" help:"split a Qwen tokenizer's words as the model's family was trained to, or as tokenizer.json says; they differ around combining marks. Families other than cua-s1, decider, kev, d3 and pplx-decider always follow the file"`
 
@@ -35,7 +35,7 @@ type Settings struct {
 	NATSNKey        string `key:"nats_nkey" help:"a file holding an nkey seed"`
 	NATSUser        string `key:"nats_user" help:"the user name at the broker"`
 	NATSPassword    Secret `key:"nats_password" help:"that user's password"`
-	NATSToken       Secret `key:"nats_token" help:"a token for the broker"`
+	NATSToken       Secret `key:"nats_token" help:"the token that clients give the broker, and that the built-in broker demands"`
 	NATSCA          string `key:"nats_ca" help:"a PEM file of the authorities that sign the broker's certificate"`
 	NATSCertificate string `key:"nats_certificate" help:"a PEM file with this client's certificate"`
 	NATSKey         string `key:"nats_key" help:"a PEM file with that certificate's key"`
@@ -44,12 +44,12 @@ type Settings struct {
 	Team            string `key:"team" help:"the team whose jobs a command sends or cancels on NATS; empty means the default team"`
 	Key             Secret `key:"key" help:"the key that a command sends to the gateway at --url"`
 
-	Name   string  `key:"name" help:"this worker's name; empty makes one from the host's"`
-	Listen Address `key:"listen" help:"the embedded broker's address"`
-	Store  string  `key:"store" help:"the embedded broker's data folder; empty means s1q/store in the user's state folder"`
-	HTTP   Address `key:"http" help:"the address of the gateway's API, or of a worker's health and metrics, for which the default port is 9464"`
+	Name   string  `key:"name" help:"this worker's name; empty uses the host's name and the process id"`
+	Listen Address `key:"listen" help:"the built-in broker's address"`
+	Store  string  `key:"store" help:"the built-in broker's data folder; empty means s1q/store under $XDG_STATE_HOME or ~/.local/state"`
+	HTTP   Address `key:"http" help:"where a gateway serves its API, or a worker its health checks and metrics; a worker's default port is 9464"`
 
-	Record      string `key:"record" help:"a file to which the gateway writes every request and result, users' screens included"`
+	Record      string `key:"record" help:"a file to which the gateway writes every valid job and its result, users' screens included"`
 	RecordBytes Size   `key:"record_bytes" min:"1" help:"the size at which that file is renamed with a number, and a new one begun"`
 	RecordFiles int    `key:"record_files" min:"0" help:"the most files that a recording keeps, past which the oldest is deleted with its feedback; 0 keeps all"`
 
@@ -73,18 +73,18 @@ type Log struct {
 
 // CUDA applies to the CUDA device alone.
 type CUDA struct {
-	AdapterMode string `key:"adapter_mode" oneof:"auto merged separate" help:"merged is fastest; separate follows the reference more closely, in less memory; auto is separate with adapters or on a small card"`
+	AdapterMode string `key:"adapter_mode" oneof:"auto merged separate" help:"merged adds an adapter into the weights, which is fastest; separate is closer to PEFT and takes less memory; auto is separate with a folder of adapters or on a small card"`
 	Graphs      bool   `key:"graphs" help:"replay passes from CUDA Graphs"`
 	Portable    bool   `key:"portable" help:"use the kernels for other cards on Hopper too"`
 	Library     string `key:"library" help:"the path of libs1q_cuda.so; empty looks beside the binary and in ../lib"`
-	Selections  string `key:"selections" help:"the folder of saved matrix algorithm selections; empty means s1q/selections in the user's cache folder"`
+	Selections  string `key:"selections" help:"the folder of saved matrix algorithm selections; empty means s1q/selections under $XDG_CACHE_HOME or ~/.cache"`
 }
 
 // Queue shapes the streams. Those of its settings that are not given keep the values that the
 // broker has, so the defaults apply only to a new queue.
 type Queue struct {
 	Replicas    int           `key:"replicas" min:"0" help:"copies of each stream; 0 means 3 on a cluster and 1 elsewhere"`
-	Partitions  int           `key:"partitions" min:"1" help:"partitions of each live job stream, at most 1000, of which a bulk one has a quarter; the whole fleet must agree"`
+	Partitions  int           `key:"partitions" min:"1" help:"partitions of each live job stream, at most 1000; a bulk stream has a quarter as many, and neither can change later"`
 	MaxJobs     int           `key:"max_jobs" min:"1" help:"the most jobs in each job stream, beyond which a publish is refused as overloaded"`
 	MaxBytes    Size          `key:"max_bytes" min:"1" help:"the most bytes in each job stream, and in each store of large bodies; unless this is given, a small account gets less"`
 	AckWait     time.Duration `key:"ack_wait" min:"100ms" help:"how long a silent worker keeps a job before another gets it"`
@@ -94,7 +94,7 @@ type Queue struct {
 
 // Worker shapes how jobs are taken and given back.
 type Worker struct {
-	ReplyPrefixes []string      `key:"reply_prefixes" help:"the subjects under which a job may ask for its result; never list one whose messages are commands, such as $JS."`
+	ReplyPrefixes []string      `key:"reply_prefixes" help:"the subjects under which a job may ask for its result; never list one such as $JS, whose messages are commands"`
 	OwnerOnly     bool          `key:"owner_only" help:"never take jobs from another worker's partitions"`
 	DrainTimeout  time.Duration `key:"drain_timeout" min:"1ms" help:"how long a drain may take before held jobs are handed back"`
 	HangTimeout   time.Duration `key:"hang_timeout" min:"0" help:"how long one call to the device may take before it counts as hung; 0 means 30s on a GPU and 30m on a CPU"`
@@ -103,17 +103,17 @@ type Worker struct {
 
 // Broker applies to the embedded broker alone.
 type Broker struct {
-	Config     string `key:"config" help:"a nats-server configuration file, for clusters, TLS and permissions; it overrides listen and store"`
+	Config     string `key:"config" help:"a nats-server configuration file, for clusters, TLS and permissions; where it sets them, it overrides listen, store and sync_always"`
 	SyncAlways bool   `key:"sync_always" help:"write every message to the disk before acknowledging it, so that a power cut loses no job; false syncs every two minutes"`
 }
 
 // Gateway shapes the HTTP API.
 type Gateway struct {
-	Keys        Secrets       `key:"keys" help:"bearer keys or their digests, each a team of its own; every request under /v1 must carry a key"`
+	Keys        Secrets       `key:"keys" help:"bearer keys or their digests, each a team of its own; requests for /v1, /decide and /metrics must then carry one"`
 	Teams       string        `key:"teams" help:"a YAML file of teams, with their keys, shares and bounds; it is read again when it changes, and on SIGHUP"`
 	AccessLog   string        `key:"access_log" help:"a file to which the gateway adds a JSON line for each request, with its team; - means standard output"`
 	AllowOpen   bool          `key:"allow_open" help:"listen beyond loopback without keys"`
-	MaxRequests int           `key:"max_requests" min:"1" help:"the most requests in flight, of all teams together"`
+	MaxRequests int           `key:"max_requests" min:"1" help:"the most requests in flight, of all teams together; half of them may be bulk"`
 	Timeout     time.Duration `key:"timeout" min:"1ms" help:"how long a request waits for its result before it gets 504"`
 }
 
@@ -123,12 +123,12 @@ func (g Gateway) HasKeys() bool { return len(g.Keys) > 0 || g.Teams != "" }
 // Limits bounds one job.
 type Limits struct {
 	TextBody     Size `key:"text_body" min:"1" help:"the largest text job"`
-	ImageBody    Size `key:"image_body" min:"1" help:"the largest screenshot job"`
-	Pixels       int  `key:"pixels" min:"1" help:"the most pixels in a screenshot"`
+	ImageBody    Size `key:"image_body" min:"1" help:"the largest job with pictures"`
+	Pixels       int  `key:"pixels" min:"1" help:"the most pixels in a picture"`
 	Questions    int  `key:"questions" min:"1" help:"the most questions in a job"`
 	PromptTokens int  `key:"prompt_tokens" min:"1" help:"the most tokens in one prompt"`
 	JobTokens    int  `key:"job_tokens" min:"1" help:"the most tokens in all of a job's prompts"`
-	Nesting      int  `key:"nesting" min:"1" help:"the deepest nesting in a job"`
+	Nesting      int  `key:"nesting" min:"1" help:"the most levels of objects and arrays in a job"`
 	Result       Size `key:"result" min:"1" help:"the largest result"`
 }
 
