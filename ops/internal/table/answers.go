@@ -8,8 +8,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/parquet-go/parquet-go"
-
 	"github.com/s1q/s1q/messages"
 	"github.com/s1q/s1q/ops/internal/jobfile"
 )
@@ -112,10 +110,9 @@ func (l *Layout) namedColumns() []column {
 
 // commonParquet returns the first table, if all are Parquet files with its types.
 func (in *Input) commonParquet() (first *parquetFile) {
-	same := func(a, b parquet.Field) bool { return parquet.EqualNodes(a, b) }
 	for _, t := range in.tables {
 		file, isParquet := t.source.(*parquetFile)
-		if first = cmp.Or(first, file); !isParquet || !slices.EqualFunc(first.fields, file.fields, same) {
+		if first = cmp.Or(first, file); !isParquet || !sameTypes(first.fields, file.fields) {
 			return nil
 		}
 	}

@@ -10,7 +10,6 @@ import (
 	"strconv"
 
 	"github.com/parquet-go/parquet-go"
-	"github.com/parquet-go/parquet-go/format"
 
 	"github.com/s1q/s1q/ops/internal/jobfile"
 )
@@ -20,6 +19,9 @@ type parquetFile struct {
 	fields []parquet.Field
 	names  []string
 	pandas string // its note of which column is a data frame's index
+
+	arrow        *arrowSchema // or nil
+	float16Paths [][]string
 }
 
 func (p *parquetFile) header() []string { return p.names }
@@ -37,10 +39,6 @@ func (p *parquetFile) rows() iter.Seq2[row, error] {
 			file, err = parquet.OpenFile(input.(io.ReaderAt), p.file.Size, parquet.SkipPageIndex(true), parquet.SkipBloomFilters(true))
 			return err
 		})
-		if name, found := float16Column(file); found {
-			yield(row{}, fmt.Errorf("the column %q holds 16-bit floats, which s1q cannot copy; save it as float32", name))
-			return
-		}
 		if err == nil {
 			err = p.readAll(file, func(r row) bool { return yield(r, nil) })
 		}
@@ -48,19 +46,6 @@ func (p *parquetFile) rows() iter.Seq2[row, error] {
 			yield(row{}, fmt.Errorf("this Parquet file is cut short or damaged: %w", err))
 		}
 	}
-}
-
-// float16Column finds a column that the library would take for plain bytes.
-func float16Column(file *parquet.File) (name string, found bool) {
-	if file == nil {
-		return "", false
-	}
-	for _, element := range file.Metadata().Schema {
-		if _, found = element.LogicalType.Value.(*format.Float16Type); found {
-			return element.Name, true
-		}
-	}
-	return "", false
 }
 
 // guarded turns the panics with which the library meets some damage into errors.
@@ -75,7 +60,9 @@ func guarded(do func() error) (err error) {
 
 func (p *parquetFile) readAll(file *parquet.File, yield func(row) bool) error {
 	if p.fields == nil {
-		p.fields = file.Schema().Fields()
+		if err := guarded(func() error { p.readTypes(file); return nil }); err != nil {
+			return err
+		}
 		p.pandas, _ = file.Lookup("pandas")
 		for _, field := range p.fields {
 			p.names = append(p.names, field.Name())
@@ -140,6 +127,15 @@ func newParquetWriter(out io.Writer, from *parquetFile, columns []column) (*parq
 		root.fields, w.copied = slices.Clone(from.fields), len(from.fields)
 		if from.pandas != "" {
 			options = append(options, parquet.KeyValueMetadata("pandas", from.pandas))
+		}
+		if from.arrow != nil {
+			_ = guarded(func() error { // a damaged one is left out
+				options = append(options, parquet.KeyValueMetadata(arrowKey, from.arrow.with(columns[w.copied:])))
+				return nil
+			})
+		}
+		for _, path := range from.float16Paths { // the library would find their least and greatest as bytes
+			options = append(options, parquet.SkipPageBounds(path...), parquet.SkipPageStatistics(path...))
 		}
 	}
 	for _, field := range root.fields {

@@ -10,6 +10,8 @@ import (
 
 	"github.com/parquet-go/parquet-go"
 	"github.com/parquet-go/parquet-go/format"
+
+	"github.com/s1q/s1q/engine/device"
 )
 
 // Parquet stores a row as the values of its leaves. A value's definition level says how many of the
@@ -81,7 +83,9 @@ func listCell(all leaves, at levels, itemCell func(leaves, levels) cell) cell {
 
 // presentCell gives a map as a list of keys and values.
 func presentCell(node parquet.Node, all leaves, at levels) cell {
-	if node.Leaf() {
+	if duration, is := node.Type().(durationType); is {
+		return durationCell(all[0][0].Int64(), duration.unit)
+	} else if node.Leaf() {
 		return leafCell(all[0][0], node.Type().LogicalType())
 	}
 	fields := node.Fields()
@@ -154,12 +158,28 @@ func logicalCell(value parquet.Value, logical *format.LogicalType) (c cell, know
 		return decimalCell(value, whole, int(t.Scale)), true
 	case *format.IntType:
 		return cell{integer, strconv.FormatUint(uint64(whole)<<(64-t.BitWidth)>>(64-t.BitWidth), 10)}, !t.IsSigned
+	case *format.Float16Type:
+		bytes := value.ByteArray()
+		return floatCell(float64(device.FromF16(uint16(bytes[0])|uint16(bytes[1])<<8)), 32), true
 	case *format.UUIDType:
 		id := value.ByteArray()
 		return cell{text, fmt.Sprintf("%x-%x-%x-%x-%x", id[:4], id[4:6], id[6:8], id[8:10], id[10:])}, true
 	default:
 		return cell{}, false
 	}
+}
+
+// durationCell spells whole days and then a time of day, as pandas writes and reads them.
+func durationCell(count int64, unit time.Duration) cell {
+	perDay := secondsADay * int64(time.Second/unit)
+	days, rest, sign := count/perDay, count%perDay, ""
+	if rest < 0 {
+		days, rest = days-1, rest+perDay
+	}
+	if days < 0 {
+		sign = "+"
+	}
+	return cell{text, fmt.Sprintf("%d days %s%s", days, sign, time.Time{}.Add(time.Duration(rest)*unit).Format(timeOfDay))}
 }
 
 func decimalCell(value parquet.Value, whole int64, scale int) cell {

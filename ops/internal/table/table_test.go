@@ -240,14 +240,23 @@ func TestParquetKeepsItsTypes(t *testing.T) {
 	if got := again(answered(t, options, "text,n,x,zip\na,1,1,007\nb,,2.5,8\n", ".parquet")); !strings.Contains(got, `{"text":"b","n":null,"x":2.5,"zip":"8","q":false,`) {
 		t.Errorf("from CSV: %s", got)
 	}
-	half := stream("t", string(harness.Must(os.ReadFile("testdata/float16.parquet"))))
-	if got := jobsOf(t, options, half); !strings.Contains(got, `"weight" holds 16-bit floats`) {
-		t.Errorf("a column of float16 gave %s", got)
-	}
 	for at := 4; at < len(original); at += 41 { // damage may go unseen, but must not crash
 		damaged := []byte(original)
 		damaged[at] ^= 0xff
 		jobsOf(t, options, stream("t", string(damaged)))
+	}
+}
+
+func TestParquetKeepsDurationsAnd16BitFloats(t *testing.T) {
+	want := []string{
+		`{"text":"one","weight":-1.5,"vector":[0.25,2.0],"took":"1 days 01:01:01","laps":{"best":"0 days 00:00:00.0015"},"q":false,`,
+		`{"text":"two","weight":null,"vector":[],"took":"-1 days +23:59:59","laps":null,"q":false,`,
+	}
+	options, original := optionsFor(yesOrNo, "text"), string(harness.Must(os.ReadFile("testdata/arrow.parquet")))
+	for _, got := range []string{answered(t, options, original, ".jsonl"), answered(t, options, answered(t, options, original, ".parquet"), ".jsonl", "again")} {
+		if !strings.HasPrefix(got, want[0]) || !strings.Contains(got, want[1]) {
+			t.Errorf("got\n%s\nwant\n%s", got, strings.Join(want, "\n"))
+		}
 	}
 }
 

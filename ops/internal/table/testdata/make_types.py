@@ -22,5 +22,13 @@ columns = {
     "bytes": pa.array([b"\xff\x00", None, None]),
 }
 pq.write_table(pa.table(columns), Path(__file__).with_name("types.parquet"), row_group_size=2, compression="zstd")
-half = pa.table({"text": ["one"], "weight": pa.array([1.5]).cast(pa.float16())})
-pq.write_table(half, Path(__file__).with_name("float16.parquet"))
+
+# The types that the Go library lacks, or that only Arrow's own schema names.
+arrow = {
+    "text": ["one", "two"],
+    "weight": pa.array([-1.5, None]).cast(pa.float16()),
+    "vector": pa.array([[0.25, 2.0], []]).cast(pa.list_(pa.float16())),
+    "took": pa.array([90_061, -1], pa.duration("s")),
+    "laps": pa.array([{"best": 1_500_000}, None], pa.struct({"best": pa.duration("ns")})),
+}
+pq.write_table(pa.table(arrow), Path(__file__).with_name("arrow.parquet"))
