@@ -275,6 +275,32 @@ class SecretsTest(KitTest):
             self.assertNotRegex(repr(run) + server.recording.read_text(), "(?i)tr0ub|4111 1111")
             self.assertEqual([label for label in labels(run.steps[0].view) if "Search" in label], ["Click Search"])
 
+    def test_so_is_one_that_the_caller_put_into_the_goal_or_the_values(self):
+        self.show("<input placeholder=User><input type=password id=p placeholder=Word>")
+        for goal, values in [(f'Sign in as "bo" with password "{SECRET}"', {}), ("Sign in", {"password": SECRET})]:
+            self.page.fill("#p", "")
+            run = self.play("Fill Word with password", goal=goal, values=values, form="cua-s1")
+            self.assertEqual(self.page.input_value("#p"), SECRET)
+            self.assertNotIn("tr0ub", repr(run) + server.recording.read_text())
+
+    def test_what_counts_as_a_secret_in_a_goal(self):
+        self.show("")
+        for goal, wanted in {
+            "Log in as bo, password: swordfish.": "Log in as bo, password: <password>.",
+            "Use the password hunter2 and go on": "Use the password <password> and go on",
+            "My Password is 'open sesame'": "My Password is '<password>'",
+            'Type "abc" into the password field': 'Type "<password>" into the password field',
+            "Enter p@ssword as the passphrase": "Enter <passphrase> as the passphrase",
+            'Old password "abc", new password "xyz"': 'Old password "<old password>", new password "<new password>"',
+            "Pay with card number 4111 1111 1111 1111, CVV 123": "Pay with card number <card number>, CVV <cvv>",
+            "Set the API key to sk-0123456789abcdef": "Set the API key to <api key>",
+            'Click "Forgot password" "Next"': None,
+            'Reset the password of "bo" on the password page': None,
+            'Pin "Report 2024" and delete the token "ci-2"': None,
+            'Click "Help" in the password dialog': None,
+        }.items():
+            self.assertEqual(self.look(goal).goal, wanted or goal)
+
     def test_a_secret_is_offered_only_to_its_own_site_and_fields(self):
         PAGES["/login"] = "<input type=password placeholder=Password>"
         self.show(f"""<input placeholder="API key"><input placeholder="API key hint">

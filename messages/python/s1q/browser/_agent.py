@@ -19,6 +19,7 @@ from ._forms import FORMS, QUESTION, Form, Scene
 from ._model import Action, View
 from ._narrow import Relevance, choose_actions, choose_nodes
 from ._page import finished, origin_of, perform, read
+from ._secrets import separate
 from ._task import Task
 from ._words import clip
 
@@ -159,13 +160,18 @@ def _task(
     secrets: Mapping[str, str] | None,
     origins: Collection[str] | None,
 ) -> Task:
+    shown, hidden = separate(goal, values or {}, secrets or {})
+
     def origin(url: str) -> str:
         if found := origin_of(url):
             return found
-        raise ValueError("secrets are typed only on sites that start with http:// or https://; give those as origins=")
+        raise ValueError(
+            f"{min(hidden)!r} is a secret, and those are typed only on sites that start with http:// or https://; "
+            "give the sites as origins="
+        )
 
     urls = [origins] if isinstance(origins, str) else origins or [page.url]
-    return Task(goal, values or {}, secrets or {}, [origin(url) for url in urls] if secrets else [])
+    return Task(goal, shown, hidden, [origin(url) for url in urls] if hidden else [])
 
 
 class Agent:
@@ -205,6 +211,7 @@ class Agent:
 
         values: texts by name, which the model may type. So it may whatever the goal has in quotes.
         secrets: texts of which the model sees only the names. They go only into password fields, and their namesakes.
+            A value with a name such as "Password" counts as one, and so does what the goal calls a password or a code.
         origins: the sites on which secrets may be typed. By default, the one that the page is on now.
         until: says whether the goal is reached, before each step.
         """

@@ -12,6 +12,7 @@ from urllib.parse import urlsplit
 from playwright.async_api import Error as BrowserError
 
 from ._model import Action, Node, Screen
+from ._secrets import SECRET_WORDS
 
 _READ = files(__package__).joinpath("read.js").read_text(encoding="utf-8")
 _ELEMENT = "index => window[Symbol.for('s1q')].elements[index]"
@@ -48,7 +49,7 @@ async def read(page: Any) -> Screen:
 
 
 async def _read_frame(frame: Any) -> Screen:
-    found = json.loads(await finished(frame.evaluate(_READ)))
+    found = json.loads(await finished(frame.evaluate(_READ, SECRET_WORDS)))
     origin = origin_of(frame.url)  # the browser's word for it, since a page can say anything
     nodes = [Node(**node, frame=frame, origin=origin) for node in found["nodes"]]
     for child in frame.child_frames:

@@ -6,9 +6,8 @@ from collections.abc import Collection, Mapping
 from urllib.parse import quote, quote_plus
 
 from ._model import Node
-from ._words import words
+from ._words import QUOTED, words
 
-_QUOTED = re.compile(r'"([^"]+)"|“([^”]+)”|„([^“]+)“|«\s*([^»]+?)\s*»|「([^」]+)」|(?<!\w)[\'‘](.+?)[\'’](?!\w)')
 _SHORT = 6  # a shorter secret is hidden only as a whole word, or hiding it would spell it
 
 
@@ -21,8 +20,6 @@ class Task:
         for name, secret in secrets.items():
             if not isinstance(secret, str) or not secret.strip():
                 raise ValueError(f"the secret {name!r} must be a string that is not empty")
-        if both := values.keys() & secrets.keys():
-            raise ValueError(f"{min(both)!r} is the name of both a value and a secret")
         if empty := [name for name, value in values.items() if value is None]:
             raise ValueError(f"the value {empty[0]!r} is None")
         self.secrets, self._origins = dict(secrets), origins
@@ -31,7 +28,7 @@ class Task:
         self._pattern = re.compile("|".join(f"({_pattern(each)})" for each in self._spellings), re.IGNORECASE)
         self.goal = self.hide(goal)
         self.values = {name: str(value) for name, value in values.items()}
-        quoted = dict.fromkeys(match[match.lastindex or 0] for match in _QUOTED.finditer(goal))
+        quoted = dict.fromkeys(match[match.lastindex or 0] for match in QUOTED.finditer(goal))
         self._quoted = [text for text in quoted if self.hide(text) == text and text not in self.values.values()]
 
     def hide(self, text: str) -> str:

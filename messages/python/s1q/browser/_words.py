@@ -5,6 +5,7 @@ import unicodedata
 _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
 _ACCENT = re.compile("[\u0300-\u036f]")
 _WORD = re.compile(rf"[{_UNSPACED}]|\d+|[^\W\d_{_UNSPACED}]+")
+QUOTED = re.compile(r'"([^"]+)"|“([^”]+)”|„([^“]+)“|«\s*([^»]+?)\s*»|「([^」]+)」|(?<!\w)[\'‘](.+?)[\'’](?!\w)')
 
 
 def words(text: str) -> list[str]:

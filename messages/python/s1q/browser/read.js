@@ -1,6 +1,6 @@
 // Lists a frame's visible text and controls in page order, as JSON. _model.py has the fields.
 // The controls' elements stay behind in the frame, for the action that follows.
-() => {
+(secretWords) => {
   const kept = (window[Symbol.for("s1q")] ??= { secret: new WeakSet() });
   const INPUTS = {
     checkbox: "CheckBox", radio: "RadioButton", button: "Button", submit: "Button", reset: "Button", image: "Button",
@@ -18,8 +18,7 @@
   const ALERT = "[role=alert], [role=status]", HEADING = "h1, h2, h3, h4, h5, h6, [role=heading]";
   const VISIBLE = { opacityProperty: true, visibilityProperty: true };
   const SECRET_USE = /password|one-time-code|cc-(number|csc|exp)/i;
-  const SECRET_WORDS =
-    /\b(pass ?(word|code|phrase)\w*|passwd|pwd|pin|otp|cvv|cvc|ssn|secret|token|(api|private|access) ?key|(card|social security) ?(number|no)|(security|verification) ?code)\b/i;
+  const SECRET_WORDS = new RegExp(secretWords, "i");
 
   const tidy = (text) => String(text ?? "").replace(/\s+/g, " ").trim().slice(0, 4000);
   const childrenOf = (e) => (e.assignedNodes?.().length ? e.assignedNodes() : (e.shadowRoot ?? e).childNodes);
