@@ -26,6 +26,7 @@ class Gateway:
             timeout=httpx2.Timeout(None, connect=_CONNECT_SECONDS),
             limits=httpx2.Limits(max_connections=None, max_keepalive_connections=64),  # each waiting job holds one
             trust_env=not _is_local(httpx2.URL(url).host),  # or the key would go to HTTP_PROXY
+            verify=httpx2.create_ssl_context(),  # which follows SSL_CERT_FILE all the same
         )
 
     async def open(self) -> None:

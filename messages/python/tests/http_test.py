@@ -2,8 +2,11 @@
 
 import asyncio
 import os
+import ssl
+import subprocess
 import threading
 import unittest
+from contextlib import closing, suppress
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from unittest import mock
 
@@ -75,6 +78,36 @@ class GatewayTest(client_test.FleetTest):
             self.assertEqual([each.result["next"].choice for each in outcomes], PAGES * 3)
             client.feedback(outcomes[0].result, {"next": "Orders"})
         self.assertEqual(feedback_in(self.recording)[-1], {"next": "Orders"})
+
+    async def behind_tls(self):
+        """Starts a proxy that ends TLS before the gateway. Returns its URL, and its certificate, which nobody signed."""
+        certificate, key = self.fleet.folder / "proxy.pem", self.fleet.folder / "proxy.key"
+        request = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=proxy -addext"
+        files = ["-out", certificate, "-keyout", key]
+        subprocess.run([*request.split(), "subjectAltName=IP:127.0.0.1", *files], check=True, capture_output=True)
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        context.load_cert_chain(certificate, key)
+
+        async def copy(reader, writer):
+            with closing(writer), suppress(ConnectionError, asyncio.CancelledError):
+                while data := await reader.read(1 << 16):
+                    writer.write(data)
+
+        async def forward(reader, writer):
+            replies, requests = await asyncio.open_connection(*self.url.removeprefix("http://").split(":"))
+            with suppress(asyncio.CancelledError):
+                await asyncio.gather(copy(reader, requests), copy(replies, writer))
+
+        proxy = await asyncio.start_server(forward, "127.0.0.1", 0, ssl=context)
+        self.addCleanup(proxy.close)
+        return f"https://127.0.0.1:{proxy.sockets[0].getsockname()[1]}", certificate
+
+    async def test_https_works_with_a_trusted_certificate_and_no_other(self):
+        url, certificate = await self.behind_tls()
+        with self.assertRaisesRegex(s1q.Unavailable, "CERTIFICATE_VERIFY_FAILED"):
+            await self.over_http(url, retry_for=0).decide(opening("Help"))
+        with mock.patch.dict(os.environ, SSL_CERT_FILE=str(certificate)):
+            self.assertEqual((await self.over_http(url).decide(opening("Help")))["next"].choice, "Help")
 
     async def test_feedback_that_cannot_be_kept_says_why(self):
         client = self.over_http()
