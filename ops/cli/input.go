@@ -150,9 +150,24 @@ func findJobFile(path string) (jobfile.File, error) {
 	case isPicture(path):
 		return file, wrongCall("%s is a picture; give it with --image, beside a file of questions", path)
 	default:
-		file.Folder, file.Size = filepath.Dir(path), info.Size()
+		if file.Folder, file.Size = filepath.Dir(path), info.Size(); file.Size > 0 {
+			file.Open = func() (io.ReadCloser, error) { return openStart(path, info.Size()) }
+		}
 	}
 	return file, nil
+}
+
+// openStart leaves out what is added to a file later. A gateway records the jobs that are sent from its own
+// recording too, so that would have no end.
+func openStart(path string, size int64) (io.ReadCloser, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	return struct {
+		*io.SectionReader
+		io.Closer
+	}{io.NewSectionReader(file, 0, size), file}, nil
 }
 
 func sameFile(a, b string) bool {
