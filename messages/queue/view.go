@@ -148,7 +148,9 @@ func (v *View) Unserved(name string, kind messages.Kind) *messages.Error {
 		return messages.Errorf(messages.CodeOverloaded,
 			"the default model %s has no live worker for %s jobs; start one, or choose another default with s1q models default NAME", model.Name, kind)
 	}
-	return messages.Errorf(messages.CodeOverloaded, "the model %s has no live worker for %s jobs", model.Name, kind)
+	failure := messages.Errorf(messages.CodeOverloaded, "the model %s has no live worker for %s jobs", model.Name, kind)
+	failure.UnservedModel = model.Name
+	return failure
 }
 
 // Serving lists the ready workers that take a model's jobs of a kind, or with "" of any.

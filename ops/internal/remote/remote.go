@@ -210,7 +210,7 @@ func (g *Gateway) resultOf(request Request, r reply) (*messages.Result, error) {
 
 // waitedForModel keeps the jobs of a model that has no worker from holding up those behind them.
 func (g *Gateway) waitedForModel(request Request, failure *messages.Error) bool {
-	if failure == nil || !strings.HasPrefix(failure.Detail, "the model ") || !strings.Contains(failure.Detail, " has no live worker ") {
+	if failure == nil || failure.UnservedModel == "" {
 		return false
 	}
 	since, _ := g.absent.LoadOrStore(request.Model+" "+string(request.Kind), time.Now())

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"net/http/httptest"
-	"strings"
 	"testing"
 	"time"
 
@@ -52,7 +51,7 @@ func TestAJobWaitsAsLongAsItWouldOnNATS(t *testing.T) {
 	w.Abort()
 	patient, cancel := context.WithTimeout(t.Context(), harness.Patience)
 	defer cancel()
-	if result, err := send(patient, "canary", "s"); err != nil || result.Error == nil || !strings.Contains(result.Error.Detail, "canary@2 has no live worker") {
+	if result, err := send(patient, "canary", "s"); err != nil || result.Error == nil || result.Error.UnservedModel != "canary@2" {
 		t.Errorf("for a model whose worker has left: %+v and %v", result, err)
 	}
 }
