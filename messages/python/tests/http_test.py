@@ -80,7 +80,7 @@ class GatewayTest(client_test.FleetTest):
         self.assertEqual(feedback_in(self.recording)[-1], {"next": "Orders"})
 
     async def behind_tls(self):
-        """Starts a proxy that ends TLS before the gateway. Returns its URL, and its certificate, which nobody signed."""
+        """Starts a proxy that ends TLS before the gateway. Returns its URL and its self-signed certificate."""
         certificate, key = self.fleet.folder / "proxy.pem", self.fleet.folder / "proxy.key"
         request = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=proxy -addext"
         files = ["-out", certificate, "-keyout", key]

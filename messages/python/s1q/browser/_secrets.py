@@ -56,7 +56,9 @@ def _in_goal(goal: str) -> Iterator[tuple[str, str]]:
     for word in re.finditer(r"\S+", goal):
         quotes.setdefault(word.span(), "" if any(start <= word.start() < end for start, end in quotes) else word[0])
     for (start, end), text in quotes.items():
-        if (after := _NAME_AFTER.match(goal, end)) and _could_be(after["name"], text, is_marked=end - start > len(text)):
+        if (after := _NAME_AFTER.match(goal, end)) and _could_be(
+            after["name"], text, is_marked=end - start > len(text)
+        ):
             yield after["name"].lower(), text
 
 
