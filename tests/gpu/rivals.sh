@@ -1,34 +1,47 @@
 # run.sh's stage that times vLLM and Flide beside s1q, on the same weights and jobs, in the family chat.
 #
-# S1Q_TEST_VLLM, S1Q_TEST_FLIDE  a folder for PYTHONPATH with each; installed if not given
+# S1Q_TEST_VLLM, S1Q_TEST_FLIDE  a Python that has each; if not given, each is installed in an environment of its own
 # S1Q_TEST_PATIENCE              the seconds that the engines get to be ready (900); a later one is left out
 #
-# A part is ENGINE-PRECISION-CACHE. The five of one precision are on the card together, and take about 70 GB.
+# A part is ENGINE-PRECISION-SETTING, and rivals_engines.py has the two settings of each.
+# Engines start together, as far as the card has room, and are timed one at a time.
 # shellcheck shell=bash disable=SC2154
 
-# installed NAME GIVEN PACKAGE
-installed() {
-  [ -n "$2" ] || [ -e "$work/$1" ] || python3 -m pip install --quiet --target "$work/$1" "$3" >&2
-  echo "${2:-$work/$1}"
+# python_with NAME GIVEN PACKAGE...
+python_with() {
+  local folder=$work/$1
+  if [ -z "$2" ] && [ ! -e "$folder/installed" ]; then
+    { python3 -m venv "$folder" && "$folder/bin/pip" install --quiet "${@:3}" && touch "$folder/installed"; } >&2 || return
+  fi
+  echo "${2:-$folder/bin/python}"
 }
 
 time_rivals() {
   local part chosen=()
-  for part in {flide,vllm}-$1-{cached,uncached} "s1q-$1-cached"; do
+  for part in "$@"; do
     if part_wanted "$part"; then chosen+=("$part"); fi
   done
-  [[ ${chosen[*]} != *vllm* ]] || S1Q_TEST_VLLM=$(installed vllm "${S1Q_TEST_VLLM:-}" vllm==0.26.0)
-  [[ ${chosen[*]} != *flide* ]] || S1Q_TEST_FLIDE=$(installed flide "${S1Q_TEST_FLIDE:-}" flide==0.1.4)
-  export S1Q_TEST_VLLM S1Q_TEST_FLIDE
-  [ ${#chosen[@]} = 0 ] || PYTHONPATH=$reference python3 tests/gpu/rivals.py "$results" "$work/chat" "$programs/s1q" "${chosen[@]}"
+  [[ ${chosen[*]} != *vllm* ]] || S1Q_TEST_VLLM=$(python_with vllm "${S1Q_TEST_VLLM:-}" vllm==0.26.0)
+  [[ ${chosen[*]} != *flide* ]] || S1Q_TEST_FLIDE=$(python_with flide "${S1Q_TEST_FLIDE:-}" flide==0.1.4 torchvision)
+  export S1Q_TEST_VLLM S1Q_TEST_FLIDE S1Q_TEST_S1Q=$programs/s1q
+  [ ${#chosen[@]} = 0 ] || PYTHONPATH=$reference python3 tests/gpu/rivals.py "$results" "$work/chat" "${chosen[@]}"
 }
 
 stage_rivals() {
+  local precision
   rm -rf "$work/chat" "$results"/rival-*
   cp -rs "$(realpath "$work/base")" "$work/chat"
   rm "$work/chat/s1q.json"
   echo '{"family": "chat"}' >"$work/chat/s1q.json"
-  time_rivals bf16
-  time_rivals fp8
+  # The peers of one precision take up to 70 GB.
+  if (($(nvidia-smi --id=0 --query-gpu=memory.total --format=csv,noheader,nounits) > 140000)); then
+    time_rivals {vllm,flide}-{bf16,fp8}-{uncached,cached}
+    time_rivals s1q-{bf16,fp8}-{uncached,cached}
+  else
+    for precision in bf16 fp8; do
+      time_rivals {vllm,flide}-"$precision"-{uncached,cached}
+      time_rivals s1q-"$precision"-{uncached,cached}
+    done
+  fi
   python3 tests/gpu/rivals_report.py "$results" >"$results/rivals.md"
 }
