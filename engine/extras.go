@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"time"
+	"unicode/utf8"
 
 	"github.com/s1q/s1q/engine/checkpoint"
 	"github.com/s1q/s1q/engine/device"
@@ -122,11 +123,16 @@ func (x *extras) retire(served []*servedModel) {
 	}
 }
 
-var extraName = regexp.MustCompile(`^[\pL\pN_][\pL\pM\pN_.+-]{0,99}$`)
+// A count in the pattern would cost every start of s1q several milliseconds.
+var extraNamePattern = regexp.MustCompile(`^[\pL\pN_][\pL\pM\pN_.+-]*$`)
+
+func isExtraName(name string) bool {
+	return extraNamePattern.MatchString(name) && utf8.RuneCountInString(name) <= 100
+}
 
 func (x *extras) checkName(name string) error {
 	switch {
-	case !extraName.MatchString(name):
+	case !isExtraName(name):
 		return errors.New("the folder's name must be 1 to 100 letters, digits and _ . + -, and start with a letter, a digit or _")
 	case strings.HasPrefix(name, "jev-"):
 		return errors.New("names that start with jev- mean the default model: rename the folder")

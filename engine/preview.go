@@ -145,7 +145,7 @@ func (p *Previewer) prepare(ctx context.Context, job *messages.Job, extra string
 func (p *Previewer) adaptersFor(job *messages.Job) (extra string, _ fs.FS) {
 	options := p.engine.options
 	name, _, _ := strings.Cut(job.Model, "@")
-	if options.ExtraAdapters != nil && extraName.MatchString(name) {
+	if options.ExtraAdapters != nil && isExtraName(name) {
 		if folder, err := fs.Sub(options.ExtraAdapters, name); err == nil && len(adapterFolders(folder)) > 0 {
 			return name, folder
 		}
