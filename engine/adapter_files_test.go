@@ -3,6 +3,7 @@ package engine
 import (
 	"encoding/binary"
 	"encoding/json"
+	"errors"
 	"io/fs"
 	"maps"
 	"math"
@@ -12,6 +13,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"testing/fstest"
 
@@ -55,7 +57,15 @@ type fineTune struct {
 	config  map[string]any
 	dtype   device.DType
 	tensors arrays
-	merged  arrays // by the names in the checkpoint
+	base    arrays // by the names in the checkpoint
+	updates []update
+}
+
+// update adds scale·b·a to a weight.
+type update struct {
+	weight string
+	a, b   array
+	scale  float32
 }
 
 const (
@@ -63,21 +73,28 @@ const (
 	tinyEmbeddings = "model.language_model.embed_tokens.weight"
 )
 
+// tinyWeights is shared, so nothing may write to it.
+var tinyWeights = sync.OnceValues(func() (arrays, error) {
+	base, err := checkpoint.Form{}.Open(tinyOptions().Checkpoint)
+	if err != nil {
+		return nil, err
+	}
+	weights := arrays{}
+	for _, tensor := range base.Tensors {
+		values, readErr := tensor.Floats()
+		weights[tensor.Name], err = array{tensor.Shape, values}, errors.Join(err, readErr)
+	}
+	weights[checkpoint.OutputHead] = weights[tinyEmbeddings]
+	return weights, errors.Join(err, base.Close())
+})
+
 func newFineTune(t *testing.T, seed uint64) *fineTune {
-	f := &fineTune{
-		t: t, random: rand.New(rand.NewPCG(seed, 0)), dtype: device.F32, tensors: arrays{}, merged: arrays{},
+	base, err := tinyWeights()
+	must(t, err)
+	return &fineTune{
+		t: t, random: rand.New(rand.NewPCG(seed, 0)), dtype: device.F32, tensors: arrays{}, base: maps.Clone(base),
 		config: map[string]any{"peft_type": "LORA", "r": 16, "lora_alpha": 32},
 	}
-	base, err := checkpoint.Form{}.Open(tinyOptions().Checkpoint)
-	must(t, err)
-	for _, tensor := range base.Tensors {
-		values, err := tensor.Floats()
-		must(t, err)
-		f.merged[tensor.Name] = array{tensor.Shape, values}
-	}
-	must(t, base.Close())
-	f.merged[checkpoint.OutputHead] = f.merged[tinyEmbeddings]
-	return f
 }
 
 // noise is exact in bf16.
@@ -91,23 +108,35 @@ func (f *fineTune) noise(shape ...int) array {
 
 // update trains the modules whose names end as the pattern says.
 func (f *fineTune) update(modules string, rank int, scale float32) *fineTune {
-	for _, name := range slices.Sorted(maps.Keys(f.merged)) {
-		if !regexp.MustCompile(`(` + modules + `)\.weight$`).MatchString(name) {
+	trained := regexp.MustCompile(`(` + modules + `)\.weight$`)
+	for _, name := range slices.Sorted(maps.Keys(f.base)) {
+		if !trained.MatchString(name) {
 			continue
 		}
-		weight, module := f.merged[name], peftPrefix+strings.TrimSuffix(name, "weight")
+		weight, module := f.base[name], peftPrefix+strings.TrimSuffix(name, "weight")
 		a := f.noise(append([]int{rank}, weight.shape[1:]...)...)
 		b := f.noise(append([]int{weight.shape[0], rank}, slices.Repeat([]int{1}, len(weight.shape)-2)...)...)
 		f.tensors[module+"lora_A.weight"], f.tensors[module+"lora_B.weight"] = a, b
-		sums, inputs := slices.Clone(weight.values), len(a.values)/rank
-		for i := range sums {
-			for r := range rank {
-				sums[i] += scale * b.values[i/inputs*rank+r] * a.values[r*inputs+i%inputs]
-			}
-		}
-		f.merged[name] = array{weight.shape, sums}
+		f.updates = append(f.updates, update{name, a, b, scale})
 	}
 	return f
+}
+
+// merged returns the weights that the adapter stands for.
+func (f *fineTune) merged() arrays {
+	merged := maps.Clone(f.base)
+	for _, u := range f.updates {
+		weight, rank := merged[u.weight], u.a.shape[0]
+		sums, inputs := slices.Clone(weight.values), len(u.a.values)/rank
+		for i, b := range u.b.values {
+			row := sums[i/rank*inputs:][:inputs]
+			for input, a := range u.a.values[i%rank*inputs:][:inputs] {
+				row[input] += u.scale * b * a
+			}
+		}
+		merged[u.weight] = array{weight.shape, sums}
+	}
+	return merged
 }
 
 // stray stores updates that the merged weights do not have.
@@ -226,25 +255,25 @@ func TestAnAdapterAnswersAsItsMergedWeightsDo(t *testing.T) {
 				set("alpha_pattern", map[string]int{"self_attn.q_proj": 24})
 		},
 		"update to the head": func(f *fineTune) {
-			f.update("lm_head", 16, 2).tensors[head+"base_layer.weight"] = f.merged[tinyEmbeddings]
+			f.update("lm_head", 16, 2).tensors[head+"base_layer.weight"] = f.base[tinyEmbeddings]
 		},
 		"saved head": func(f *fineTune) {
-			f.usual().set("modules_to_save", []string{"lm_head"}).merged[checkpoint.OutputHead] = f.noise(1024, 64)
-			f.tensors[head+"weight"] = f.merged[checkpoint.OutputHead]
+			f.usual().set("modules_to_save", []string{"lm_head"}).base[checkpoint.OutputHead] = f.noise(1024, 64)
+			f.tensors[head+"weight"] = f.base[checkpoint.OutputHead]
 		},
-		"saved embeddings, unchanged": func(f *fineTune) { f.usual().tensors[peftPrefix+tinyEmbeddings] = f.merged[tinyEmbeddings] },
+		"saved embeddings, unchanged": func(f *fineTune) { f.usual().tensors[peftPrefix+tinyEmbeddings] = f.base[tinyEmbeddings] },
 	} {
 		t.Run(name, func(t *testing.T) {
 			f := newFineTune(t, 1)
 			train(f)
-			got, want := answers(t, base, f.in(".")), answers(t, f.checkpointOf(f.merged), nil)
+			got, want := answers(t, base, f.in(".")), answers(t, f.checkpointOf(f.merged()), nil)
 			if !slices.EqualFunc(got, want, alike) || slices.EqualFunc(got, unadapted, alike) {
 				t.Errorf("got %v, want %v; without the adapter it is %v", got, want, unadapted)
 			}
 		})
 	}
 	t.Run("a tower's updates on a base without one", func(t *testing.T) {
-		textOnly, f := newFineTune(t, 1).merged, newFineTune(t, 1).usual()
+		textOnly, f := newFineTune(t, 1).base, newFineTune(t, 1).usual()
 		maps.DeleteFunc(textOnly, func(name string, _ array) bool { return strings.Contains(name, "visual") })
 		if got, want := answers(t, f.checkpointOf(textOnly), f.in("text")), answers(t, base, f.in("text")); !slices.Equal(got, want) {
 			t.Errorf("got %v, want %v", got, want)

@@ -199,7 +199,7 @@ func TestAnExtraModelHasItsOwnKindsAndOneNameEverywhere(t *testing.T) {
 	options.Adapters, options.Name, options.Kinds = nil, "other@2", []messages.Kind{messages.Text}
 	other := openShelf(t, &tap{}, options)
 	other.put("app", files)
-	options.Checkpoint = newFineTune(t, 2).checkpointOf(newFineTune(t, 2).usual().merged)
+	options.Checkpoint = newFineTune(t, 2).checkpointOf(newFineTune(t, 2).usual().merged())
 	otherBase := openShelf(t, &tap{}, options)
 	otherBase.put("app", files)
 	if a, b, c := s.Models()[1], other.Models()[1], otherBase.Models()[1]; a.Name != b.Name || a.Name == c.Name || len(b.Kinds) != 1 || !a.Extra {
