@@ -5,6 +5,8 @@ package fleet
 import (
 	"errors"
 	"fmt"
+	"os"
+	"path/filepath"
 	"reflect"
 	"slices"
 	"strings"
@@ -15,11 +17,34 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/s1q/s1q/engine/architecture"
+	"github.com/s1q/s1q/engine/checkpoint/checkpointtest"
 	"github.com/s1q/s1q/messages"
 	"github.com/s1q/s1q/messages/queue"
 	"github.com/s1q/s1q/tests/harness"
 	"github.com/s1q/s1q/tests/harness/standin"
 )
+
+// writeLightModel saves a random model with one narrow layer of each kind, and returns its folder and
+// that of its adapters. A job costs it an eighth of what it costs the tiny model, and these tests send thousands.
+func writeLightModel(t *testing.T, name string, seed uint64) (base, adapters string) {
+	config := checkpointtest.Small()
+	config.Hidden, config.Layers = 64, architecture.RegularLayers(2, 2)
+	config.QueryHeads, config.KVHeads, config.KeyHeads, config.ValueHeads = 1, 1, 1, 1
+	baseFiles, adapterFiles := checkpointtest.Files(config, seed)
+	base, adapters = filepath.Join(t.TempDir(), name), filepath.Join(t.TempDir(), "adapters")
+	check(errors.Join(os.CopyFS(base, baseFiles), os.CopyFS(adapters, adapterFiles)))
+	for _, file := range []string{"tokenizer.json", "tokenizer_config.json", "chat_template.jinja", "preprocessor_config.json"} {
+		check(os.WriteFile(filepath.Join(base, file), must(os.ReadFile(harness.Path("tests/testdata/tiny/base", file))), 0o600))
+	}
+	return base, adapters
+}
+
+// lightModel returns the flags that load such a model.
+func lightModel(t *testing.T) []string {
+	base, adapters := writeLightModel(t, "light", 1)
+	return []string{"--device", "cpu", "--model", base, "--adapter", adapters}
+}
 
 // quietRun is the real engine's answers, before any fault, to the jobs that a load goes round.
 type quietRun []outcome
@@ -63,8 +88,8 @@ func (quiet quietRun) finish(t *testing.T, l *load) {
 }
 
 func TestNoJobIsLostToWorkersOrABrokerThatFail(t *testing.T) {
-	f := newFleet(t)
-	start := func(name string) *harness.Service { return harness.StartWorker(t, f.url, name) }
+	f, model := newFleet(t), lightModel(t)
+	start := func(name string) *harness.Service { return harness.StartWorker(t, f.url, name, model...) }
 	killed, stopped := start("killed"), start("stopped")
 	start("steady")
 	quiet := f.runQuietly()
@@ -121,13 +146,13 @@ func startCluster(t *testing.T, files harness.Certificates) (nodes map[string]*h
 }
 
 func TestNoJobIsLostWithAClustersLeader(t *testing.T) {
-	files := harness.WriteCertificates(t)
+	files, model := harness.WriteCertificates(t), lightModel(t)
 	nodes, urls := startCluster(t, files)
 	startWorker := func(name string) *harness.Process {
 		return harness.Start(t, append([]string{
 			"worker", "--name", name, "--nats", as("worker", urls), "--nats-ca", files.CA,
 			"--threads", "1", "--http", harness.FreeAddress(t),
-		}, harness.TinyModel()...)...)
+		}, model...)...)
 	}
 	// They race each other, and the cluster's first election, to make the queue.
 	for _, w := range []*harness.Process{startWorker("gpu-a"), startWorker("gpu-b")} {

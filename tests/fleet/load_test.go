@@ -73,8 +73,8 @@ func (l *load) carryOn(steps int) {
 	l.await(steps)
 }
 
-// finish stops the agents, and fails the test unless every step has its answers and has left the queue.
-func (l *load) finish() []outcome {
+// stop ends the agents, and fails the test unless every step has its answers.
+func (l *load) stop() []outcome {
 	l.fleet.t.Helper()
 	l.stopping.Store(true)
 	l.agents.Wait()
@@ -82,6 +82,13 @@ func (l *load) finish() []outcome {
 	for _, step := range all {
 		step.answered(l.fleet.t)
 	}
+	return all
+}
+
+// finish is stop, and then waits for every step to have left the queue.
+func (l *load) finish() []outcome {
+	l.fleet.t.Helper()
+	all := l.stop()
 	l.fleet.awaitDepth(0)
 	return all
 }

@@ -92,10 +92,13 @@ func decoded(body []byte) outcome {
 }
 
 func TestEveryJobGetsTheBitsOfTheModelThatItNames(t *testing.T) {
-	tiny, toy := harness.Path("tests/testdata/tiny/base"), harness.Path("ops/internal/demo/model/base")
-	tinyAdapters, tinyModels := writeAdapters(t, tiny, "mail", 14)
-	toyAdapters, toyModels := writeAdapters(t, toy, "shop", 6)
-	models := slices.Concat(tinyModels, toyModels, []servedModel{answerAlone(t, "", harness.TinyModel()...), answerAlone(t, "demo", "--model", "demo")})
+	house, ownAdapters := writeLightModel(t, "house", 1)
+	depot, _ := writeLightModel(t, "depot", 2)
+	mailAdapters, mailModels := writeAdapters(t, house, "mail", 14)
+	shopAdapters, shopModels := writeAdapters(t, depot, "shop", 6)
+	models := slices.Concat(mailModels, shopModels, []servedModel{
+		answerAlone(t, "", "--model", house, "--adapter", ownAdapters), answerAlone(t, "depot", "--model", depot),
+	})
 	for i, model := range models[1:] {
 		if reflect.DeepEqual(model.answers[0], models[i].answers[0]) {
 			t.Fatalf("%q and %q answer alike", model.name, models[i].name)
@@ -104,8 +107,9 @@ func TestEveryJobGetsTheBitsOfTheModelThatItNames(t *testing.T) {
 
 	f := newFleet(t)
 	flags := map[string][]string{
-		"gpu-a": {"--adapters", tinyAdapters, "--adapter-slots", "8"}, "gpu-b": {"--adapters", tinyAdapters},
-		"gpu-c": {"--model", "demo", "--adapter", "", "--adapters", toyAdapters},
+		"gpu-a": {"--model", house, "--adapter", ownAdapters, "--adapters", mailAdapters, "--adapter-slots", "8"},
+		"gpu-b": {"--model", house, "--adapter", ownAdapters, "--adapters", mailAdapters},
+		"gpu-c": {"--model", depot, "--adapter", "", "--adapters", shopAdapters},
 	}
 	workers := map[string]*harness.Service{}
 	start := func(name string) { workers[name] = harness.StartWorker(t, f.url, name, flags[name]...) }
@@ -168,9 +172,14 @@ func TestACanaryAndARollingChangeOfWeightsCauseNoError(t *testing.T) {
 	})
 	l.carryOn(1000)
 	canary := f.startStandIn("canary", "-models", "canary@1")
-	for i := range 200 {
-		job := plainStep(0, i)
-		if job.Model = "canary"; f.decide(fmt.Sprint("trial-", i), job).answered(t).Model != "canary@1:text" {
+	trials := f.startAgents(20, 0, func(episode, step int) outcome {
+		job := plainStep(episode, step)
+		job.Model = "canary"
+		return f.decide(fmt.Sprint("trial-", episode, "-", step), job)
+	})
+	trials.await(200)
+	for _, trial := range trials.stop() {
+		if trial.Model != "canary@1:text" {
 			t.Fatal("a job for the canary went elsewhere")
 		}
 	}

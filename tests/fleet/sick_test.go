@@ -17,9 +17,9 @@ import (
 func TestAWriteErrorOnTheBrokersDiskIsSeenAndSurvived(t *testing.T) {
 	for name, watched := range map[string]bool{"for 3 s": false, "until all have seen it": true} {
 		t.Run(name, func(t *testing.T) {
-			f := newFleet(t)
-			w := harness.StartWorker(t, f.url, "gpu-a")
-			harness.StartWorker(t, f.url, "gpu-b")
+			f, model := newFleet(t), lightModel(t)
+			w := harness.StartWorker(t, f.url, "gpu-a", model...)
+			harness.StartWorker(t, f.url, "gpu-b", model...)
 			gateway := harness.StartService(t, "gateway", "--nats", f.url)
 			quiet := f.runQuietly()
 			f.client, f.patience = must(client.New(f.Conn, client.Options{RetryFor: time.Hour})), time.Hour
@@ -30,7 +30,7 @@ func TestAWriteErrorOnTheBrokersDiskIsSeenAndSurvived(t *testing.T) {
 			if watched {
 				harness.Eventually(t, "the worker and the gateway to be unready", func() bool { return !w.Ready() && !gateway.Ready() })
 				t.Logf("unready %s after the fault began", time.Since(broken))
-				f.wantSickness(w, gateway)
+				f.wantSickness(w, gateway, model)
 				length = must(time.ParseDuration(cmp.Or(os.Getenv("S1Q_TEST_FAULT"), "0")))
 			}
 			time.Sleep(length - time.Since(broken))
@@ -44,7 +44,7 @@ func TestAWriteErrorOnTheBrokersDiskIsSeenAndSurvived(t *testing.T) {
 	}
 }
 
-func (f *fleet) wantSickness(w, gateway *harness.Service) {
+func (f *fleet) wantSickness(w, gateway *harness.Service, model []string) {
 	const cause = "the broker does not store"
 	for url, want := range map[string]string{w.URL + "/readyz": cause, gateway.URL + "/readyz": cause, w.URL + "/metrics": "s1q_broker_sick 1"} {
 		_, page := harness.Get(f.t, url)
@@ -55,5 +55,5 @@ func (f *fleet) wantSickness(w, gateway *harness.Service) {
 		f.t.Errorf("a request got %d", status)
 	}
 	wantText(f.t, f.run(0, "status"), cause, "unready")
-	wantText(f.t, f.run(1, append([]string{"doctor"}, harness.TinyModel()...)...), cause)
+	wantText(f.t, f.run(1, append([]string{"doctor"}, model...)...), cause)
 }

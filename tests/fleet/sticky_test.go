@@ -124,10 +124,10 @@ func (f *fleet) idOf(name string) (id string) {
 }
 
 func TestARollingRestartUnderLoadRedeliversNothing(t *testing.T) {
-	f := newFleet(t)
+	f, model := newFleet(t), lightModel(t)
 	var workers []*harness.Service
 	for i := range 3 {
-		workers = append(workers, harness.StartWorker(t, f.url, fmt.Sprint("gpu-", i)))
+		workers = append(workers, harness.StartWorker(t, f.url, fmt.Sprint("gpu-", i), model...))
 	}
 	l := f.startLoad(32, 50*time.Millisecond, plainStep)
 	for i, w := range workers {
@@ -136,7 +136,7 @@ func TestARollingRestartUnderLoadRedeliversNothing(t *testing.T) {
 		if status := w.Wait(); status != 0 {
 			t.Errorf("gpu-%d exited with %d", i, status)
 		}
-		harness.StartWorker(t, f.url, fmt.Sprint("gpu-", i))
+		harness.StartWorker(t, f.url, fmt.Sprint("gpu-", i), model...)
 	}
 	l.await(200)
 	steps := l.finish()
