@@ -18,6 +18,9 @@ const (
 	failureRest = 250 * time.Millisecond
 
 	maxOpenPulls = 32
+	// This many pulls may wait on the empty partitions that a worker owns, or two on each if that is more.
+	// With more, a burst of the largest jobs could pass the broker's 64 MiB for a connection.
+	mostWaitingPulls = 128
 	// A lane's turn covers the jobs that were waiting when it began, or episodes that share a
 	// partition would wait several rounds. The limit keeps one flooded partition from holding up the rest.
 	longestTurn = 16
@@ -47,6 +50,8 @@ type lane struct {
 	account *account
 	rank    int
 	large   int // held jobs that it has brought
+	// mostWaiting is its share of mostWaitingPulls.
+	mostWaiting int
 
 	open      []pull // oldest first
 	reserved  cost   // by those, and counted in the account
@@ -90,6 +95,14 @@ func (l *lane) wantsPull(now time.Time, capacity capacity) bool {
 	// A second pull covers the moment in which the first is replaced. Screenshots come too seldom to
 	// need it, and with it a burst of the largest jobs could pass the broker's 64 MiB for a connection.
 	return open == 0 || l.backlog > 0 || open == 1 && l.empty && l.kind == messages.Text
+}
+
+// wantsPullForNextStep reports whether a job that is done should leave a pull for its episode's next
+// step. Steps that were batched together come back together, above all from a broker that was slow
+// to sync, and those that find no pull of the owner's go to the standbys.
+func (l *lane) wantsPullForNextStep(now time.Time, capacity capacity) bool {
+	return l.rank == rankOwner && l.kind == messages.Text && l.empty && capacity >= available &&
+		len(l.open) < min(l.mostWaiting, maxOpenPulls) && !now.Before(l.restUntil)
 }
 
 func (l *lane) opened(p pull) {

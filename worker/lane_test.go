@@ -35,6 +35,31 @@ func TestAnOwnerPullsAsMuchAsIsWaiting(t *testing.T) {
 	}
 }
 
+func TestOnlyAnOwnerWithRoomLeavesAPullForTheNextStep(t *testing.T) {
+	now := time.Now()
+	for name, c := range map[string]struct {
+		change   func(*lane)
+		capacity capacity
+		want     int
+	}{
+		"an owner":          {func(*lane) {}, available, 8},
+		"of few partitions": {func(l *lane) { l.mostWaiting = mostWaitingPulls }, idle, maxOpenPulls},
+		"that is busy":      {func(*lane) {}, busy, 0},
+		"with a backlog":    {func(l *lane) { l.empty = false }, idle, 0},
+		"of screenshots":    {func(l *lane) { l.kind = messages.Image }, idle, 0},
+		"after a refusal":   {func(l *lane) { l.restUntil = now.Add(failureRest) }, idle, 0},
+		"a standby":         {func(l *lane) { l.rank = 1 }, idle, 0},
+	} {
+		l := &lane{account: &account{}, class: class{kind: messages.Text}, rank: rankOwner, empty: true, mostWaiting: 8}
+		for c.change(l); l.wantsPullForNextStep(now, c.capacity); {
+			l.opened(pull{})
+		}
+		if len(l.open) != c.want {
+			t.Errorf("%s leaves up to %d pulls, want %d", name, len(l.open), c.want)
+		}
+	}
+}
+
 func TestATurnEndsEvenIfJobsKeepComing(t *testing.T) {
 	for waiting, want := range map[int]int{0: 1, 3: 4, 10_000: longestTurn} {
 		l, now, jobs := &lane{account: &account{}, class: class{kind: messages.Text}, rank: rankOwner}, time.Now(), 0

@@ -11,6 +11,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 
+	"github.com/s1q/s1q/messages"
 	"github.com/s1q/s1q/messages/queue"
 )
 
@@ -69,8 +70,18 @@ func (p *puller) listen() (err error) {
 func (p *puller) setRanks(c class, ranks []int, sorting bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	owned := 0
+	for _, rank := range ranks {
+		if rank == rankOwner {
+			owned++
+		}
+	}
 	for partition, rank := range ranks {
-		p.lane(laneKey{p.queue.At(c.priority).JobStream(c.kind), queue.Consumer(partition)}, p.budget.account(c, anyTeam, sorting)).rank = rank
+		l := p.lane(laneKey{p.queue.At(c.priority).JobStream(c.kind), queue.Consumer(partition)}, p.budget.account(c, anyTeam, sorting))
+		// A worker that owns them all has no standby to lose a job to.
+		if l.rank, l.mostWaiting = rank, 0; owned > 0 && owned < len(ranks) && c.priority == messages.Live {
+			l.mostWaiting = mostWaitingPulls / owned
+		}
 	}
 	p.refill()
 }
@@ -107,7 +118,7 @@ func (p *puller) refill() { p.refillAfter(nil) }
 
 // refillAfter runs twice for each job, so it passes over the accounts that the change to one has left as they were.
 func (p *puller) refillAfter(changed *account) {
-	if p.stopped || p.halted || !p.conn.IsConnected() {
+	if !p.pulling() {
 		return
 	}
 	// The engine's counts replace the estimates.
@@ -123,6 +134,8 @@ func (p *puller) refillAfter(changed *account) {
 		}
 	}
 }
+
+func (p *puller) pulling() bool { return !p.stopped && !p.halted && p.conn.IsConnected() }
 
 // refillAccount serves the turns that have begun, and then the lanes in a circle.
 func (p *puller) refillAccount(a *account, now time.Time) {
@@ -152,16 +165,21 @@ func (p *puller) offerPull(l *lane, now time.Time, capacity capacity) bool {
 	if !l.wantsPull(now, capacity) {
 		return false
 	}
-	rank, life := l.rank, shortestPull+rand.N(longestPull-shortestPull)
+	rank := l.rank
 	if capacity == busy {
 		rank = rankBusy
 	}
+	p.openPull(l, now, rank)
+	return true
+}
+
+func (p *puller) openPull(l *lane, now time.Time, rank int) {
+	life := shortestPull + rand.N(longestPull-shortestPull)
 	p.lastPull++
 	request := fmt.Appendf(nil, `{"batch":1,"expires":%d,"group":%q,"priority":%d}`, life, queue.PriorityGroup, rank)
 	// A pull that could not be sent is found lost, like any other.
 	_ = p.conn.PublishRequest(l.subject, fmt.Sprintf("%s.%s.%s.%d", p.inbox, l.key.stream, l.key.consumer, p.lastPull), request)
 	l.opened(pull{id: p.lastPull, rank: rank, opened: now, expires: now.Add(life)})
-	return true
 }
 
 // receive tells jobs from the broker's notices by the subject for acks, which no sender can forge.
@@ -251,6 +269,9 @@ func (p *puller) computed(j *heldJob) {
 	j.crowded = j.account.jobs > crowd
 	p.charge(j, cost{})
 	p.refillAfter(j.account)
+	if l, now := j.lane, time.Now(); l.mostWaiting > 0 && p.pulling() && l.wantsPullForNextStep(now, p.budget.capacity(l.account, 0)) {
+		p.openPull(l, now, rankOwner)
+	}
 }
 
 // release forgets a job, which must have been computed.

@@ -21,17 +21,24 @@ func TestEpisodesStayWithTheirWorkers(t *testing.T) {
 		name, pass string
 		think      time.Duration
 		steps      int
+		stalls     int // of the broker, as on a slow disk, after each of which the steps come in a burst
 		want       float64
 	}{
-		{"light", "4ms", 500 * time.Millisecond, 3000, 0.99},
-		{"saturated", "100ms", 0, 10000, 0.97},
+		{"light", "4ms", 500 * time.Millisecond, 3000, 0, 0.99},
+		{"saturated", "100ms", 0, 10000, 15, 0.97},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			f := newFleet(t)
 			f.startStandIns(4, "-pass", c.pass)
 			f.awaitOldPulls()
 			l := f.startLoad(200, c.think, plainStep)
-			l.await(c.steps)
+			for range c.stalls {
+				l.await(c.steps / (c.stalls + 1))
+				f.broker.Signal(syscall.SIGSTOP)
+				time.Sleep(200 * time.Millisecond)
+				f.broker.Signal(syscall.SIGCONT)
+			}
+			l.await(c.steps / (c.stalls + 1))
 			l.finish()
 			l.wantSticky(c.want)
 		})
