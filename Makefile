@@ -27,7 +27,7 @@ NATS_CLI_VERSION := v0.5.0
 NATS_CLI := $(TOOLS)/natscli-$(NATS_CLI_VERSION)/nats
 
 .PHONY: build binary tokenizer kernels demo install dist release clean \
-	tools example-tools test test-quick test-slow test-race race-packages test-api test-faults test-soak test-clients test-examples test-tuning test-ops \
+	tools example-tools test test-quick test-slow test-race packages race-packages test-api test-faults test-soak test-clients test-examples test-tuning test-ops \
 	test-gpu test-gpu-slow test-gpu-peers test-gpu-rivals gpu-programs test-weights lint lint-go lint-python reference demo-model
 
 build: tokenizer $(if $(NVCC),kernels)
@@ -69,15 +69,22 @@ clean:
 test: binary
 	$(TEST) -tags '$(TAGS)' ./...
 
-# The packages that share memory between goroutines, less the tests that mostly compute or download.
-CONCURRENT := ./worker ./messages/client ./messages/fanout ./messages/queue ./engine ./engine/internal/batch ./engine/internal/watch \
+# The packages whose tests share memory between goroutines, less the tests that mostly compute or download.
+# The scheduler's own tests take its turns on one goroutine, so it is the engine's that watch it.
+CONCURRENT := ./worker ./messages/client ./messages/fanout ./messages/queue ./engine ./engine/internal/watch \
 	$(addprefix ./ops/internal/,broker gateway hub jobfile recording)
-SLOW_UNDER_RACE := ^Test(Families|PlainArchitectures|Gemma|FullWidth|EachOfGoogles|TokensEqual|AnswersMatchTheReference|AnAdapterAnswersAs|ACheckpoint|Teeth|SixtySeven|MemoryIsFlatOver|TheRealHub|AThousandAdapters|NoNumberOfLaterMarks)
+SLOW_UNDER_RACE := ^Test(Families|PlainArchitectures|Gemma|FullWidth|EachOfGoogles|TokensEqual|AnswersMatchTheReference|AnAdapterAnswersAs|ACheckpoint|Teeth|SixtySeven|MemoryIsFlatOver|TheRealHub|AThousandAdapters|NoNumberOfLaterMarks|AJoinOrADrainMovesOneShare|WorkersThatAllClaim)
 # The CPU's arithmetic is five times quicker unwatched, so only its own tests watch it.
-RACE = -tags '$(TAGS)' -race -gcflags './engine/cpu/...=-race=false'
+# nats-server is not ours to watch. Without intrinsics, the detector still sees the order that its atomics make.
+RACE = -tags '$(TAGS)' -race -gcflags './engine/cpu/...=-race=false' \
+	-gcflags 'github.com/nats-io/nats-server/...=-race=false -N -l -dwarf=false -d=ssa/intrinsics/off'
 test-race: binary
 	$(TEST) $(RACE) -skip '$(SLOW_UNDER_RACE)' $(CONCURRENT)
 	$(TEST) -tags '$(TAGS)' -race -run '^TestPacking' ./engine/cpu
+
+# These fill Go's cache while CI waits for something else. The first needs no library, as it links nothing.
+packages:
+	go list -export -tags tokenizers ./... >/dev/null
 
 race-packages:
 	$(LINK) go list -export -test $(RACE) $(CONCURRENT) >/dev/null
@@ -155,7 +162,7 @@ folders_of = $(addprefix ./,$(sort $(dir $(shell $1))))
 # golangci-lint runs vet too, but drops what that finds in assembly. The last line covers the
 # stand-ins for builds without cgo or the tokenizer library.
 lint-go: $(GOLANGCI)
-	go vet $(call folders_of,git ls-files '*.s')
+	go vet -asmdecl -buildtag -directive -framepointer $(call folders_of,git ls-files '*.s')
 	$(LINK) $(GOLANGCI) run --build-tags $(ALL_TAGS)
 	CGO_ENABLED=0 $(GOLANGCI) run --tests=false --disable unused $(call folders_of,git grep -l -E '^//go:build.*!.*(cgo|tokenizers)' '*.go')
 
@@ -166,7 +173,7 @@ lint-python: $(TOOLS)/python/.installed
 
 # Tools
 
-tools: $(GOLANGCI) $(APIDIFF) $(TOOLS)/python/.installed
+tools: $(GOLANGCI) $(TOOLS)/python/.installed
 
 # Building it takes minutes, so conda-forge's build comes first.
 $(GOLANGCI):
@@ -185,11 +192,18 @@ example-tools: $(NATS_CLI) $(TOOLS)/tuning/.installed
 $(NATS_CLI):
 	GOBIN="$(@D)" go install -gcflags 'github.com/...=-N -l -dwarf=false' -ldflags '-s -w' github.com/nats-io/natscli/nats@$(NATS_CLI_VERSION)
 
+ifneq ($(shell command -v uv),)
+NEW_VENV = uv venv --quiet --allow-existing --seed --no-managed-python --python python3 "$(@D)"
+PIP_INSTALL = uv pip install --quiet --python "$(@D)/bin/python"
+else
+NEW_VENV = python3 -m venv "$(@D)"
 PIP_INSTALL = "$(@D)/bin/pip" install --quiet --no-compile --disable-pip-version-check
+endif
+
 $(TOOLS)/python/.installed: .ci/requirements.txt
 $(TOOLS)/venv/.installed: tests/reference/requirements.txt
 $(TOOLS)/python/.installed $(TOOLS)/venv/.installed:
-	python3 -m venv "$(@D)"
+	$(NEW_VENV)
 	$(PIP_INSTALL) --requirement $^
 	touch "$@"
 
@@ -198,7 +212,7 @@ $(TOOLS)/tuning/.installed: messages/python/pyproject.toml
 ifneq ($(shell command -v micromamba),)
 	[ -x "$(@D)/bin/pip" ] || micromamba create --quiet --yes --prefix "$(@D)" --channel conda-forge python=3.12 'pytorch=2.*=cpu_generic*' pip
 else
-	python3 -m venv "$(@D)"
+	$(NEW_VENV)
 endif
 	$(PIP_INSTALL) './messages/python[tune]' 'flit_core>=3.9,<5'
 	touch "$@"

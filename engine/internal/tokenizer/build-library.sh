@@ -12,6 +12,8 @@ module=github.com/daulet/tokenizers
 cd "$(dirname "$0")"
 version=$(go list -m -f '{{.Version}}' $module)
 folder=${XDG_CACHE_HOME:-$HOME/.cache}/s1q/libtokenizers-$version-${CARGO_BUILD_TARGET:-$(uname -s)-$(uname -m)}
+# CI lowers the optimisation, and a release must not find that build.
+folder=$folder${CARGO_PROFILE_RELEASE_OPT_LEVEL:+-O$CARGO_PROFILE_RELEASE_OPT_LEVEL}
 
 build() {
 	command -v cargo >/dev/null || {
@@ -27,11 +29,12 @@ build() {
 	cp -R "$source/src" "$source/Cargo.lock" "$work"
 	chmod -R u+w "$work"
 	# The module takes tiktoken-rs from a git branch. We never call it, so the release will do.
-	# The manifest's benchmarks, which come last, are left out.
+	# The features for training a tokenizer are left out, and so are the benchmarks, which come last.
 	sed -e 's/^tiktoken-rs = .*/tiktoken-rs = "0.9"/' -e '/^\[dev-dependencies\]/,$d' \
+		-e '/^tokenizers = /s/}/, default-features = false, features = ["onig"] }/' \
 		"$source/Cargo.toml" >"$work/Cargo.toml"
 	# s1q never runs these crates, or hardly, and optimising them is much of the build's time.
-	for crate in anyhow bstr console esaxx-rs fancy-regex indicatif regex regex-automata regex-syntax tiktoken-rs; do
+	for crate in anyhow bstr esaxx-rs fancy-regex regex regex-automata regex-syntax tiktoken-rs; do
 		printf '\n[profile.release.package.%s]\nopt-level = 0\n' $crate >>"$work/Cargo.toml"
 	done
 	cargo build --release --manifest-path "$work/Cargo.toml" --target-dir "$work/target" >&2
