@@ -29,7 +29,11 @@ func writePlain(t *testing.T, folder string, config checkpoint.Config) Options {
 }
 
 func plainExpectations(t *testing.T, name string) []expectation {
-	return readExpectations(t, filepath.Join(plainFolder, name+".jsonl"), filepath.Join(plainFolder, "jobs.jsonl"))
+	jobs := []string{filepath.Join(plainFolder, "jobs.jsonl")}
+	if onGPU { // its limits are the reference's own errors, which take more jobs to be steady
+		jobs = append(jobs, filepath.Join(plainFolder, "more.jsonl"))
+	}
+	return readExpectations(t, filepath.Join(plainFolder, name+".jsonl"), jobs...)
 }
 
 // TestPlainArchitectures runs on the device that the environment names. `make reference` has it save

@@ -138,7 +138,7 @@ func judge(t *testing.T, e *Engine, expected []expectation) error {
 		})
 	}
 	must(t, group.Wait())
-	var largest, sum, peerLargest, peerSum, count, flippedLead, mass, peerMass float64
+	var largest, sum, peerLargest, peerSum, count, flippedLead, mass, peerMass, massSum, peerMassSum float64
 	way := chosenWay()
 	for i, x := range expected {
 		if got := results[i].Usage.InputTokens; got != x.InputTokens {
@@ -160,8 +160,8 @@ func judge(t *testing.T, e *Engine, expected []expectation) error {
 				peer = want.Probabilities
 			}
 			if exact := want.LabelMass["probabilities"]; answer.LabelMass != nil && exact > 0 {
-				mass = max(mass, math.Abs(math.Log(*answer.LabelMass/exact)))
-				peerMass = max(peerMass, math.Abs(math.Log(cmp.Or(want.LabelMass[way], exact)/exact)))
+				ours, theirs := math.Abs(math.Log(*answer.LabelMass/exact)), math.Abs(math.Log(cmp.Or(want.LabelMass[way], exact)/exact))
+				mass, peerMass, massSum, peerMassSum = max(mass, ours), max(peerMass, theirs), massSum+ours, peerMassSum+theirs
 			}
 			for option, p := range want.Probabilities {
 				ours, theirs := math.Abs(got[option]-p), math.Abs(peer[option]-p)
@@ -175,7 +175,7 @@ func judge(t *testing.T, e *Engine, expected []expectation) error {
 	figures := fmt.Sprintf("%d jobs: largest error %.7f, mean %.7f; the reference in %s has %.5f and %.7f", len(expected), largest, sum/count, way, peerLargest, peerSum/count)
 	allowance := 2*peerLargest + 0.01
 	if mass > 0 { // its logarithm is held to the limit that a probability has
-		figures += fmt.Sprintf("; label mass off by a factor of %.6f, and there by %.6f", math.Exp(mass), math.Exp(peerMass))
+		figures += fmt.Sprintf("; label mass off by a factor of %.6f, and there by %.6f; its errors add up to %.4f and %.4f", math.Exp(mass), math.Exp(peerMass), massSum, peerMassSum)
 	}
 	if !onGPU && max(largest, mass) <= cpuTolerance || onGPU && mass <= 2*peerMass+0.01 && largest <= allowance && sum <= 1.5*peerSum && flippedLead <= 2*allowance {
 		t.Log(figures)

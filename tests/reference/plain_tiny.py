@@ -18,6 +18,9 @@ from jobs import Json, write_lines
 OUT = Path(__file__).resolve().parent.parent / "testdata" / "plain"
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TRAINED_JOBS = 7  # the first and shortest
+# The rest are for a GPU alone. In FP8 a few errors are several times the others, so the reference's
+# largest is a fair limit only over many prompts.
+COMMON_JOBS = 33
 
 
 def jobs(rng: random.Random) -> Iterator[Json]:
@@ -28,7 +31,7 @@ def jobs(rng: random.Random) -> Iterator[Json]:
             questions["risk"] = {"type": "score", "instructions": "How risky?", "criteria": ["low", "medium", "high"]}
         yield {"x_name": f"lines-{lines}", "x_label_mass": True, "state": tree(rng, lines), "questions": questions}
     # A small model errs alike on like prompts, so a steady mean takes many labels and many endings.
-    for index in range(24):
+    for index in range(96):
         question = choice(rng, rng.randrange(10, 40))
         yield {
             "x_name": f"options-{index}",
@@ -40,7 +43,8 @@ def jobs(rng: random.Random) -> Iterator[Json]:
 
 def main(saved: Path) -> None:
     asked = list(jobs(random.Random(1)))
-    write_lines(OUT / "jobs.jsonl", asked)
+    write_lines(OUT / "jobs.jsonl", asked[:COMMON_JOBS])
+    write_lines(OUT / "more.jsonl", asked[COMMON_JOBS:])
     for folder in sorted(saved.iterdir()):
         lines = expectations(folder / "base", folder / "adapters", asked, "cpu", WAYS)
         write_lines(OUT / f"{folder.name}.jsonl", lines)
