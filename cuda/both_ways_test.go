@@ -18,7 +18,7 @@ func TestKernelAttentionBothWays(t *testing.T) {
 		t.Run(fmt.Sprint(shape), func(t *testing.T) {
 			againstCPU(t, roundedInside, bothKernelSets, func(r *rig) {
 				r.capacity.BothWays = true
-				pass, out, projected := r.attention(shape)
+				pass, out, projected := shape.in(r)
 				r.start(pass, nil)
 				// The second batch is longer than any that has a graph.
 				for _, lengths := range [][]int{awkwardLengths, {1100}} {

@@ -171,7 +171,7 @@ func TestKernelFP8Rows(t *testing.T) {
 			must(t, err)
 			requireEqualValues(t, fmt.Sprint(kernel, " at ", width), readFP8(d, d.fp8.rows.codes, d.fp8.rows.scales, rows, width), roundToFP8(source, width))
 		}
-		p := d.languagePass(nil, d.text.sizes[0])
+		p := d.languagePass(nil, wholeSize(r.capacity, rows))
 		p.fp8Input(in.(*buffer))
 		check("quantize", in)
 		if width <= maxNormWidth {

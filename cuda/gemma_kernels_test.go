@@ -16,8 +16,8 @@ type gemmaShape struct {
 	projects                 device.Projection
 }
 
-// gemmaAttention makes a pass of one layer. If that has only queries, the layer whose keys it uses goes first.
-func (r *rig) gemmaAttention(a gemmaShape) (pass func(device.Ops), out, projected device.Buffer) {
+// in is a layerOf. If the layer has only queries, the layer whose keys it uses goes first.
+func (a gemmaShape) in(r *rig) (pass func(device.Ops), out, projected device.Buffer) {
 	heads := device.Heads{KVHeads: 2, HeadSize: a.size, Frequencies: device.RotaryFrequencies(1e4, a.size/2)}
 	r.layout.QueryHeads, r.layout.DeltaLayers, r.layout.PicturesBothWays = a.queryHeads, 0, true
 	if a.window > 0 {
@@ -55,7 +55,7 @@ func TestKernelAttentionOfGemma(t *testing.T) {
 	for _, shape := range gemmaShapes {
 		t.Run(fmt.Sprint(shape), func(t *testing.T) {
 			againstCPU(t, roundedInside, bothKernelSets, func(r *rig) {
-				pass, out, projected := r.gemmaAttention(shape)
+				pass, out, projected := shape.in(r)
 				r.start(pass, nil)
 				runColdThenResumed(r, pass, out, projected)
 			})
@@ -65,16 +65,7 @@ func TestKernelAttentionOfGemma(t *testing.T) {
 
 func TestKernelAttentionOfGemmaBranches(t *testing.T) {
 	for _, shape := range []gemmaShape{gemmaShapes[0], gemmaShapes[1], gemmaShapes[4], gemmaShapes[6]} {
-		for _, masked := range []bool{false, true} {
-			t.Run(fmt.Sprint(shape, " masked ", masked), func(t *testing.T) {
-				againstCPU(t, roundedInside, bothKernelSets, func(r *rig) {
-					r.capacity.Restarts, r.capacity.BlockMask = true, masked
-					pass, out, projected := r.gemmaAttention(shape)
-					r.start(pass, nil)
-					runBranches(r, pass, out, projected)
-				})
-			})
-		}
+		checkBranches(t, shape, shape.in)
 	}
 }
 
@@ -83,7 +74,7 @@ func TestKernelAttentionOverPictures(t *testing.T) {
 	for _, shape := range []gemmaShape{gemmaShapes[0], gemmaShapes[4]} {
 		t.Run(fmt.Sprint(shape), func(t *testing.T) {
 			againstCPU(t, roundedInside, bothKernelSets, func(r *rig) {
-				pass, out, projected := r.gemmaAttention(shape)
+				pass, out, projected := shape.in(r)
 				r.start(pass, nil)
 				cold := batchOf(r.random, 700, 90)
 				cold.Sequences[0].Images = []device.FeatureRun{{Offset: 60, Count: 10}, {Offset: 72, Count: 200}, {Offset: 272, Count: 130}}

@@ -121,8 +121,11 @@ type attentionShape struct {
 	normed, gated           bool
 }
 
-// attention makes a pass of one layer with two key heads.
-func (r *rig) attention(a attentionShape) (pass func(device.Ops), out, projected device.Buffer) {
+// layerOf makes a pass of one layer.
+type layerOf func(*rig) (pass func(device.Ops), out, projected device.Buffer)
+
+// in is a layerOf, with two key heads.
+func (a attentionShape) in(r *rig) (pass func(device.Ops), out, projected device.Buffer) {
 	r.layout.QueryHeads, r.layout.HeadSize, r.layout.Frequencies = a.queryHeads, a.size, device.RotaryFrequencies(1e7, a.pairs)
 	layer, heads := device.AttentionLayer{Index: 1, Scale: float32(1 / math.Sqrt(float64(a.size))), Gated: a.gated}, a.queryHeads+2*r.layout.KVHeads
 	norm := func() device.Vector {
@@ -152,7 +155,7 @@ func TestKernelAttention(t *testing.T) {
 	} {
 		t.Run(fmt.Sprint(shape), func(t *testing.T) {
 			againstCPU(t, roundedInside, bothKernelSets, func(r *rig) {
-				pass, out, projected := r.attention(shape)
+				pass, out, projected := shape.in(r)
 				r.start(pass, nil)
 				runColdThenResumed(r, pass, out, projected)
 			})
@@ -214,18 +217,22 @@ func runBranches(r *rig, pass func(device.Ops), out, projected device.Buffer) {
 	}
 }
 
+func checkBranches(t *testing.T, shape any, layer layerOf) {
+	for _, masked := range []bool{false, true} {
+		t.Run(fmt.Sprint(shape, " masked ", masked), func(t *testing.T) {
+			againstCPU(t, roundedInside, bothKernelSets, func(r *rig) {
+				r.capacity.Restarts, r.capacity.BlockMask = true, masked
+				pass, out, projected := layer(r)
+				r.start(pass, nil)
+				runBranches(r, pass, out, projected)
+			})
+		})
+	}
+}
+
 func TestKernelAttentionBranches(t *testing.T) {
 	for _, shape := range []attentionShape{{2, 256, 32, true, true}, {16, 256, 32, false, true}, {12, 128, 64, false, false}, {4, 64, 32, false, false}} {
-		for _, masked := range []bool{false, true} {
-			t.Run(fmt.Sprint(shape, " masked ", masked), func(t *testing.T) {
-				againstCPU(t, roundedInside, bothKernelSets, func(r *rig) {
-					r.capacity.Restarts, r.capacity.BlockMask = true, masked
-					pass, out, projected := r.attention(shape)
-					r.start(pass, nil)
-					runBranches(r, pass, out, projected)
-				})
-			})
-		}
+		checkBranches(t, shape, shape.in)
 	}
 }
 

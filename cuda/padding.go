@@ -12,7 +12,9 @@ import (
 // Batches are padded to a few sizes, so that each size has its algorithms and its graph.
 
 const (
-	// minRows is the fewest rows in a product: without split-K, fewer are slower.
+	// minTokens is the fewest rows in a language batch, which is the smallest tile's.
+	minTokens = 32
+	// minRows is the fewest rows of any other kind.
 	minRows = 64
 	// patchUnit is about the finest step between the tower's sizes.
 	patchUnit = 256
@@ -45,7 +47,7 @@ func textSizes(capacity device.Capacity) []textSize {
 	if capacity.Restarts {
 		usual /= 4 // its questions are sequences of their own
 	}
-	for tokens := minRows; tokens < capacity.Tokens; tokens += tokenStep(tokens) {
+	for tokens := minTokens; tokens < capacity.Tokens; tokens += tokenStep(tokens) {
 		// Launches are sized for the most sequences, so small batches allow few.
 		sequences := min(capacity.Sequences, 3+tokens/usual)
 		sizes = append(sizes, textSize{tokens, sequences, maxBlocks(tokens, sequences)})

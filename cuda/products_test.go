@@ -228,13 +228,13 @@ func algorithmsToCheck(t *trial) (all []algorithm) {
 			all = append(all, choice)
 		}
 	}
-	for rows := minRows; rows <= 4096; rows += minRows {
+	for rows := minTokens; rows <= 4096; rows += min(rows, minRows) {
 		for _, choice := range t.candidates(rows) {
 			add(choice, len(choice.Tiling))
 		}
 	}
-	for rows := int32(64); rows <= 256 && t.product.beside == 0; rows += 64 {
-		for width := int32(16); width <= 256; width += 16 {
+	for rows := int32(32); rows <= 256 && t.product.beside == 0; rows += 32 {
+		for width := int32(16); width <= 256; width += 8 {
 			choice := algorithm{Rows: minRows, Tiling: tiling{rows, width, 2, 2}}
 			if err := t.attempt(func() { t.run(choice) }); err == nil || !strings.Contains(err.Error(), "has that tile") {
 				add(choice, 2)

@@ -19,6 +19,8 @@ import (
 const (
 	finalists, finalistMargin = 4, 1.15
 	timedRuns                 = 5
+	// Among short products that are timed this close, the first listed tends to be the fastest inside a pass.
+	closeMicroseconds = 1
 )
 
 // surveyed is a product that a pass uses, with the weights of its first use.
@@ -103,9 +105,15 @@ func (d *Device) newTrial(use surveyed) *trial {
 	if inFP8(*p) {
 		p.fp8_in = d.allocateFP8(most, int(p.weights.width))
 	}
+	return d.trialOn(use, most)
+}
+
+// trialOn uses the product's own buffers, of which it fills so many rows.
+func (d *Device) trialOn(use surveyed, rows int) *trial {
+	out := use.product.out
 	t := &trial{Device: d, surveyed: use, differs: d.allocate(checksAtOnce * sizeOf[int32]())}
-	t.expected = d.allocateRows(C.S1Q_TRIAL_PERIOD, int(p.out.width), int(p.out.stride))
-	t.fillInput(most)
+	t.expected = d.allocateRows(C.S1Q_TRIAL_PERIOD, int(out.width), int(out.stride))
+	t.fillInput(rows)
 	return t
 }
 
@@ -224,12 +232,16 @@ func (t *trial) fastest(candidates []algorithm) (algorithm, bool) {
 	if ranked == nil {
 		return algorithm{}, false
 	}
+	favourite := ranked[0]
 	times, near := t.rank(ranked, 1), 1
 	for near < min(len(ranked), finalists) && times[ranked[near]] < finalistMargin*times[ranked[0]] {
 		near++
 	}
 	if near > 1 {
-		t.rank(ranked[:near], timedRuns)
+		maps.Copy(times, t.rank(ranked[:near], timedRuns))
+	}
+	if favourite.Rows <= minRows && times[favourite] < times[ranked[0]]+closeMicroseconds {
+		return favourite, true
 	}
 	return ranked[0], true
 }

@@ -115,7 +115,7 @@ func BenchmarkGemma(b *testing.B) {
 				files, _ := shape.Files(1)
 				source, err := checkpoint.Form{}.Open(files)
 				must(b, err)
-				l, random := loadBareWith(b, precision.options, checkpointtest.Random{Checkpoint: source}, minRows, 224, 720, 2048), rand.New(rand.NewPCG(1, 1))
+				l, random := loadBareWith(b, precision.options, checkpointtest.Random{Checkpoint: source}, minTokens, 224, 720, 2048), rand.New(rand.NewPCG(1, 1))
 				for _, length := range []int{218, 712, 2048, 8192} {
 					l.measure(b, fmt.Sprint("tokens=", length), length, l.promptWork(random, length))
 				}
@@ -142,7 +142,7 @@ func BenchmarkCachedStep(b *testing.B) {
 	config.Vision = nil
 	for _, precision := range bothPrecisions {
 		b.Run(precision.name, func(b *testing.B) {
-			l, random := loadBareWith(b, precision.options, checkpointtest.Open(b, config, 1), minRows, 112, 2048), rand.New(rand.NewPCG(1, 1))
+			l, random := loadBareWith(b, precision.options, checkpointtest.Open(b, config, 1), minTokens, 112, 2048), rand.New(rand.NewPCG(1, 1))
 			l.measureStep(b, random, 32)
 			l.measureStep(b, random, 100)
 		})

@@ -49,9 +49,7 @@ func (d *Device) checkUntimedSizes(products map[productShape]surveyed) (replaced
 // pass's own buffers, since a second pair for the largest picture would take hundreds of MiB.
 func (d *Device) checkSizes(shape productShape, use surveyed, sizes []int) (replaced int) {
 	in, out, most := use.product.in, use.product.out, slices.Max(sizes)
-	t := &trial{Device: d, surveyed: use, differs: d.allocate(checksAtOnce * sizeOf[int32]())}
-	t.expected = d.allocateRows(C.S1Q_TRIAL_PERIOD, int(out.width), int(out.stride))
-	t.fillInput(most)
+	t := d.trialOn(use, most)
 	fallback, _ := t.standard()
 	checked := make([]algorithm, len(sizes))
 	for i, rows := range sizes {

@@ -8,54 +8,6 @@
 
 namespace {
 
-// Which of a prompt's blocks a block attends to, and what it sees of them.
-struct WholePrompt {
-  int first = 0, count;
-
-  DEVICE WholePrompt(const S1qAttention&, const S1qBlock& block) : count(block.key_blocks) {}
-  DEVICE auto mask(const S1qAttention&, const S1qBlock& block) const { return prompt_mask(block); }
-};
-
-// Hides what lies outside the reach of a thread's two rows, which count places from the last tile's first.
-struct WindowMask {
-  S1qReach reach[2];
-  ShortTile short_tile;
-
-  DEVICE void last(Accumulator& scores) const { earlier(scores, 0); }
-  DEVICE void earlier(Accumulator& scores, int step) const {
-    int keys = step == short_tile.step ? short_tile.keys : kTile, from[2], to[2];
-#pragma unroll
-    for (int half = 0; half < 2; half++)
-      from[half] = reach[half].from + step * kTile, to[half] = min(reach[half].to + step * kTile, keys);
-    if (__all_sync(kAllLanes, max(from[0], from[1]) <= 0 && min(to[0], to[1]) == kTile)) return;
-#pragma unroll
-    for (int p = 0; p < kPairs; p++) {
-      int column = pair_column(p);
-      if (column < from[p % 2] || column >= to[p % 2]) scores.pairs[p].x = -INFINITY;
-      if (column + 1 < from[p % 2] || column + 1 >= to[p % 2]) scores.pairs[p].y = -INFINITY;
-    }
-  }
-};
-
-// Both ends of a reach rise from row to row, so the block's first and last rows bound the tiles.
-struct Window {
-  int first, count;
-
-  DEVICE Window(const S1qAttention& args, const S1qBlock& block)
-      : first(args.reach[block.row].from / kTile),
-        count(ceil_div(args.reach[block.row + block.count - 1].to, kTile) - first) {}
-  DEVICE WindowMask mask(const S1qAttention& args, const S1qBlock& block) const {
-    int last = first + count - 1;
-    WindowMask mask{{}, {last - block.short_block, block.short_keys}};
-#pragma unroll
-    for (int half = 0; half < 2; half++) {
-      S1qReach reach = args.reach[block.row + min(pair_row(half), block.count - 1)];
-      mask.reach[half] = {reach.from - last * kTile, reach.to - last * kTile};
-    }
-    return mask;
-  }
-};
-
 // The groups are query heads that share each load of their keys. A lone group with a small head takes
 // few slots, so that several fit a processor.
 constexpr int slots_for(bool hopper, int head, int groups) {
@@ -86,14 +38,14 @@ __global__ __launch_bounds__(Shared<Hopper, Head, Groups>::kThreads, 1) void att
           keys.count, [&](int group) { return queries_of<Head>(args, number, head_of(group)); },
           [&](int tile) { return keys_of<Head>(args, block, keys.first + tile, kv_head); });
     } else {
-      bool gated = Head == 256 && args.gated;
+      bool gated = Head == kGatedHead && args.gated;
       for (int line = group_thread() % 2; gated && line < Head / kTile; line += 2)
-        prefetch_line(gates_of<Head>(args, block, group_thread() / 2, head_of(group)) + line * kTile);
+        prefetch_line(gate_at(args, block, group_thread() / 2, head_of(group) * Head) + line * kTile);
       // The products hide the softmax of the largest head, where slack would gain nothing.
       flash.attend(group, keys.count, args.scale, Head == 256 ? 0 : kSlack, keys.mask(args, block));
       if (first + group >= sharers) return;
-      gated ? store_result<Head, true>(args, block, head_of(group), flash.queries[group])
-            : store_result<Head, false>(args, block, head_of(group), flash.queries[group]);
+      gated ? store_result<Head, true>(args, block, head_of(group) * Head, flash.queries[group])
+            : store_result<Head, false>(args, block, head_of(group) * Head, flash.queries[group]);
     }
   }
 }
@@ -111,7 +63,8 @@ template <class Keys, int Head>
 void choose_groups(const Context& context, const S1qAttention& args) {
   if (!context.hopper) return launch_attend<Keys, false, Head, 1>(context, args);
   int sharers = args.query_heads / args.kv_heads;
-  if (sharers > 1 && ceil_div(args.batch.rows, kTile) * args.query_heads > context.processors) {
+  if (Head == 256 && 2 * lone_groups(args) <= context.processors) return launch_spread_attention(context, args);
+  if (sharers > 1 && lone_groups(args) > context.processors) {
     if constexpr (Head == 128 && std::is_same_v<Keys, WholePrompt>) {
       return sharers % 3 ? launch_attend<Keys, true, Head, 2>(context, args)
                          : launch_attend<Keys, true, Head, 3>(context, args);

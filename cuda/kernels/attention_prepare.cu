@@ -152,7 +152,7 @@ S1Q_ENTRY(rotations, S1qBatch) {
 }
 
 S1Q_ENTRY(attention_prepare, S1qAttention) {
-  if (args.head_size == 512 && args.batch.rotary_pairs != 256) throw std::runtime_error("a head of 512 must turn whole");
+  if (args.head_size == 512 && args.batch.rotary_pairs != 256) fail("a head of 512 must turn whole");
   for_head_size(args, [&](auto head) {
     using S = Share<head>;
     launch(context, prepare<head>, {over_blocks(ceil_div(all_heads(args), S::kHeads) * S::kBands, args.batch), S::kThreads},

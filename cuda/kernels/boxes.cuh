@@ -26,25 +26,30 @@ DEVICE int offset_in_box(int row, int byte) {
   return is_swizzled(BoxBytes) ? offset ^ (offset >> 3 & BoxBytes - 16) : offset;
 }
 
-// What a box has beyond the matrix is loaded as zeros, and is not stored.
-inline CUtensorMap map_boxes(const ByteRows& matrix, int box_rows, int box_bytes) {
+// A copy moves so many boxes that follow each other along the rows, and they lie one after another in shared memory.
+// What they have beyond the matrix is loaded as zeros, and is not stored. A copy of one box is placed by its byte
+// and row. One of several is placed by its row and box, and a row must then be a whole number of boxes.
+inline CUtensorMap map_boxes(const ByteRows& matrix, int box_rows, int box_bytes, int boxes = 1) {
   static auto encode = [] {
     void* function = nullptr;
     check(cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &function, 12000, cudaEnableDefault));
     return reinterpret_cast<decltype(&cuTensorMapEncodeTiled)>(function);
   }();
   CUtensorMap map;
-  cuuint64_t size[] = {cuuint64_t(matrix.bytes), cuuint64_t(matrix.count)}, pitch[] = {cuuint64_t(matrix.pitch)};
-  cuuint32_t box[] = {cuuint32_t(box_bytes), cuuint32_t(box_rows)}, dense[] = {1, 1};
+  cuuint64_t across = boxes == 1 ? matrix.bytes : box_bytes;
+  cuuint64_t size[] = {across, cuuint64_t(matrix.count), matrix.bytes / across};
+  cuuint64_t pitch[] = {cuuint64_t(matrix.pitch), cuuint64_t(box_bytes)};
+  cuuint32_t box[] = {cuuint32_t(box_bytes), cuuint32_t(box_rows), cuuint32_t(boxes)}, dense[] = {1, 1, 1};
   CUtensorMapSwizzle swizzle = box_bytes == 128  ? CU_TENSOR_MAP_SWIZZLE_128B
                                : box_bytes == 64 ? CU_TENSOR_MAP_SWIZZLE_64B
                                : box_bytes == 32 ? CU_TENSOR_MAP_SWIZZLE_32B
                                                  : CU_TENSOR_MAP_SWIZZLE_NONE;
-  CUresult status = encode(&map, CU_TENSOR_MAP_DATA_TYPE_UINT8, 2, const_cast<void*>(matrix.data), size, pitch, box,
-                           dense, CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle, CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
+  // Having L2 fetch 256 bytes at a time would slow a product of a few hundred rows by a tenth.
+  CUresult status = encode(&map, CU_TENSOR_MAP_DATA_TYPE_UINT8, 3, const_cast<void*>(matrix.data), size, pitch, box,
+                           dense, CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle, CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
                            CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   if (status != CUDA_SUCCESS)
-    throw std::runtime_error("tensor map refused with driver error " + std::to_string(status));
+    fail("tensor map refused with driver error %d", status);
   return map;
 }
 
@@ -73,21 +78,37 @@ int resident_clusters(void (*kernel)(Work), Launch shape) {
 // The grid's second dimension counts pieces of work. They are dealt out evenly, to no more clusters
 // than the card holds at once.
 template <class Work>
-void launch_clusters(const Context& context, void (*kernel)(Work), Launch shape, const Work& work) {
+Launch resident_shape(void (*kernel)(Work), Launch shape) {
   shape.grid.y = ceil_div(shape.grid.y, ceil_div(shape.grid.y, resident_clusters(kernel, shape)));
-  ClusterLaunch launch(shape, context.stream);
+  return shape;
+}
+
+template <class Work>
+void launch_clusters(const Context& context, void (*kernel)(Work), Launch shape, const Work& work) {
+  ClusterLaunch launch(resident_shape(kernel, shape), context.stream);
   check(cudaLaunchKernelEx(&launch.config, kernel, work));
 }
 
-DEVICE void arrive_in_block(Barrier& barrier, int block) {
+DEVICE void arrive_in_block(Barrier& barrier, int block, bool wanted) {
   asm volatile(
-      "{.reg .b32 remote; mapa.shared::cluster.u32 remote, %0, %1; mbarrier.arrive.shared::cluster.b64 _, [remote];}" ::
-          "r"(barrier.address()),
-      "r"(block)
+      "{.reg .b32 remote; .reg .pred wanted; setp.ne.b32 wanted, %2, 0; mapa.shared::cluster.u32 remote, %0, %1;\n"
+      "@wanted mbarrier.arrive.shared::cluster.b64 _, [remote];}" ::"r"(barrier.address()),
+      "r"(block), "r"(int(wanted))
       : "memory");
 }
 
+// True for one lane of the warp.
+DEVICE bool is_elected() {
+  uint32_t elected;
+  asm volatile("{.reg .pred one; elect.sync _|one, 0xffffffff; selp.u32 %0, 1, 0, one;}" : "=r"(elected));
+  return elected;
+}
+
 DEVICE void prefetch_map(const CUtensorMap& map) { asm volatile("prefetch.tensormap [%0];" ::"l"(&map)); }
+
+DEVICE void prefetch_bytes(const void* from, int bytes) {
+  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from), "r"(bytes));
+}
 
 // Tells L2 whether what a load brings will be needed again.
 DEVICE uint64_t cache_policy(bool read_once) {
@@ -100,28 +121,28 @@ DEVICE uint64_t cache_policy(bool read_once) {
   return policy;
 }
 
-DEVICE void load_box(void* to, const CUtensorMap& map, int byte, int row, Barrier& arrived, uint64_t policy) {
+DEVICE void load_boxes(void* to, const CUtensorMap& map, int3 first, Barrier& arrived, uint64_t policy) {
   asm volatile(
-      "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint [%0], [%1, {%2, "
-      "%3}], [%4], %5;" ::"r"(shared_address(to)),
-      "l"(&map), "r"(byte), "r"(row), "r"(arrived.address()), "l"(policy)
+      "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint [%0], [%1, {%2, "
+      "%3, %4}], [%5], %6;" ::"r"(shared_address(to)),
+      "l"(&map), "r"(first.x), "r"(first.y), "r"(first.z), "r"(arrived.address()), "l"(policy)
       : "memory");
 }
 
 // Loads to the same place in each block of the cluster that has its bit set.
-DEVICE void load_box_for(uint16_t blocks, void* to, const CUtensorMap& map, int byte, int row, Barrier& arrived,
-                         uint64_t policy) {
+DEVICE void load_boxes_for(uint16_t blocks, void* to, const CUtensorMap& map, int3 first, Barrier& arrived,
+                           uint64_t policy) {
   asm volatile(
-      "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster.L2::cache_hint "
-      "[%0], [%1, {%2, %3}], [%4], %5, %6;" ::"r"(shared_address(to)),
-      "l"(&map), "r"(byte), "r"(row), "r"(arrived.address()), "h"(blocks), "l"(policy)
+      "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster.L2::cache_hint "
+      "[%0], [%1, {%2, %3, %4}], [%5], %6, %7;" ::"r"(shared_address(to)),
+      "l"(&map), "r"(first.x), "r"(first.y), "r"(first.z), "r"(arrived.address()), "h"(blocks), "l"(policy)
       : "memory");
 }
 
 DEVICE void store_box(const CUtensorMap& map, int byte, int row, const void* from) {
   asm volatile(
-      "cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [%0, {%1, %2}], [%3]; cp.async.bulk.commit_group;" ::"l"(
-          &map),
+      "cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [%0, {%1, %2, 0}], [%3]; cp.async.bulk.commit_group;" ::
+          "l"(&map),
       "r"(byte), "r"(row), "r"(shared_address(from))
       : "memory");
 }

@@ -42,8 +42,10 @@ struct Convolution {
     int first = first_token(), present = block.count - first;
     const bf16* rows = row_of(args.projected, block.row + first) + channel;
     if (first == 0 && block.opens) {
+      const S1qEarlier* listed = args.batch.blocks[number].history;
+      S1qEarlier history[kHistory] = {listed[0], listed[1], listed[2]};
 #pragma unroll
-      for (int i = 0; i < kHistory; i++) inputs[i] = load_earlier(args, args.batch.blocks[number].history[i]);
+      for (int i = 0; i < kHistory; i++) inputs[i] = load_earlier(args, history[i]);
     } else if (present > 0) {
 #pragma unroll
       for (int i = 0; i < kHistory; i++) inputs[i] = load_raw(rows + (i - kHistory) * args.projected.stride);
@@ -59,6 +61,14 @@ struct Convolution {
   // Asks L2 for the inputs of a block that starts at this row. Eight lanes share a line.
   DEVICE static void prefetch(const S1qDeltaRule& args, int row, int channel) {
     prefetch_line(row_of(args.projected, min(row + first_token() + lane() % 8, args.batch.rows - 1)) + channel);
+  }
+
+  // Asks L2 for any rows of a state that the block looks back at.
+  DEVICE static void prefetch_history(const S1qDeltaRule& args, int number, int channel) {
+    if (threadIdx.x / 32 >= kHistory || number >= args.batch.counts->blocks) return;
+    S1qEarlier earlier = args.batch.blocks[number].history[threadIdx.x / 32];
+    if (earlier.state != S1Q_NONE && earlier.row != S1Q_NONE)
+      prefetch_line(history_row(args, earlier.state, earlier.row) + channel);
   }
 
   // Three warps each save one of the block's last rows. A very short block has some from before it.

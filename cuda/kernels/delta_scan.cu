@@ -303,9 +303,8 @@ DEVICE void scan(const S1qDeltaRule& args) {
     shared.handover_ring.init(kGroupThreads, kGroupThreads);
     shared.carrier_ring.init(kGroupThreads);
     shared.reader_ring.init(kGroupThreads);
-    if constexpr (Hopper) publish_barriers();
   }
-  if constexpr (Hopper) sync_cluster();
+  if constexpr (Hopper) share_barriers();
   __syncthreads();
   if (int group = group_index(); group == 0) {
     if constexpr (Hopper) take_registers<200>();

@@ -126,7 +126,7 @@ DEVICE void store_rows(Tile& to, int first_row, const Fragment& fragment, Tile& 
 
 // Writes L of (1) to the triangle, and returns Q·Kᵀ ⊙ D.
 template <bool Hopper>
-DEVICE Fragment correlate(const Shared& shared, const Gates& gates, Triangle& triangle) {
+DEVICE Fragment correlate(const Shared& shared, const Gates& gates, Triangle& triangle, bool has_rows) {
   using Mma = Tensor<Hopper>;
   Accumulator keys, queries;
   Mma::begin();
@@ -151,7 +151,7 @@ DEVICE Fragment correlate(const Shared& shared, const Gates& gates, Triangle& tr
   Fragment scores = {};
 #pragma unroll
   for (int c = 0; c < kSquares; c++) {
-    if (c > group_warp()) break;
+    if (c > group_warp() || !has_rows) break;
 #pragma unroll
     for (int p = c * kSquarePairs; p < (c + 1) * kSquarePairs; p++) {
       int i = pair_row(p), j = pair_column(p), half = p % 2;
@@ -183,15 +183,17 @@ template <bool Hopper>
 DEVICE void solve_head(ValueBlock& to, Shared& shared, int group, const S1qBlock& block) {
   const Gates& gates = shared.gates[group];
   Triangle& triangle = shared.triangles[group];
-  Fragment scores = correlate<Hopper>(shared, gates, triangle);
+  // Rows past the block's end come to zero, and would be the most work.
+  auto has_rows = [&](int square) { return kSquare * square < block.count; };
+  Fragment scores = correlate<Hopper>(shared, gates, triangle, has_rows(group_warp()));
   store_rows<Hopper>(to.scores, 16 * group_warp(), scores, shared.staging[group]);
-  invert_diagonal(triangle, group_warp());
+  if (has_rows(group_warp())) invert_diagonal(triangle, group_warp());
   store_scales(to.scales, shared, gates, block);
   sync_group();
 
   // Lower rows are more work, so the groups deal them to the processor's schedulers in opposite orders.
   int r = group == 0 ? group_warp() : kSquares - 1 - group_warp();
-  Accumulator inverse = inverse_row(triangle, r);
+  Accumulator inverse = has_rows(r) ? inverse_row(triangle, r) : Accumulator{};
   scale_columns(inverse, gates.beta);
   store_rows<Hopper>(to.solve, kSquare * r, to_fragment(inverse), shared.staging[group]);
 }
@@ -212,6 +214,7 @@ __global__ __launch_bounds__(Convolution::kThreads, kResident) void solve(S1qDel
     float rate = args.a_log[head], bias = args.dt_bias[head];
     load_taps(shared.key_taps, args, key_channel);
     load_taps(shared.value_taps, args, value_channel);
+    Convolution::prefetch_history(args, blockIdx.y, does_keys ? key_channel(lane()) : value_channel(lane()));
     rate = -kLog2E * expf(rate);
 
     for_own_blocks(args.batch, [&](int number, const S1qBlock& block) {

@@ -24,43 +24,78 @@
 
 // The running softmax of the two rows that a thread has a share in.
 struct Softmax {
-  float scale;                               // of the scores, times log2(e)
-  float slack;                               // a weight may reach two to this power
-  float origin[2] = {-1e30f, -1e30f};        // m, times the scale; finite, since a row may see none of a tile
+  float scale;                         // of the scores, times log2(e)
+  float slack;                         // a weight may reach two to this power
+  float origin[2] = {-1e30f, -1e30f};  // m, times the scale; finite, since a row may see none of a tile
   float row_sum[2] = {0, 0};
   float correction[2];  // c
 
   // (2), in place, and l of (3). Returns whether any row of the warp has a correction.
   DEVICE bool absorb(Accumulator& scores) {
-    float highest[2];
-#pragma unroll
-    for (int half = 0; half < 2; half++) {
+    float2 own = highest(scores);
+    bool moved = __any_sync(kAllLanes, own.x > origin[0] + slack || own.y > origin[1] + slack);
+    if (moved) meet(over_rows(own)), correct_sums();
+    add(weigh(scores));
+    return moved;
+  }
+
+  // The steps of that follow. In a pair, x is for the upper row and y for the lower.
+
+  // Of the thread's own scores, times the scale.
+  DEVICE float2 highest(const Accumulator& scores) const {
+    auto of = [&](int half) {
       float2 two = scores.pairs[half];
 #pragma unroll
       for (int p = half + 2; p < kPairs; p += 2)
         two = {fmaxf(two.x, scores.pairs[p].x), fmaxf(two.y, scores.pairs[p].y)};
-      highest[half] = fmaxf(two.x, two.y) * scale;
-    }
-    bool moved = __any_sync(kAllLanes, highest[0] > origin[0] + slack || highest[1] > origin[1] + slack);
-    if (moved) {
+      return fmaxf(two.x, two.y) * scale;
+    };
+    return {of(0), of(1)};
+  }
+
+  // Four lanes share a row.
+  DEVICE static float2 over_rows(float2 highest) {
+    auto of = [](float top) {
+      top = fmaxf(top, __shfl_xor_sync(kAllLanes, top, 1));
+      return fmaxf(top, __shfl_xor_sync(kAllLanes, top, 2));
+    };
+    return {of(highest.x), of(highest.y)};
+  }
+
+  // Finds m' and c from a tile's highest scores. A row that stays keeps its bits, whatever other rows do.
+  DEVICE void meet(float2 tops) {
 #pragma unroll
-      for (int half = 0; half < 2; half++) {
-        float top = fmaxf(highest[half], __shfl_xor_sync(kAllLanes, highest[half], 1));
-        top = fmaxf(top, __shfl_xor_sync(kAllLanes, top, 2));
-        // A row that stays must keep its bits, whatever the warp's other rows do.
-        bool moves = top > origin[half] + slack;
-        correction[half] = moves ? fast_exp2(origin[half] - top) : 1;
-        origin[half] = moves ? top : origin[half];
-        row_sum[half] *= correction[half];
-      }
+    for (int half = 0; half < 2; half++) {
+      float top = half ? tops.y : tops.x;
+      bool moves = top > origin[half] + slack;
+      correction[half] = moves ? fast_exp2(origin[half] - top) : 1;
+      origin[half] = moves ? top : origin[half];
     }
+  }
+
+  // These products must never be fused with the next sums.
+  DEVICE void correct_sums() {
+    row_sum[0] = __fmul_rn(row_sum[0], correction[0]), row_sum[1] = __fmul_rn(row_sum[1], correction[1]);
+  }
+
+  // Turns S into P, and returns the thread's share of its sums.
+  DEVICE float2 weigh(Accumulator& scores) const {
+    float sums[2];
 #pragma unroll
     for (int p = 0; p < kPairs; p++) {
       float2& pair = scores.pairs[p];
       pair = {fast_exp2(fmaf(pair.x, scale, -origin[p % 2])), fast_exp2(fmaf(pair.y, scale, -origin[p % 2]))};
-      row_sum[p % 2] += pair.x + pair.y;
+      sums[p % 2] = p < 2 ? pair.x + pair.y : sums[p % 2] + (pair.x + pair.y);
     }
-    return moved;
+    return {sums[0], sums[1]};
+  }
+
+  DEVICE void add(float2 sums) { row_sum[0] += sums.x, row_sum[1] += sums.y; }
+
+  // (4)
+  template <int Columns>
+  DEVICE void divide(AccumulatorOf<Columns>& out) const {
+    scale_rows(out, {1 / lane_sum<4>(row_sum[0]), 1 / lane_sum<4>(row_sum[1])});
   }
 };
 
@@ -178,8 +213,7 @@ struct Flash {
     add_values(out, weights, 2 * key_tiles - 1);
     await_values(out, 2 * key_tiles - 1);
 
-    // (4). Four lanes share a row.
-    scale_rows(out, {1 / lane_sum<4>(softmax.row_sum[0]), 1 / lane_sum<4>(softmax.row_sum[1])});
+    softmax.divide(out);
     sync_group();
 #pragma unroll
     for (int part = 0; part < kWidth; part++) Mma::store(queries[group][part], to_fragment(out, part));

@@ -1,12 +1,8 @@
-// The host side of every entry point: its context, its errors and its launches.
+// The host side of every entry point: its context, its errors and its launches. nvcc parses this for
+// every file and architecture, so it leaves out cuBLAS and <stdexcept>, which would double a small file's time.
 #pragma once
 
-#include <cublasLt.h>
 #include <cuda_runtime.h>
-
-#include <cstdio>
-#include <stdexcept>
-#include <string>
 
 #include "../abi.h"
 
@@ -18,29 +14,29 @@ struct Context {
   bool hopper = false;  // whether to take the wgmma and bulk-copy paths
   cudaStream_t stream = nullptr;
   cudaStream_t transfers[2] = {};  // from the host tier, and to it
-  cublasLtHandle_t blas = nullptr;
+  struct cublasLtContext* blas = nullptr;
   void* workspace = nullptr;
 };
+
+// Throws an error, with a message as printf makes it.
+[[noreturn]] __attribute__((format(printf, 1, 2))) void fail(const char* format, ...);
+
+// The message of the error that is being handled. It lasts until this thread's next one.
+const char* caught_message();
 
 inline void check(cudaError_t status) {
   if (status == cudaSuccess) return;
   cudaGetLastError();  // so that an error which is not fatal does not surface again
-  throw std::runtime_error(cudaGetErrorString(status));
-}
-
-inline void check(cublasStatus_t status) {
-  if (status != CUBLAS_STATUS_SUCCESS) throw std::runtime_error(cublasLtGetStatusString(status));
+  fail("%s", cudaGetErrorString(status));
 }
 
 template <class Body>
 const char* guard(Body body) {
-  static thread_local char message[256];
   try {
     body();
     return nullptr;
-  } catch (const std::exception& error) {
-    snprintf(message, sizeof message, "%s", error.what());
-    return message;
+  } catch (...) {
+    return caught_message();
   }
 }
 

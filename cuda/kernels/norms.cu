@@ -56,7 +56,7 @@ __global__ void add_norm(S1qAddNorm args) {
   int column = 8 * threadIdx.x;
   bool inside = column < args.residual.width;
   FloatX8 weight = inside ? load(args.weight + column) : FloatX8{};
-  await_inputs();
+  await_inputs_between_products(args.rows);
   store_norm<Fp8>(inside ? update_residual(args, blockIdx.x, column) : FloatX8{}, weight, args);
 }
 
@@ -68,7 +68,7 @@ __global__ __launch_bounds__(1024) void sandwich_norm(S1qAddNorm args) {
   auto own = [&](const auto* all) { return inside && all ? load(all + column) : FloatX8{}; };
   FloatX8 update_weight = own(args.update_weight), weight = own(args.weight);
   float scalar = args.scalar ? *args.scalar : 1;
-  await_inputs();
+  await_inputs_between_products(args.rows);
   FloatX8 values = own(row_of(args.residual, row));
   if (args.update.data) {
     FloatX8 update = own(row_of(args.update, row));

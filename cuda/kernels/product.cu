@@ -1,7 +1,9 @@
 // Matrix products through cuBLASLt, never splitting a sum: a row's bits must not depend on how
 // many rows there are.
 #include <cstring>
+#include <iterator>
 
+#include "blas.cuh"
 #include "fp8.cuh"
 #include "tiled_product.cuh"
 
@@ -9,7 +11,7 @@ namespace {
 
 constexpr int kThreads = 256;
 // Timing is noisy, and takes time, so only the likeliest are timed.
-constexpr size_t kTilingsAlone = 12, kTilingsBesideBlas = 4;
+constexpr size_t kTilingsAlone = 12, kTilingsBesideBlas = 6;
 static_assert(kTilingsAlone <= S1Q_MAX_CANDIDATES);
 
 // cuBLASLt is column-major, so it sees outᵀ = weights · inᵀ.
@@ -151,8 +153,11 @@ S1Q_ENTRY(add_bias, S1qAddBias) {
 // Lists the algorithms worth timing, cuBLASLt's favourite first.
 S1Q_ENTRY(product_candidates, S1qCandidates) {
   args.count = 0;
-  if (context.hopper && (args.product.fp8_weights.codes || args.product.beside))
-    return add_tilings(args, kTilingsAlone);
+  bool only_ours = args.product.fp8_weights.codes || args.product.beside;
+  if (context.hopper && (only_ours || args.product.rows <= kShortRows)) {
+    add_tilings(context, args, kTilingsAlone);
+    if (only_ours || args.count > 0) return;
+  }
   add_blas_candidates(context, args.product, args);
   // For a thin and deep product in FP8, cuBLASLt may offer no whole sum. A large one's algorithms serve too.
   if (args.count == 0 && args.product.fp8_weights.codes) {
@@ -160,5 +165,5 @@ S1Q_ENTRY(product_candidates, S1qCandidates) {
     large.rows = large.outputs = large.out.stride = 8192;
     add_blas_candidates(context, large, args);
   }
-  if (context.hopper) add_tilings(args, kTilingsBesideBlas);
+  if (context.hopper) add_tilings(context, args, kTilingsBesideBlas);
 }

@@ -9,7 +9,7 @@ static_assert(S1Q_MAX_FP8_WIDTH == 1024 * kPieces * 8);
 __global__ __launch_bounds__(1024) void quantize(S1qQuantize args) {
   int row = blockIdx.x;
   auto column = [](int piece) { return 8 * int(piece * blockDim.x + threadIdx.x); };
-  await_inputs();
+  await_inputs_between_products(args.rows);
   uint4 raw[kPieces] = {};
 #pragma unroll
   for (int i = 0; i < kPieces; i++) {

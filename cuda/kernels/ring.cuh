@@ -17,6 +17,15 @@ struct Barrier {
     asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(address()), "r"(bytes) : "memory");
   }
 
+  DEVICE bool test(int parity) {
+    uint32_t done;
+    asm volatile("{.reg .pred done; mbarrier.test_wait.parity.shared.b64 done, [%1], %2; selp.u32 %0, 1, 0, done;}"
+                 : "=r"(done)
+                 : "r"(address()), "r"(parity)
+                 : "memory");
+    return done;
+  }
+
   template <bool Hopper>
   DEVICE void wait(int parity) {
     if constexpr (Hopper) {
@@ -41,6 +50,16 @@ struct Copy {
   int bytes;
 };
 
+// Where a fill lies in a ring, for loops that have no time to divide.
+template <int Slots>
+struct Place {
+  int slot = 0, parity = 0;
+
+  DEVICE void advance() {
+    if (++slot == Slots) slot = 0, parity ^= 1;
+  }
+};
+
 // Fills are numbered from 0, and fill n uses slot n % Slots.
 template <bool Hopper, int Slots>
 struct Ring {
@@ -57,6 +76,10 @@ struct Ring {
 
   DEVICE void await_empty(unsigned n) { empty[n % Slots].template wait<Hopper>(n / Slots % 2 ^ 1); }
   DEVICE void await_full(unsigned n) { full[n % Slots].template wait<Hopper>(n / Slots % 2); }
+
+  DEVICE void await_empty(Place<Slots> place) { empty[place.slot].template wait<Hopper>(place.parity ^ 1); }
+  DEVICE void await_full(Place<Slots> place) { full[place.slot].template wait<Hopper>(place.parity); }
+  DEVICE bool is_full(Place<Slots> place) { return full[place.slot].test(place.parity); }
 
   // The whole filling warp calls this.
   template <class... Copies>

@@ -1,5 +1,30 @@
 // The parts of the CUDA runtime that the Go side drives. All work goes to one stream, but for tier.cu's.
-#include "host.cuh"
+#include <cstdarg>
+#include <cstdio>
+#include <stdexcept>
+
+#include "blas.cuh"
+
+constexpr size_t kMessageBytes = 256;
+
+void fail(const char* format, ...) {
+  char message[kMessageBytes];
+  va_list values;
+  va_start(values, format);
+  vsnprintf(message, sizeof message, format, values);
+  va_end(values);
+  throw std::runtime_error(message);
+}
+
+const char* caught_message() {
+  static thread_local char message[kMessageBytes];
+  try {
+    throw;
+  } catch (const std::exception& error) {
+    snprintf(message, sizeof message, "%s", error.what());
+  }
+  return message;
+}
 
 // Tells which of the library's compilations the driver has taken for this card.
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
@@ -13,8 +38,7 @@ static bool has_hopper_kernels(const cudaDeviceProp& card) {
   bool hopper = false;
   if (cudaError_t status = cudaMemcpyFromSymbol(&hopper, compiled_for_hopper, sizeof hopper)) {
     cudaGetLastError();
-    throw std::runtime_error("the kernels cannot be loaded for compute capability " + std::to_string(card.major) + "." +
-                             std::to_string(card.minor) + ": " + cudaGetErrorString(status));
+    fail("the kernels cannot be loaded for compute capability %d.%d: %s", card.major, card.minor, cudaGetErrorString(status));
   }
   return hopper;
 }
@@ -27,13 +51,11 @@ S1Q_EXPORT const char* s1q_open(Context* context, S1qOpen* args) {
   return guard([&] {
     int cards = 0;
     check(cudaGetDeviceCount(&cards));
-    if (args->index >= cards)
-      throw std::runtime_error("this machine has " + std::to_string(cards) + " GPUs, numbered from 0");
+    if (args->index >= cards) fail("this machine has %d GPUs, numbered from 0", cards);
     check(cudaSetDevice(context->device = args->index));
     cudaDeviceProp card;
     check(cudaGetDeviceProperties(&card, args->index));
-    if (card.major < 8)
-      throw std::runtime_error(std::string(card.name) + " is too old: compute capability 8.0 or later is needed");
+    if (card.major < 8) fail("%s is too old: compute capability 8.0 or later is needed", card.name);
     context->processors = card.multiProcessorCount;
     args->hopper = context->hopper = has_hopper_kernels(card) && !args->portable;
     args->unified = card.integrated;

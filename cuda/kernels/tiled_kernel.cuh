@@ -7,9 +7,9 @@
 // Gate and up alternate in runs of eight rows of W, so that one thread gets both halves of an output.
 //
 // A block stays resident and takes one tile of y after another. Each of its groups of four warps
-// holds a stack of 64-row accumulators. Two more threads feed them a ring of steps, one with
+// holds a stack of 64-row accumulators. Two more warps feed them a ring of steps, one with
 // activations and one with weights. The blocks of a cluster take a patch of neighbouring tiles, and
-// each loads its share of what they have in common for all.
+// take turns to load what they have in common for all.
 //
 // A sum runs over the depth in order and stays in the tensor cores, so every tiling gives the same
 // bits: in bf16, those of cuBLASLt without split-K. In FP8 they keep about 14 bits of a sum.
@@ -21,24 +21,25 @@
 #include "wide_wgmma.cuh"
 
 constexpr int kBoxBytes = 128;
-constexpr int kSharedBytes = 227 << 10;
+// It leaves a processor room for the small kernels that come before and after.
+constexpr int kSharedBytes = 225 << 10;
 
 // A tile's shape, and its block's shared memory. A warp stores Chunk outputs at a time, and has
-// room for Buffers such chunks.
-template <bool Fp8, bool Gated, int Rows, int Width, int Chunk, int Buffers>
+// room for Buffers such chunks. A small tile's products are over before its barriers are, so its steps
+// are several Boxes deep. A tile of 32 rows multiplies whatever follows them as 32 more, and drops those sums.
+template <bool Fp8, bool Gated, int Rows, int Width, int Chunk, int Buffers, int Boxes = 1>
 struct Tiled {
   static constexpr bool kFp8 = Fp8, kGated = Gated;
   static constexpr int kRows = Rows, kWidth = Width, kChunk = Chunk, kBuffers = Buffers;
-  static constexpr int kStack = Rows == 256 ? 2 : 1, kGroups = Rows / kTile / kStack;
+  static constexpr int kStack = Rows == 256 ? 2 : 1, kGroups = ceil_div(Rows, kTile) / kStack;
   static constexpr int kOutputs = kGated ? Width / 2 : Width, kThreads = (kGroups + 1) * kGroupThreads;
-  // A small tile's product is over before its barriers are, so it takes deeper steps.
-  static constexpr int kBoxes = Rows + Width <= 208 ? 2 : 1;
+  static constexpr int kBoxes = Boxes;
   static_assert(kOutputs % Chunk == 0);
 
   struct alignas(1024) Slot {
     char activations[kBoxes][Rows][kBoxBytes], weights[kBoxes][Width][kBoxBytes];
   };
-  using Staged = char[4 * kGroups][Buffers][16 * Chunk * sizeof(bf16)];
+  using Staged = char[std::min(Rows / 16, 4 * kGroups)][Buffers][16 * Chunk * sizeof(bf16)];
   static constexpr int kSlots = (kSharedBytes - 1024 - sizeof(Staged)) / sizeof(Slot);
 
   Slot slots[kSlots];
@@ -57,10 +58,7 @@ struct TiledWork {
 };
 
 // A product that runs beside the one before it has its inputs already, since that one has waited for them.
-DEVICE void await_activations(const TiledWork& work) {
-  if (!work.beside) return await_inputs();
-  asm volatile("griddepcontrol.launch_dependents;");
-}
+DEVICE void await_activations(const TiledWork& work) { work.beside ? release_next() : await_inputs(); }
 
 // The first row and the first weight row of this block's tile. Patches go down the rows first, so
 // that blocks running together share their weights in L2.
@@ -70,35 +68,32 @@ DEVICE int2 corner(const TiledWork& work, int patch) {
           int(patch / work.row_patches * work.across + blockIdx.x % work.across) * T::kWidth};
 }
 
-// The weights need not wait for the kernel before this one.
+// A whole warp runs this, so that its addresses stay in the registers that tensor copies read. The weights need not
+// wait for the kernel before this one.
 template <bool Weights, class T>
 DEVICE void feed(const TiledWork& work, T& shared) {
   const CUtensorMap& map = Weights ? work.weights : work.activations;
   int sharers = Weights ? work.down : work.across, apart = Weights ? work.across : 1;
-  int place = blockIdx.x / apart % sharers, own = place * (Weights ? T::kWidth : T::kRows) / sharers;
-  uint16_t blocks = 0;
-  for (int i = 0; i < sharers; i++) blocks |= 1 << (blockIdx.x + (i - place) * apart);
-  if constexpr (!Weights) {
-    prefetch_map(map);
-    prefetch_map(work.out);
-    await_activations(work);
-  }
+  int own_turn = blockIdx.x / apart & sharers - 1, turn = 0;
+  uint16_t blocks = (Weights ? 1 | sharers - 1 << apart : (1 << sharers) - 1) << blockIdx.x - own_turn * apart;
   // Weights that no other patch reads would only push activations, keys and states out of L2.
   uint64_t policy = cache_policy(Weights && work.row_patches == 1);
-  unsigned n = 0;
+  Place<T::kSlots> filling;
   for (int patch = blockIdx.y; patch < work.patches; patch += gridDim.y) {
-    int row = own + (Weights ? corner<T>(work, patch).y : corner<T>(work, patch).x);
-    for (int step = 0; step < work.steps; step++, n++) {
-      auto& slot = shared.slots[n % T::kSlots];
-      Barrier& arrived = shared.ring.full[n % T::kSlots];
-      shared.ring.await_empty(n);
+    int row = Weights ? corner<T>(work, patch).y : corner<T>(work, patch).x;
+    if (!Weights && patch == blockIdx.y) await_activations(work);
+    for (int step = 0; step < work.steps; step++, filling.advance(), turn = turn + 1 & sharers - 1) {
+      auto& slot = shared.slots[filling.slot];
+      Barrier& arrived = shared.ring.full[filling.slot];
+      shared.ring.await_empty(filling);
+      if (!is_elected()) continue;
       if constexpr (Weights) arrived.arrive_expecting(sizeof slot);
-#pragma unroll
-      for (int box = 0; box < T::kBoxes; box++) {
-        char* to = Weights ? slot.weights[box][own] : slot.activations[box][own];
-        int byte = (step * T::kBoxes + box) * kBoxBytes;
-        sharers == 1 ? load_box(to, map, byte, row, arrived, policy)
-                     : load_box_for(blocks, to, map, byte, row, arrived, policy);
+      void* to = Weights ? slot.weights[0] : slot.activations[0];
+      int3 first = T::kBoxes == 1 ? int3{step * kBoxBytes, row, 0} : int3{0, row, step * T::kBoxes};
+      if (sharers == 1) {
+        load_boxes(to, map, first, arrived, policy);
+      } else if (turn == own_turn) {
+        load_boxes_for(blocks, to, map, first, arrived, policy);
       }
     }
   }
@@ -166,40 +161,51 @@ DEVICE void store_band(const TiledWork& work, T& shared, unsigned& chunks, int r
   }
 }
 
-// One step of the sum in (1).
+// One step of the sum in (1). rows and weights describe the slot's first boxes.
 template <class T>
-DEVICE void add_step(float2 (&sums)[T::kStack][T::kWidth / 4], const typename T::Slot& slot, int group, bool first) {
-  using Mma = Tensor<true>;
-  Mma::begin();
+DEVICE void add_step(float2 (&sums)[T::kStack][T::kWidth / 4], uint64_t rows, uint64_t weights) {
+  constexpr int kRow = kBoxBytes / 16;  // as a description counts
+  Tensor<true>::begin();
 #pragma unroll
   for (int k = 0; k < 4 * T::kBoxes; k++) {
 #pragma unroll
     for (int t = 0; t < T::kStack; t++) {
-      uint64_t rows = Mma::describe(slot.activations[k / 4][(group * T::kStack + t) * kTile]);
-      wide_wgmma<T::kFp8>(sums[t], rows + k % 4 * 2, Mma::describe(slot.weights[k / 4]) + k % 4 * 2, !first || k > 0);
+      wide_wgmma<T::kFp8>(sums[t], rows + (k / 4 * T::kRows + t * kTile) * kRow + k % 4 * 2,
+                          weights + k / 4 * T::kWidth * kRow + k % 4 * 2);
     }
   }
-  Mma::commit();
+  Tensor<true>::commit();
 }
 
 template <class T, bool Adapted>
 DEVICE void multiply(const TiledWork& work, T& shared, int group) {
-  auto release = [&](unsigned n) {
-    if (lane() < gridDim.x) arrive_in_block(shared.ring.empty[n % T::kSlots], lane());
+  uint64_t rows = Tensor<true>::describe(shared.slots[0].activations[0][group * T::kStack * kTile]);
+  uint64_t weights = Tensor<true>::describe(shared.slots[0].weights);
+  // Only releases that a block waits for are sent, so none can reach a block that has left.
+  int releases = lane() < gridDim.x ? ceil_div(work.patches - blockIdx.y, gridDim.y) * work.steps - T::kSlots : 0;
+  Place<T::kSlots> reading, done;
+  auto release = [&](bool due) {
+    arrive_in_block(shared.ring.empty[done.slot], lane(), due && releases > 0);
+    if (due) done.advance(), releases--;
   };
   await_activations(work);
-  unsigned n = 0, chunks = 0;
+  unsigned chunks = 0;
+  bool arrived = false;
   for (int patch = blockIdx.y; patch < work.patches; patch += gridDim.y) {
     int2 first = corner<T>(work, patch);
     int row = first.x + group * T::kStack * kTile + 16 * group_warp(), column = T::kGated ? first.y / 2 : first.y;
     Scales<T> scales(work, row, first.y);
     GatedUpdate<T::kOutputs / 8> updates[T::kStack] = {};
     float2 sums[T::kStack][T::kWidth / 4] = {};  // cleared here, so that the epilogue may use their registers
-    for (int step = 0; step < work.steps; step++, n++) {
-      shared.ring.await_full(n);
-      add_step<T>(sums, shared.slots[n % T::kSlots], group, step == 0);
+    for (int step = 0; step < work.steps; step++) {
+      // The vote keeps the descriptions in the registers that wgmma reads.
+      if (!__all_sync(kAllLanes, arrived)) shared.ring.await_full(reading);
+      unsigned offset = reading.slot * unsigned(sizeof(typename T::Slot) / 16);
+      reading.advance();
+      arrived = shared.ring.is_full(reading);  // asked now, so that the products hide the answer's delay
+      add_step<T>(sums, rows + offset, weights + offset);
       Tensor<true>::wait<1>();
-      if (step > 0) release(n - 1);
+      release(step > 0);
       // The groups take turns, so that one keeps the tensor cores busy.
 #pragma unroll
       for (int t = 0; t < T::kStack; t++) {
@@ -208,7 +214,8 @@ DEVICE void multiply(const TiledWork& work, T& shared, int group) {
       }
     }
     Tensor<true>::wait<0>();
-    release(n - 1);
+    release(true);
+    if (16 * group_warp() >= T::kRows) continue;
     uint2 y[T::kStack][T::kWidth / 8];
 #pragma unroll
     for (int t = 0; t < T::kStack; t++) {
@@ -235,21 +242,16 @@ DEVICE void multiply(const TiledWork& work, T& shared, int group) {
 template <class T, bool Adapted>
 DEVICE void multiply_tiles(const TiledWork& work) {
   T& shared = shared_memory<T>();
-  if (threadIdx.x == 0) {
-    shared.ring.init(gridDim.x * 4 * T::kGroups);
-    publish_barriers();
-  }
-  sync_cluster();
-  // No block may leave while another can still signal its barriers.
+  if (threadIdx.x == 0) shared.ring.init(gridDim.x * 4 * T::kGroups);
+  if (threadIdx.x == 32) prefetch_map(work.weights), prefetch_map(work.activations), prefetch_map(work.out);
+  share_barriers();
   if (int group = group_index(); group == T::kGroups) {
     if constexpr (T::kGroups == 2) Registers<2>::give();
-    if (group_thread() == 0) feed<true>(work, shared);
-    if (group_thread() == 32) feed<false>(work, shared);
-    __syncwarp();
-    sync_cluster();
+    int warp = __shfl_sync(kAllLanes, group_warp(), 0);
+    if (warp == 0) feed<true>(work, shared);
+    if (warp == 1) feed<false>(work, shared);
   } else {
     if constexpr (T::kGroups == 2) Registers<2>::take();
     multiply<T, Adapted>(work, shared, group);
-    sync_cluster();
   }
 }

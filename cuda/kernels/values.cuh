@@ -6,15 +6,30 @@
 #define DEVICE __device__ __forceinline__
 
 constexpr unsigned kAllLanes = 0xffffffff;
+// With so few rows, a pass spends its time on reading weights and on starting kernels.
+constexpr int kShortRows = 64;
 constexpr float kLog2E = 1.4426950408889634f;
 
-// Waits for the kernel before this one, and lets the next begin its own set-up. Until then a
-// kernel may read weights and the batch, and write nothing.
+// Lets the next kernel begin its own set-up.
+DEVICE void release_next() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+// Waits for the kernel before this one. Until then a kernel may read weights and the batch, and write nothing.
 DEVICE void await_inputs() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");
-  asm volatile("griddepcontrol.launch_dependents;");
 #endif
+  release_next();
+}
+
+// For a small kernel between two products. With few rows, the second then loads weights while the first ends.
+// With more, those loads would slow the small kernel by more than they save.
+DEVICE void await_inputs_between_products(int rows) {
+  if (rows <= kShortRows) release_next();
+  await_inputs();
 }
 
 DEVICE int lane() { return threadIdx.x % 32; }

@@ -187,7 +187,7 @@ void for_head_size(const S1qVision& args, Body body) {
   switch (args.batch.head_size) {
     case 64: return body(std::integral_constant<int, 64>());
     case 72: return body(std::integral_constant<int, 72>());
-    default: throw std::runtime_error("no vision attention has heads of that size");
+    default: fail("no vision attention has heads of that size");
   }
 }
 

@@ -136,7 +136,7 @@ __global__ __launch_bounds__(WideFlash<Hopper>::kThreads, 1) void attend_wide(S1
                  [&](int tile) { return keys_of<kHead>(args, block, tile, kv_head); });
     } else {
       flash.attend(group, block.key_blocks, args.scale, prompt_mask(block));
-      store_result<kHead / kGroups, false>(args, block, kGroups * head + group, flash.result(group));
+      store_result<kHead / kGroups, false>(args, block, head * kHead + group * kHead / kGroups, flash.result(group));
     }
   }
 }
@@ -150,6 +150,6 @@ void launch_attend(const Context& context, const S1qAttention& args) {
 }  // namespace
 
 void launch_wide_attention(const Context& context, const S1qAttention& args) {
-  if (args.reach) throw std::runtime_error("no sliding layer has heads of 512");
+  if (args.reach) fail("no sliding layer has heads of 512");
   context.hopper ? launch_attend<true>(context, args) : launch_attend<false>(context, args);
 }

@@ -4,9 +4,9 @@
 
 #include "tiles.cuh"
 
-// accumulator (+)= a·bᵀ, for 64 rows of a and 4·Pairs rows of b.
+// accumulator += a·bᵀ, for 64 rows of a and 4·Pairs rows of b.
 template <bool Fp8, int Pairs>
-DEVICE void wide_wgmma(float2 (&accumulator)[Pairs], uint64_t a, uint64_t b, int add);
+DEVICE void wide_wgmma(float2 (&accumulator)[Pairs], uint64_t a, uint64_t b);
 
 // After a wait that covers its products, this lets an accumulator be read.
 template <int Pairs>
@@ -23,7 +23,9 @@ DEVICE uint2 round_run(const float2* accumulator, int run) {
 
 // An instruction names each of its registers, so the lists for each width extend the last one's.
 #define S1Q_NAMES_16 "%3,%4,%5,%6,%7,%8,%9,%10"
-#define S1Q_NAMES_32 S1Q_NAMES_16 ",%11,%12,%13,%14,%15,%16,%17,%18"
+#define S1Q_NAMES_24 S1Q_NAMES_16 ",%11,%12,%13,%14"
+#define S1Q_NAMES_32 S1Q_NAMES_24 ",%15,%16,%17,%18"
+#define S1Q_NAMES_40 S1Q_NAMES_32 ",%19,%20,%21,%22"
 #define S1Q_NAMES_48 S1Q_NAMES_32 ",%19,%20,%21,%22,%23,%24,%25,%26"
 #define S1Q_NAMES_64 S1Q_NAMES_48 ",%27,%28,%29,%30,%31,%32,%33,%34"
 #define S1Q_NAMES_80 S1Q_NAMES_64 ",%35,%36,%37,%38,%39,%40,%41,%42"
@@ -38,8 +40,11 @@ DEVICE uint2 round_run(const float2* accumulator, int run) {
 #define S1Q_NAMES_224 S1Q_NAMES_208 ",%107,%108,%109,%110,%111,%112,%113,%114"
 #define S1Q_NAMES_240 S1Q_NAMES_224 ",%115,%116,%117,%118,%119,%120,%121,%122"
 #define S1Q_NAMES_256 S1Q_NAMES_240 ",%123,%124,%125,%126,%127,%128,%129,%130"
+#define S1Q_TWO_PAIRS(p, i) "+f"(p[i].x), "+f"(p[i].y), "+f"(p[i + 1].x), "+f"(p[i + 1].y)
 #define S1Q_PAIRS_16(p) S1Q_FOUR_PAIRS(p, 0)
+#define S1Q_PAIRS_24(p) S1Q_PAIRS_16(p), S1Q_TWO_PAIRS(p, 4)
 #define S1Q_PAIRS_32(p) S1Q_PAIRS_16(p), S1Q_FOUR_PAIRS(p, 4)
+#define S1Q_PAIRS_40(p) S1Q_PAIRS_32(p), S1Q_TWO_PAIRS(p, 8)
 #define S1Q_PAIRS_48(p) S1Q_PAIRS_32(p), S1Q_FOUR_PAIRS(p, 8)
 #define S1Q_PAIRS_64(p) S1Q_PAIRS_48(p), S1Q_FOUR_PAIRS(p, 12)
 #define S1Q_PAIRS_80(p) S1Q_PAIRS_64(p), S1Q_FOUR_PAIRS(p, 16)
@@ -58,8 +63,8 @@ DEVICE uint2 round_run(const float2* accumulator, int run) {
 // a, b and add count as outputs only so that their numbers come first.
 #define S1Q_WGMMA(fp8, width, types, layouts)                                                                \
   template <>                                                                                                \
-  DEVICE void wide_wgmma<fp8>(float2(&accumulator)[width / 4], uint64_t a, uint64_t b, int add) {            \
-    if constexpr (kHopperTarget) {                                                                           \
+  DEVICE void wide_wgmma<fp8>(float2(&accumulator)[width / 4], uint64_t a, uint64_t b) {                     \
+    if constexpr (int add = 1; kHopperTarget) {                                                              \
       asm volatile("{.reg .pred add; setp.ne.b32 add, %2, 0; wgmma.mma_async.sync.aligned.m64n" #width types \
                    " {" S1Q_NAMES_##width "}, %0, %1, add, 1, 1" layouts ";}"                                \
                    : "+l"(a), "+l"(b), "+r"(add), S1Q_PAIRS_##width(accumulator));                           \
@@ -69,6 +74,6 @@ DEVICE uint2 round_run(const float2* accumulator, int run) {
   S1Q_WGMMA(true, width, "k32.f32.e4m3.e4m3", "") S1Q_WGMMA(false, width, "k16.f32.bf16.bf16", ", 0, 0")
 
 // clang-format off
-S1Q_WIDTH(32) S1Q_WIDTH(48) S1Q_WIDTH(64) S1Q_WIDTH(80) S1Q_WIDTH(96)
+S1Q_WIDTH(24) S1Q_WIDTH(40) S1Q_WIDTH(48) S1Q_WIDTH(64) S1Q_WIDTH(80) S1Q_WIDTH(96)
 S1Q_WIDTH(128) S1Q_WIDTH(144) S1Q_WIDTH(160) S1Q_WIDTH(192) S1Q_WIDTH(256)
     // clang-format on

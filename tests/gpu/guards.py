@@ -26,9 +26,9 @@ def passes(folder: Path, floor: Any) -> Iterator[Target]:
 
 
 def steps(folder: Path, reading: Any) -> Iterator[Target]:
-    """Each of a step's products loses some microseconds to its start, in which memory is idle."""
+    """Memory is idle during the delta rule and attention, and for about two microseconds as each product starts."""
     times = benchmark_medians(folder / "guards-step.txt")
-    for precision, most, aim in (("bf16", 1.9, 1.5), ("fp8", 2.85, 1.8)):
+    for precision, most, aim in (("bf16", 1.62, 1.5), ("fp8", 2.35, 1.8)):
         measure = f"32 tokens behind 3,008 in {precision}, over reading the weights"
         yield ratio(measure, times[f"{precision}/step=32"], reading["ms"][precision], most=most, aim=aim)
 
