@@ -7,6 +7,10 @@
 # Engines start together, as far as the card has room, and are timed one at a time.
 # shellcheck shell=bash disable=SC2154
 
+vllm_packages=(vllm==0.26.0 'transformers==5.17.*')
+# This PyTorch has a Triton for which Flide ships its kernels. With the newest it would compile for minutes.
+flide_packages=(flide==0.1.4 torch==2.12.1 torchvision 'transformers==5.17.*')
+
 # python_with NAME GIVEN PACKAGE...
 python_with() {
   local folder=$work/$1
@@ -21,8 +25,8 @@ time_rivals() {
   for part in "$@"; do
     if part_wanted "$part"; then chosen+=("$part"); fi
   done
-  [[ ${chosen[*]} != *vllm* ]] || S1Q_TEST_VLLM=$(python_with vllm "${S1Q_TEST_VLLM:-}" vllm==0.26.0)
-  [[ ${chosen[*]} != *flide* ]] || S1Q_TEST_FLIDE=$(python_with flide "${S1Q_TEST_FLIDE:-}" flide==0.1.4 torchvision)
+  [[ ${chosen[*]} != *vllm* ]] || S1Q_TEST_VLLM=$(python_with vllm "${S1Q_TEST_VLLM:-}" "${vllm_packages[@]}")
+  [[ ${chosen[*]} != *flide* ]] || S1Q_TEST_FLIDE=$(python_with flide "${S1Q_TEST_FLIDE:-}" "${flide_packages[@]}")
   export S1Q_TEST_VLLM S1Q_TEST_FLIDE S1Q_TEST_S1Q=$programs/s1q
   [ ${#chosen[@]} = 0 ] || PYTHONPATH=$reference python3 tests/gpu/rivals.py "$results" "$work/chat" "${chosen[@]}"
 }
