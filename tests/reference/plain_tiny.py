@@ -18,20 +18,21 @@ from jobs import Json, write_lines
 OUT = Path(__file__).resolve().parent.parent / "testdata" / "plain"
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TRAINED_JOBS = 7  # the first and shortest
-# The rest are for a GPU alone. In FP8 a few errors are several times the others, so the reference's
-# largest is a fair limit only over many prompts.
-COMMON_JOBS = 33
+
+
+def with_few_options(rng: random.Random, name: str, lines: int) -> Json:
+    questions = {"next": choice(rng, rng.randrange(2, 9))}
+    if lines < 6:
+        questions["done"] = {"type": "noul", "instructions": f"Is {phrase(rng)} shown?"}
+        questions["risk"] = {"type": "score", "instructions": "How risky?", "criteria": ["low", "medium", "high"]}
+    return {"x_name": name, "x_label_mass": True, "state": tree(rng, lines), "questions": questions}
 
 
 def jobs(rng: random.Random) -> Iterator[Json]:
     for lines in (0, 1, 2, 3, 5, 8, 13, 21, 60):
-        questions = {"next": choice(rng, rng.randrange(2, 9))}
-        if lines < 6:
-            questions["done"] = {"type": "noul", "instructions": f"Is {phrase(rng)} shown?"}
-            questions["risk"] = {"type": "score", "instructions": "How risky?", "criteria": ["low", "medium", "high"]}
-        yield {"x_name": f"lines-{lines}", "x_label_mass": True, "state": tree(rng, lines), "questions": questions}
+        yield with_few_options(rng, f"lines-{lines}", lines)
     # A small model errs alike on like prompts, so a steady mean takes many labels and many endings.
-    for index in range(96):
+    for index in range(24):
         question = choice(rng, rng.randrange(10, 40))
         yield {
             "x_name": f"options-{index}",
@@ -42,11 +43,14 @@ def jobs(rng: random.Random) -> Iterator[Json]:
 
 
 def main(saved: Path) -> None:
-    asked = list(jobs(random.Random(1)))
-    write_lines(OUT / "jobs.jsonl", asked[:COMMON_JOBS])
-    write_lines(OUT / "more.jsonl", asked[COMMON_JOBS:])
+    rng = random.Random(1)
+    asked = list(jobs(rng))
+    # For a GPU alone. Its largest errors come with few options, and the reference's are a fair limit only over many.
+    more = [with_few_options(rng, f"more-{index}", index % 6) for index in range(48)]
+    write_lines(OUT / "jobs.jsonl", asked)
+    write_lines(OUT / "more.jsonl", more)
     for folder in sorted(saved.iterdir()):
-        lines = expectations(folder / "base", folder / "adapters", asked, "cpu", WAYS)
+        lines = expectations(folder / "base", folder / "adapters", asked + more, "cpu", WAYS)
         write_lines(OUT / f"{folder.name}.jsonl", lines)
     trained = Path(snapshot_download(SMOLLM2, allow_patterns=["*.json", "model.safetensors"]))
     write_lines(OUT / "smollm2.jsonl", expectations(trained, None, asked[:TRAINED_JOBS], "cpu", []))
