@@ -16,8 +16,9 @@ def passes(folder: Path, floor: Any) -> Iterator[Target]:
     for run, row in by_field(folder / "guards-passes.jsonl", "run").items():
         tokens, device = round(row["tokens_per_job"]), row["engine"]["device_p50_ms"]
         if run.startswith("screen"):
-            name = "1080p" if "1080" in run else "720p"
-            yield ratio(f"{name} over HTTP, over its time on the device", row["p50_ms"], device, most=1.25)
+            # Decoding the picture and syncing the job take 4 to 6 ms at 720p, by the host's processor and disk.
+            name, bound = ("1080p", {"most": 1.25}) if "1080" in run else ("720p", {"most": 1.32, "aim": 1.25})
+            yield ratio(f"{name} over HTTP, over its time on the device", row["p50_ms"], device, **bound)
             continue
         aim, on_h100 = (1.18, 1.3) if tokens < 712 else (1.1, 1.17)
         bound = {"most": on_h100, "aim": aim} if "H100" in floor["hardware"] else {"most": aim}
@@ -28,9 +29,12 @@ def passes(folder: Path, floor: Any) -> Iterator[Target]:
 def steps(folder: Path, reading: Any) -> Iterator[Target]:
     """Memory is idle during the delta rule and attention, and for about two microseconds as each product starts."""
     times = benchmark_medians(folder / "guards-step.txt")
-    for precision, most, aim in (("bf16", 1.62, 1.5), ("fp8", 2.35, 1.8)):
+    # An H200 reads faster, and so those pauses count for more.
+    bounds = (1.5, 1.9) if "H100" in reading["hardware"] else (1.62, 2.35)
+    for precision, most, aim in zip(("bf16", "fp8"), bounds, (1.5, 1.8), strict=True):
         measure = f"32 tokens behind 3,008 in {precision}, over reading the weights"
-        yield ratio(measure, times[f"{precision}/step=32"], reading["ms"][precision], most=most, aim=aim)
+        bound = {"most": most} | ({"aim": aim} if aim < most else {})
+        yield ratio(measure, times[f"{precision}/step=32"], reading["ms"][precision], **bound)
 
 
 def main(folder: Path) -> int:
