@@ -4,6 +4,7 @@ package cuda
 
 import (
 	"fmt"
+	"maps"
 	"math"
 	"slices"
 	"strings"
@@ -306,6 +307,29 @@ func TestKernelLinearInEveryTiling(t *testing.T) {
 			againstCPU(t, roundedOnce, map[string]Options{"native": {}}, func(r *rig) {
 				runEveryAlgorithm(r, device.Identity, r.parts(shape[1], shape[0]), r.mild)
 			})
+		})
+	}
+}
+
+// Small tiles cut the longest of these into more pieces than a grid can count.
+func TestAProductOfAnyLengthHasCandidates(t *testing.T) {
+	for _, precision := range bothPrecisions {
+		t.Run(precision.name, func(t *testing.T) {
+			d := openGPU(t, precision.options)
+			r := newRig(t, d)
+			r.capacity.Tokens = minRows
+			parts := r.parts(256, 12288)
+			parts[0].Large = true
+			weights := r.matrix(device.MatrixSpec{Parts: parts})
+			out, in := r.buffer(device.TokenRows, 12288), r.buffer(device.TokenRows, 256)
+			pass := func(ops device.Ops) { ops.Linear(out, in, weights, device.Identity) }
+			r.start(pass, nil)
+			products := slices.Collect(maps.Values(d.surveyProducts(r.adapters, pass, nil)))
+			for _, rows := range []int{minTokens, 8192, 1 << 17} {
+				if len((&trial{Device: d, surveyed: products[0]}).candidates(rows)) == 0 {
+					t.Errorf("%d rows have no candidate", rows)
+				}
+			}
 		})
 	}
 }

@@ -69,6 +69,7 @@ struct ClusterLaunch {
 template <class Work>
 int resident_clusters(void (*kernel)(Work), Launch shape) {
   check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, shape.shared_bytes));
+  shape.grid.y = std::min(shape.grid.y, 65535u);  // no grid may be longer, even in a question
   ClusterLaunch launch(shape, nullptr);
   int resident = 0;
   check(cudaOccupancyMaxActiveClusters(&resident, kernel, &launch.config));
