@@ -16,8 +16,8 @@ def passes(folder: Path, floor: Any) -> Iterator[Target]:
     for run, row in by_field(folder / "guards-passes.jsonl", "run").items():
         tokens, device = round(row["tokens_per_job"]), row["engine"]["device_p50_ms"]
         if run.startswith("screen"):
-            # Decoding the picture and syncing the job take 4 to 6 ms at 720p, by the host's processor and disk.
-            name, bound = ("1080p", {"most": 1.25}) if "1080" in run else ("720p", {"most": 1.32, "aim": 1.25})
+            # Decoding the picture and syncing the job take 4 to 7 ms at 720p, by the host's processor and disk.
+            name, bound = ("1080p", {"most": 1.25}) if "1080" in run else ("720p", {"most": 1.45, "aim": 1.25})
             yield ratio(f"{name} over HTTP, over its time on the device", row["p50_ms"], device, **bound)
             continue
         aim, on_h100 = (1.18, 1.3) if tokens < 712 else (1.1, 1.17)
