@@ -44,7 +44,7 @@ func TestJavaScriptSDKs(t *testing.T) {
 	if err := os.CopyFS(folder, os.DirFS("sdk")); err != nil {
 		t.Fatal(err)
 	}
-	succeed(t, "npm", "ci", "--prefix", folder, "--ignore-scripts", "--no-audit", "--no-fund")
+	runLong(t, nil, "npm", "ci", "--prefix", folder, "--ignore-scripts", "--no-audit", "--no-fund")
 	output := succeed(t, "node", append(sdkEnvironment(t), "--test-reporter=tap", "--test", filepath.Join(folder, "sdk.test.js"), filepath.Join(folder, "openai.test.js"))...)
 	if !regexp.MustCompile(`(?m)^# pass 8$`).MatchString(output) {
 		t.Error(output)
