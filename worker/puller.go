@@ -76,12 +76,14 @@ func (p *puller) setRanks(c class, ranks []int, sorting bool) {
 			owned++
 		}
 	}
+	mostWaiting := 0
+	// A worker that owns them all has no standby to lose a job to.
+	if owned > 0 && owned < len(ranks) && c.priority == messages.Live {
+		mostWaiting = mostWaitingPulls / owned
+	}
 	for partition, rank := range ranks {
 		l := p.lane(laneKey{p.queue.At(c.priority).JobStream(c.kind), queue.Consumer(partition)}, p.budget.account(c, anyTeam, sorting))
-		// A worker that owns them all has no standby to lose a job to.
-		if l.rank, l.mostWaiting = rank, 0; owned > 0 && owned < len(ranks) && c.priority == messages.Live {
-			l.mostWaiting = mostWaitingPulls / owned
-		}
+		l.rank, l.mostWaiting = rank, mostWaiting
 	}
 	p.refill()
 }
