@@ -171,6 +171,8 @@ typedef struct {
 enum { S1Q_IDENTITY, S1Q_GELU_TANH, S1Q_GELU_ERF, S1Q_SWIGLU, S1Q_GEGLU };
 
 #define S1Q_MAX_CANDIDATES 16
+// With so few rows, a pass spends its time on reading weights and on starting kernels.
+#define S1Q_SHORT_ROWS 64
 
 typedef struct {
   S1qRows out, in, weights;

@@ -222,23 +222,23 @@ func TestKernelMixedAdaptersInTheTower(t *testing.T) {
 	})
 }
 
-// algorithmsToCheck has a product's candidates for few rows and for many, and any tile that those leave out.
+// algorithmsToCheck has a product's candidates for few rows and for many, and every tile in the largest cluster.
 func algorithmsToCheck(t *trial) (all []algorithm) {
-	add := func(choice algorithm, alike int) {
-		if !slices.ContainsFunc(all, func(a algorithm) bool { return slices.Equal(a.Tiling[:alike], choice.Tiling[:alike]) }) {
+	add := func(choice algorithm) {
+		if !slices.ContainsFunc(all, func(a algorithm) bool { return a.Tiling == choice.Tiling }) {
 			all = append(all, choice)
 		}
 	}
 	for rows := minTokens; rows <= 4096; rows += min(rows, minRows) {
 		for _, choice := range t.candidates(rows) {
-			add(choice, len(choice.Tiling))
+			add(choice)
 		}
 	}
 	for rows := int32(32); rows <= 256 && t.product.beside == 0; rows += 32 {
 		for width := int32(16); width <= 256; width += 8 {
-			choice := algorithm{Rows: minRows, Tiling: tiling{rows, width, 2, 2}}
+			choice := algorithm{Rows: minRows, Tiling: tiling{rows, width, 4, 2}}
 			if err := t.attempt(func() { t.run(choice) }); err == nil || !strings.Contains(err.Error(), "has that tile") {
-				add(choice, 2)
+				add(choice)
 			}
 		}
 	}
@@ -308,6 +308,26 @@ func TestKernelLinearInEveryTiling(t *testing.T) {
 				runEveryAlgorithm(r, device.Identity, r.parts(shape[1], shape[0]), r.mild)
 			})
 		})
+	}
+}
+
+// At this depth, a large tile's results leave during the next tile's sums, and large clusters leave the last columns
+// to pairs. The small tiles, which do neither, are among those that must agree.
+func TestKernelLateResultsInEveryTiling(t *testing.T) {
+	const depth = 1216
+	for _, gate := range []device.Activation{device.Identity, device.SiLU, device.GELUTanh} {
+		for _, precision := range bothPrecisions {
+			t.Run(fmt.Sprint("activation ", gate, " in ", precision.name), func(t *testing.T) {
+				options := precision.options
+				options.Separate = gate == device.GELUTanh
+				r := newRig(t, openGPU(t, options))
+				parts := r.largeParts(depth, []int{gatedWidth, gatedWidth})
+				if options.Separate {
+					r.unlikeAdapters(parts)
+				}
+				runEveryAlgorithm(r, gate, parts, r.uneven)
+			})
+		}
 	}
 }
 

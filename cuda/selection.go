@@ -240,7 +240,7 @@ func (t *trial) fastest(candidates []algorithm) (algorithm, bool) {
 	if near > 1 {
 		maps.Copy(times, t.rank(ranked[:near], timedRuns))
 	}
-	if favourite.Rows <= minRows && times[favourite] < times[ranked[0]]+closeMicroseconds {
+	if favourite.Rows <= C.S1Q_SHORT_ROWS && times[favourite] < times[ranked[0]]+closeMicroseconds {
 		return favourite, true
 	}
 	return ranked[0], true

@@ -66,27 +66,21 @@ struct ClusterLaunch {
   }
 };
 
+// The clusters of this shape that the card holds at once.
 template <class Work>
-int resident_clusters(void (*kernel)(Work), Launch shape) {
+int resident_clusters(const Context& context, void (*kernel)(Work), Launch shape) {
+  shape.grid.y = context.processors;
   check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, shape.shared_bytes));
-  shape.grid.y = std::min(shape.grid.y, 65535u);  // no grid may be longer, even in a question
   ClusterLaunch launch(shape, nullptr);
   int resident = 0;
   check(cudaOccupancyMaxActiveClusters(&resident, kernel, &launch.config));
   return std::max(resident, 1);
 }
 
-// The grid's second dimension counts pieces of work. They are dealt out evenly, to no more clusters
-// than the card holds at once.
-template <class Work>
-Launch resident_shape(void (*kernel)(Work), Launch shape) {
-  shape.grid.y = ceil_div(shape.grid.y, ceil_div(shape.grid.y, resident_clusters(kernel, shape)));
-  return shape;
-}
-
 template <class Work>
 void launch_clusters(const Context& context, void (*kernel)(Work), Launch shape, const Work& work) {
-  ClusterLaunch launch(resident_shape(kernel, shape), context.stream);
+  check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, shape.shared_bytes));
+  ClusterLaunch launch(shape, context.stream);
   check(cudaLaunchKernelEx(&launch.config, kernel, work));
 }
 

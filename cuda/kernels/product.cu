@@ -154,7 +154,7 @@ S1Q_ENTRY(add_bias, S1qAddBias) {
 S1Q_ENTRY(product_candidates, S1qCandidates) {
   args.count = 0;
   bool only_ours = args.product.fp8_weights.codes || args.product.beside;
-  if (context.hopper && (only_ours || args.product.rows <= kShortRows)) {
+  if (context.hopper && (only_ours || args.product.rows <= S1Q_SHORT_ROWS)) {
     add_tilings(context, args, kTilingsAlone);
     if (only_ours || args.count > 0) return;
   }

@@ -278,7 +278,7 @@ template <int Parts>
 void launch_in_parts(const Context& context, const S1qAttention& args) {
   auto kernel = args.reach ? attend_spread<Window, Parts> : attend_spread<WholePrompt, Parts>;
   Launch shape{dim3(Parts, args.batch.max_blocks * args.query_heads), kThreads, sizeof(Shared<Parts>)};
-  shape.grid.y = std::min<int>(shape.grid.y, resident_clusters(kernel, shape));
+  shape.grid.y = std::min<int>(shape.grid.y, resident_clusters(context, kernel, shape));
   launch_clusters(context, kernel, shape, args);
 }
 

@@ -9,53 +9,15 @@
 // A block stays resident and takes one tile of y after another. Each of its groups of four warps
 // holds a stack of 64-row accumulators. Two more warps feed them a ring of steps, one with
 // activations and one with weights. The blocks of a cluster take a patch of neighbouring tiles, and
-// take turns to load what they have in common for all.
+// take turns to load what they have in common for all. A large tile's results wait in registers, and
+// leave during the next tile's sums.
 //
 // A sum runs over the depth in order and stays in the tensor cores, so every tiling gives the same
 // bits: in bf16, those of cuBLASLt without split-K. In FP8 they keep about 14 bits of a sum.
 #pragma once
 
-#include "boxes.cuh"
-#include "fp8.cuh"
 #include "gated_update.cuh"
-#include "wide_wgmma.cuh"
-
-constexpr int kBoxBytes = 128;
-// It leaves a processor room for the small kernels that come before and after.
-constexpr int kSharedBytes = 225 << 10;
-
-// A tile's shape, and its block's shared memory. A warp stores Chunk outputs at a time, and has
-// room for Buffers such chunks. A small tile's products are over before its barriers are, so its steps
-// are several Boxes deep. A tile of 32 rows multiplies whatever follows them as 32 more, and drops those sums.
-template <bool Fp8, bool Gated, int Rows, int Width, int Chunk, int Buffers, int Boxes = 1>
-struct Tiled {
-  static constexpr bool kFp8 = Fp8, kGated = Gated;
-  static constexpr int kRows = Rows, kWidth = Width, kChunk = Chunk, kBuffers = Buffers;
-  static constexpr int kStack = Rows == 256 ? 2 : 1, kGroups = ceil_div(Rows, kTile) / kStack;
-  static constexpr int kOutputs = kGated ? Width / 2 : Width, kThreads = (kGroups + 1) * kGroupThreads;
-  static constexpr int kBoxes = Boxes;
-  static_assert(kOutputs % Chunk == 0);
-
-  struct alignas(1024) Slot {
-    char activations[kBoxes][Rows][kBoxBytes], weights[kBoxes][Width][kBoxBytes];
-  };
-  using Staged = char[std::min(Rows / 16, 4 * kGroups)][Buffers][16 * Chunk * sizeof(bf16)];
-  static constexpr int kSlots = (kSharedBytes - 1024 - sizeof(Staged)) / sizeof(Slot);
-
-  Slot slots[kSlots];
-  Staged staged;
-  Ring<true, kSlots> ring;
-};
-
-struct TiledWork {
-  CUtensorMap activations, weights, out;
-  const bf16 *row_scales, *weight_scales;
-  int rows, weight_rows, steps;
-  int down, across;  // a cluster's blocks
-  int row_patches, patches;
-  int beside, epilogue;
-  S1qUpdates updates;
-};
+#include "tiled_results.cuh"
 
 // A product that runs beside the one before it has its inputs already, since that one has waited for them.
 DEVICE void await_activations(const TiledWork& work) { work.beside ? release_next() : await_inputs(); }
@@ -65,7 +27,7 @@ DEVICE void await_activations(const TiledWork& work) { work.beside ? release_nex
 template <class T>
 DEVICE int2 corner(const TiledWork& work, int patch) {
   return {int(patch % work.row_patches * work.down + blockIdx.x / work.across) * T::kRows,
-          int(patch / work.row_patches * work.across + blockIdx.x % work.across) * T::kWidth};
+          int(patch / work.row_patches * work.across + blockIdx.x % work.across) * T::kWidth + work.first_weight};
 }
 
 // A whole warp runs this, so that its addresses stay in the registers that tensor copies read. The weights need not
@@ -75,9 +37,10 @@ DEVICE void feed(const TiledWork& work, T& shared) {
   const CUtensorMap& map = Weights ? work.weights : work.activations;
   int sharers = Weights ? work.down : work.across, apart = Weights ? work.across : 1;
   int own_turn = blockIdx.x / apart & sharers - 1, turn = 0;
-  uint16_t blocks = (Weights ? 1 | sharers - 1 << apart : (1 << sharers) - 1) << blockIdx.x - own_turn * apart;
-  // Weights that no other patch reads would only push activations, keys and states out of L2.
-  uint64_t policy = cache_policy(Weights && work.row_patches == 1);
+  uint16_t blocks = 0;
+  for (int i = 0; i < sharers; i++) blocks |= 1 << blockIdx.x + (i - own_turn) * apart;
+  // Weights that all their patches read at once would only push activations, keys and states out of L2.
+  uint64_t policy = cache_policy(Weights && work.row_patches <= gridDim.y);
   Place<T::kSlots> filling;
   for (int patch = blockIdx.y; patch < work.patches; patch += gridDim.y) {
     int row = Weights ? corner<T>(work, patch).y : corner<T>(work, patch).x;
@@ -99,138 +62,108 @@ DEVICE void feed(const TiledWork& work, T& shared) {
   }
 }
 
-// The scales that a warp needs for a tile. They are fetched before the sums, which hide the wait.
+// A group's way through the ring, one step of the sum in (1) at a time.
 template <class T>
-struct Scales {
-  uint32_t rows[T::kStack][2];
-  uint32_t weights[ceil_div(T::kWidth, 64)];  // a pair for each lane
+struct Steps {
+  T& shared;
+  uint64_t rows, weights;  // describe the first slot's boxes
+  // Only releases that a block waits for are sent, so none can reach a block that has left.
+  int releases;
+  Place<T::kSlots> reading, done;
+  bool arrived = false;
 
-  DEVICE Scales(const TiledWork& work, int first_row, int first_weight) {
-    if constexpr (T::kFp8) {
+  DEVICE Steps(const TiledWork& work, T& shared, int group)
+      : shared(shared),
+        rows(Tensor<true>::describe(shared.slots[0].activations[0][group * T::kStack * kTile])),
+        weights(Tensor<true>::describe(shared.slots[0].weights)),
+        releases(lane() < gridDim.x ? ceil_div(work.patches - blockIdx.y, gridDim.y) * work.steps - T::kSlots : 0) {}
+
+  // Starts a step, and waits for the one before it.
+  DEVICE void take(int step, Sums<T>& sums, bool add) {
+    constexpr int kRow = kBoxBytes / 16;  // as a description counts
+    // The vote keeps the descriptions in the registers that wgmma reads.
+    if (!__all_sync(kAllLanes, arrived)) shared.ring.await_full(reading);
+    unsigned offset = reading.slot * unsigned(sizeof(typename T::Slot) / 16);
+    reading.advance();
+    arrived = shared.ring.is_full(reading);  // asked now, so that the products hide the answer's delay
+    Tensor<true>::begin();
 #pragma unroll
-      for (int i = 0; i < 2 * T::kStack; i++) {
-        int row = first_row + i / 2 * kTile + i % 2 * 8 + lane() / 4;
-        rows[i / 2][i % 2] = scale_pair(work.row_scales, min(row, work.rows - 1));
-      }
+    for (int k = 0; k < 4 * T::kBoxes; k++) {
 #pragma unroll
-      for (int i = 0; i < ceil_div(T::kWidth, 64); i++) {
-        int pair = min(first_weight + 64 * i + 2 * lane(), work.weight_rows - 2);
-        weights[i] = *reinterpret_cast<const uint32_t*>(work.weight_scales + pair);
+      for (int t = 0; t < T::kStack; t++) {
+        wide_wgmma<T::kFp8>(sums[t], rows + offset + (k / 4 * T::kRows + t * kTile) * kRow + k % 4 * 2,
+                            weights + offset + k / 4 * T::kWidth * kRow + k % 4 * 2, add || k > 0);
       }
     }
+    Tensor<true>::commit();
+    Tensor<true>::wait<1>();
+    release(step > 0);
   }
 
-  // y of (1), for a run of eight columns.
-  DEVICE uint2 apply(const float2* sums, int tile, int run) const {
-    uint2 pairs = round_run(sums, run);
-    if constexpr (T::kFp8) {
-      uint32_t columns = __shfl_sync(kAllLanes, weights[run / 8], run % 8 * 4 + lane() % 4);
-      pairs = {rescale(pairs.x, columns, rows[tile][0]), rescale(pairs.y, columns, rows[tile][1])};
-    }
-    return pairs;
+  DEVICE void finish() {
+    Tensor<true>::wait<0>();
+    release(true);
+  }
+
+ private:
+  DEVICE void release(bool due) {
+    arrive_in_block(shared.ring.empty[done.slot], lane(), due && releases > 0);
+    if (due) done.advance(), releases--;
   }
 };
 
-// (2). A warp's 16 rows leave through shared memory, and the copies run on behind the next tile's sums.
-template <int Epilogue, class T>
-DEVICE void store_band(const TiledWork& work, T& shared, unsigned& chunks, int row, int column,
-                       const uint2 (&y)[T::kWidth / 8]) {
-  constexpr int kRuns = T::kChunk / 8;
+// Replaces the results with a patch's. If they are Late, their last runs are stored during its first steps.
+template <bool Late, class T, bool Adapted>
+DEVICE void sum_tile(const TiledWork& work, int patch, int group, Steps<T>& steps, Results<T, Adapted>& results) {
+  using R = Results<T, Adapted>;
+  constexpr int kLateSteps = Late ? R::kLateSteps : 0;
+  Sums<T> sums = {};  // cleared here, so that the epilogue may use their registers
+  if constexpr (Late) results.store(work, steps.shared, 0, R::kRuns - R::kLateRuns);
 #pragma unroll
-  for (int chunk = 0; chunk < T::kOutputs / T::kChunk; chunk++) {
-    uint2 results[kRuns];
-#pragma unroll
-    for (int run = 0; run < kRuns; run++) {
-      const uint2* from = y + (chunk * kRuns + run) * (T::kGated ? 2 : 1);
-      results[run] = from[0];
-      if constexpr (T::kGated) results[run] = {glu<Epilogue>(from[0].x, from[1].x), glu<Epilogue>(from[0].y, from[1].y)};
-    }
-    char* staged = shared.staged[threadIdx.x / 32][chunks++ % T::kBuffers];
-    if (lane() == 0) await_stores<T::kBuffers - 1>();
-    __syncwarp();
-#pragma unroll
-    for (int run = 0; run < kRuns; run++) {
-      asm volatile("stmatrix.sync.aligned.m8n8.x2.shared.b16 [%0], {%1, %2};" ::"r"(
-                       shared_address(staged) + offset_in_box<2 * T::kChunk>(lane() % 16, 16 * run)),
-                   "r"(results[run].x), "r"(results[run].y)
-                   : "memory");
-    }
-    Tensor<true>::publish_stores();
-    __syncwarp();
-    if (lane() == 0) store_box(work.out, 2 * (column + chunk * T::kChunk), row, staged);
+  for (int step = 0; step < kLateSteps; step++) {
+    steps.take(step, sums, step > 0);
+    int run = R::kRuns - R::kLateRuns + step * R::kRunsInStep;
+    results.store(work, steps.shared, run, min(run + R::kRunsInStep, R::kRuns));
   }
-}
 
-// One step of the sum in (1). rows and weights describe the slot's first boxes.
-template <class T>
-DEVICE void add_step(float2 (&sums)[T::kStack][T::kWidth / 4], uint64_t rows, uint64_t weights) {
-  constexpr int kRow = kBoxBytes / 16;  // as a description counts
-  Tensor<true>::begin();
-#pragma unroll
-  for (int k = 0; k < 4 * T::kBoxes; k++) {
+  int2 first = corner<T>(work, patch);
+  int row = results.row = first.x + group * T::kStack * kTile + 16 * group_warp();
+  int column = results.column = T::kGated ? first.y / 2 : first.y;
+  results.scales.load(work, row, first.y);  // the sums hide the wait
+  GatedUpdate<T::kOutputs / 8> updates[T::kStack] = {};
+  int step = kLateSteps;
+  do {
+    steps.take(step, sums, true);
+    // The groups take turns, so that one keeps the tensor cores busy.
 #pragma unroll
     for (int t = 0; t < T::kStack; t++) {
-      wide_wgmma<T::kFp8>(sums[t], rows + (k / 4 * T::kRows + t * kTile) * kRow + k % 4 * 2,
-                          weights + k / 4 * T::kWidth * kRow + k % 4 * 2);
+      if (Adapted && step == min(kLateSteps + 3 * (group + t * T::kGroups), work.steps - 1))
+        updates[t].begin(work.updates, (row + t * kTile) / kBandRows, column);
     }
+  } while (++step < work.steps);
+  steps.finish();
+  if (!has_rows<T>()) return;
+  results.round(sums);
+#pragma unroll
+  for (int t = 0; t < T::kStack; t++) {
+    if constexpr (Adapted) updates[t].add_to(results.rounded[t], work.updates, column);
   }
-  Tensor<true>::commit();
 }
 
 template <class T, bool Adapted>
 DEVICE void multiply(const TiledWork& work, T& shared, int group) {
-  uint64_t rows = Tensor<true>::describe(shared.slots[0].activations[0][group * T::kStack * kTile]);
-  uint64_t weights = Tensor<true>::describe(shared.slots[0].weights);
-  // Only releases that a block waits for are sent, so none can reach a block that has left.
-  int releases = lane() < gridDim.x ? ceil_div(work.patches - blockIdx.y, gridDim.y) * work.steps - T::kSlots : 0;
-  Place<T::kSlots> reading, done;
-  auto release = [&](bool due) {
-    arrive_in_block(shared.ring.empty[done.slot], lane(), due && releases > 0);
-    if (due) done.advance(), releases--;
-  };
+  using R = Results<T, Adapted>;
+  Steps<T> steps(work, shared, group);
   await_activations(work);
+  bool late = R::kLateSteps > 0 && work.steps > R::kLateSteps;
   unsigned chunks = 0;
-  bool arrived = false;
-  for (int patch = blockIdx.y; patch < work.patches; patch += gridDim.y) {
-    int2 first = corner<T>(work, patch);
-    int row = first.x + group * T::kStack * kTile + 16 * group_warp(), column = T::kGated ? first.y / 2 : first.y;
-    Scales<T> scales(work, row, first.y);
-    GatedUpdate<T::kOutputs / 8> updates[T::kStack] = {};
-    float2 sums[T::kStack][T::kWidth / 4] = {};  // cleared here, so that the epilogue may use their registers
-    for (int step = 0; step < work.steps; step++) {
-      // The vote keeps the descriptions in the registers that wgmma reads.
-      if (!__all_sync(kAllLanes, arrived)) shared.ring.await_full(reading);
-      unsigned offset = reading.slot * unsigned(sizeof(typename T::Slot) / 16);
-      reading.advance();
-      arrived = shared.ring.is_full(reading);  // asked now, so that the products hide the answer's delay
-      add_step<T>(sums, rows + offset, weights + offset);
-      Tensor<true>::wait<1>();
-      release(step > 0);
-      // The groups take turns, so that one keeps the tensor cores busy.
+  for (int patch = blockIdx.y; patch < work.patches;) {
+    R results{chunks};
+    sum_tile<false>(work, patch, group, steps, results);
+    while ((patch += gridDim.y) < work.patches && late) sum_tile<true>(work, patch, group, steps, results);
 #pragma unroll
-      for (int t = 0; t < T::kStack; t++) {
-        if (Adapted && step == min(4 * (group + t * T::kGroups), work.steps - 1))
-          updates[t].begin(work.updates, (row + t * kTile) / kBandRows, column);
-      }
-    }
-    Tensor<true>::wait<0>();
-    release(true);
-    if (16 * group_warp() >= T::kRows) continue;
-    uint2 y[T::kStack][T::kWidth / 8];
-#pragma unroll
-    for (int t = 0; t < T::kStack; t++) {
-      settle_wide(sums[t]);
-#pragma unroll
-      for (int run = 0; run < T::kWidth / 8; run++) y[t][run] = scales.apply(sums[t], t, run);
-    }
-#pragma unroll
-    for (int t = 0; t < T::kStack; t++) {
-      if constexpr (Adapted) updates[t].add_to(y[t], work.updates, column);
-      if (T::kGated && work.epilogue == S1Q_GEGLU) {
-        store_band<S1Q_GEGLU>(work, shared, chunks, row + t * kTile, column, y[t]);
-      } else {
-        store_band<S1Q_SWIGLU>(work, shared, chunks, row + t * kTile, column, y[t]);
-      }
+    for (int run = 0; run < R::kRuns; run += R::kChunkRuns) {
+      if (has_rows<T>()) results.store(work, shared, run, run + R::kChunkRuns);
     }
   }
   if (lane() == 0) await_stores<0>();
@@ -246,12 +179,12 @@ DEVICE void multiply_tiles(const TiledWork& work) {
   if (threadIdx.x == 32) prefetch_map(work.weights), prefetch_map(work.activations), prefetch_map(work.out);
   share_barriers();
   if (int group = group_index(); group == T::kGroups) {
-    if constexpr (T::kGroups == 2) Registers<2>::give();
+    if constexpr (T::kGroups > 1) Registers<T::kGroups>::give();
     int warp = __shfl_sync(kAllLanes, group_warp(), 0);
     if (warp == 0) feed<true>(work, shared);
     if (warp == 1) feed<false>(work, shared);
   } else {
-    if constexpr (T::kGroups == 2) Registers<2>::take();
+    if constexpr (T::kGroups > 1) Registers<T::kGroups>::take();
     multiply<T, Adapted>(work, shared, group);
   }
 }

@@ -302,10 +302,13 @@ DEVICE void take_registers() {
   asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(Count));
 }
 
+template <int Groups>
+constexpr int kGroupRegisters = Groups == 2 ? 232 : Groups == 3 ? 160 : 112;
+
 // The group that only loads gives its registers to the Groups that compute.
 template <int Groups>
 struct Registers {
   static_assert(Groups >= 2 && Groups <= 4);
   DEVICE static void give() { give_registers<Groups == 2 ? 40 : 32>(); }
-  DEVICE static void take() { take_registers<Groups == 2 ? 232 : Groups == 3 ? 160 : 112>(); }
+  DEVICE static void take() { take_registers<kGroupRegisters<Groups>>(); }
 };

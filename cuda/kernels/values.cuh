@@ -6,8 +6,6 @@
 #define DEVICE __device__ __forceinline__
 
 constexpr unsigned kAllLanes = 0xffffffff;
-// With so few rows, a pass spends its time on reading weights and on starting kernels.
-constexpr int kShortRows = 64;
 constexpr float kLog2E = 1.4426950408889634f;
 
 // Lets the next kernel begin its own set-up.
@@ -28,7 +26,7 @@ DEVICE void await_inputs() {
 // For a small kernel between two products. With few rows, the second then loads weights while the first ends.
 // With more, those loads would slow the small kernel by more than they save.
 DEVICE void await_inputs_between_products(int rows) {
-  if (rows <= kShortRows) release_next();
+  if (rows <= S1Q_SHORT_ROWS) release_next();
   await_inputs();
 }
 

@@ -4,9 +4,9 @@
 
 #include "tiles.cuh"
 
-// accumulator += a·bᵀ, for 64 rows of a and 4·Pairs rows of b.
+// accumulator (+)= a·bᵀ, for 64 rows of a and 4·Pairs rows of b.
 template <bool Fp8, int Pairs>
-DEVICE void wide_wgmma(float2 (&accumulator)[Pairs], uint64_t a, uint64_t b);
+DEVICE void wide_wgmma(float2 (&accumulator)[Pairs], uint64_t a, uint64_t b, int add);
 
 // After a wait that covers its products, this lets an accumulator be read.
 template <int Pairs>
@@ -63,8 +63,8 @@ DEVICE uint2 round_run(const float2* accumulator, int run) {
 // a, b and add count as outputs only so that their numbers come first.
 #define S1Q_WGMMA(fp8, width, types, layouts)                                                                \
   template <>                                                                                                \
-  DEVICE void wide_wgmma<fp8>(float2(&accumulator)[width / 4], uint64_t a, uint64_t b) {                     \
-    if constexpr (int add = 1; kHopperTarget) {                                                              \
+  DEVICE void wide_wgmma<fp8>(float2(&accumulator)[width / 4], uint64_t a, uint64_t b, int add) {            \
+    if constexpr (kHopperTarget) {                                                                           \
       asm volatile("{.reg .pred add; setp.ne.b32 add, %2, 0; wgmma.mma_async.sync.aligned.m64n" #width types \
                    " {" S1Q_NAMES_##width "}, %0, %1, add, 1, 1" layouts ";}"                                \
                    : "+l"(a), "+l"(b), "+r"(add), S1Q_PAIRS_##width(accumulator));                           \
