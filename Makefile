@@ -35,7 +35,7 @@ build: tokenizer $(if $(NVCC),kernels)
 	@$(if $(NVCC),,echo "No nvcc was found, so this build runs on the CPU alone.")
 
 binary:
-	$(LINK) go build -tags '$(TAGS)' -ldflags '-s -w -X $(MODULE)/ops/cli.buildVersion=$(VERSION)' -o bin/s1q .
+	$(LINK) go build $(TRIMPATH) -tags '$(TAGS)' -ldflags '-s -w -X $(MODULE)/ops/cli.buildVersion=$(VERSION)' -o bin/s1q .
 
 tokenizer:
 ifneq ($(origin TOKENIZER),command line)
@@ -54,6 +54,8 @@ install: build
 	install bin/s1q "$(DESTDIR)$(PREFIX)/bin"
 	if [ -f $(KERNELS) ]; then install -D -m 644 -t "$(DESTDIR)$(PREFIX)/lib" $(KERNELS); fi
 
+# What is shipped does not name the folders of its builder.
+dist release: export TRIMPATH := -trimpath
 dist: build
 	ops/release.sh "$(DIST)" "$(VERSION)" $(shell go env GOHOSTOS)-$(shell go env GOHOSTARCH)
 

@@ -101,11 +101,12 @@ copy_tracked() {
 }
 
 package=(messages/python/pyproject.toml messages/python/s1q)
+examples=(messages/client/example_test.go engine/internal/family/templated/slot.jinja)
 
 archive() {
 	local name=s1q-$version-$1
 	local folder=$work/$name
-	copy_tracked "$folder" README.md CHANGELOG.md docs 'configs/*.yaml' ops/deploy "${package[@]}"
+	copy_tracked "$folder" README.md CHANGELOG.md docs 'configs/*.yaml' ops/deploy "${package[@]}" "${examples[@]}"
 	if [[ $1 == "$host" ]]; then
 		cp bin/s1q "$folder"
 		[[ ! -f bin/libs1q_cuda.so ]] || cp bin/libs1q_cuda.so "$folder"
