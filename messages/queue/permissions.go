@@ -45,6 +45,20 @@ func (q *Queue) WatchRefusals(prefix string) func() error {
 	}
 }
 
+// CheckInbox fails if the broker would send this connection no reply, so that every request would time out.
+func CheckInbox(conn *nats.Conn) error {
+	probe, err := conn.SubscribeSync(conn.NewInbox() + "." + anyToken)
+	if err != nil {
+		return err
+	}
+	// A broker that has just gone is waited for, like any other outage.
+	_ = errors.Join(probe.Unsubscribe(), conn.FlushTimeout(requestTimeout))
+	if refused := conn.LastError(); errors.Is(refused, nats.ErrPermissionViolation) {
+		return fmt.Errorf("the broker does not let this user get replies: %w", refused)
+	}
+	return nil
+}
+
 // right is a subject that a role needs.
 type right struct {
 	subject   string

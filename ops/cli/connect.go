@@ -3,6 +3,7 @@ package cli
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"net/url"
 	"os"
 	"strconv"
@@ -14,9 +15,23 @@ import (
 	"github.com/s1q/s1q/ops/internal/broker"
 )
 
-// connect reaches the broker that the settings name, and fails at once if it is not there.
+// connect reaches the broker that the settings name as the team's agent, and fails at once if it is not there.
 func (a *app) connect(ctx context.Context) (*nats.Conn, error) {
-	return queue.Connect(ctx, a.teamConnection())
+	conn, err := queue.Connect(ctx, a.teamConnection())
+	if err != nil {
+		return nil, err
+	}
+	if err := queue.CheckInbox(conn); err != nil {
+		conn.Close()
+		return nil, fmt.Errorf("%w; if the user belongs to a team, name that team with --team", err)
+	}
+	return conn, nil
+}
+
+func (a *app) connectAsOperator(ctx context.Context) (*nats.Conn, error) {
+	c := a.connection()
+	c.Inbox = queue.OperatorInbox
+	return queue.Connect(ctx, c)
 }
 
 // teamConnection is for the commands that send or cancel jobs.

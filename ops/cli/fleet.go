@@ -30,11 +30,11 @@ func (a *app) fleetCommand(command *cobra.Command, run func(fleetCall) error) *c
 	addSettingFlags(command, natsFlags...)
 	asJSON := command.Flags().Bool("json", false, "write JSON, one object a line")
 	command.RunE = func(command *cobra.Command, args []string) error {
-		connection := a.teamConnection()
-		if command.Name() != "cancel" { // which is an agent's too
-			connection.Inbox = queue.OperatorInbox
+		connect := a.connectAsOperator
+		if command.Name() == "cancel" { // which is an agent's too
+			connect = a.connect
 		}
-		conn, err := queue.Connect(command.Context(), connection)
+		conn, err := connect(command.Context())
 		if err != nil {
 			return err
 		}

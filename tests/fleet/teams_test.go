@@ -162,3 +162,15 @@ func TestTheShippedRightsKeepTeamsApart(t *testing.T) {
 		t.Error("the worker lacks a permission")
 	}
 }
+
+func TestATeamsUserWhoNamesNoTeamIsToldTo(t *testing.T) {
+	t.Parallel()
+	url, job := as("billing", startTeamsBroker(t)), harness.Path("docs/examples/job.json")
+	for _, args := range [][]string{{"submit", job}, {"submit", "--team", "research", job}, {"cancel", "order-7"}} {
+		p := harness.Run(t, append(args, "--nats", url)...)
+		if p.Wait() == 0 {
+			t.Errorf("s1q %q succeeded", args)
+		}
+		wantText(t, p.Stderr(), "does not let this user get replies", "--team")
+	}
+}
