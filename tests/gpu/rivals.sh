@@ -4,7 +4,7 @@
 # S1Q_TEST_PATIENCE              the seconds that the engines get to be ready (900); a later one is left out
 #
 # A part is ENGINE-PRECISION-SETTING, and rivals_engines.py has the two settings of each.
-# Engines start together, as far as the card has room, and are timed one at a time.
+# The peers start together, as far as the card has room, and are timed one at a time.
 # shellcheck shell=bash disable=SC2154
 
 vllm_packages=(vllm==0.26.0 'transformers==5.17.*')
@@ -32,7 +32,7 @@ time_rivals() {
 }
 
 stage_rivals() {
-  local precision
+  local part precision
   rm -rf "$work/chat" "$results"/rival-*
   cp -rs "$(realpath "$work/base")" "$work/chat"
   rm "$work/chat/s1q.json"
@@ -40,12 +40,12 @@ stage_rivals() {
   # The peers of one precision take up to 70 GB.
   if (($(nvidia-smi --id=0 --query-gpu=memory.total --format=csv,noheader,nounits) > 140000)); then
     time_rivals {vllm,flide}-{bf16,fp8}-{uncached,cached}
-    time_rivals s1q-{bf16,fp8}-{uncached,cached}
   else
-    for precision in bf16 fp8; do
-      time_rivals {vllm,flide}-"$precision"-{uncached,cached}
-      time_rivals s1q-"$precision"-{uncached,cached}
-    done
+    for precision in bf16 fp8; do time_rivals {vllm,flide}-"$precision"-{uncached,cached}; done
   fi
+  # s1q times its algorithms as it starts, so each has the card to itself.
+  for part in s1q-{bf16,fp8}-{cached,uncached}; do
+    S1Q_CUDA_SELECTIONS=$(mktemp -d -p "$work") time_rivals "$part"
+  done
   python3 tests/gpu/rivals_report.py "$results" >"$results/rivals.md"
 }
