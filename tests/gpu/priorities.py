@@ -26,9 +26,10 @@ def priority_targets(runs: dict[str, Any], baseline: str) -> list[Target]:
     def rate(run: str) -> float:
         return float(runs[run]["tokens_per_second"])
 
-    idle, flooded = runs["idle"]["p50_ms"], rate("flood") + rate("flood #2")
+    idle, beside = runs["idle"]["p50_ms"], runs["backfill"]["p99_ms"]
+    flooded = rate("flood") + rate("flood #2")
     return [
-        Target("Live p99 beside 1,024 bulk jobs, over its idle median", runs["backfill"]["p99_ms"] / idle, most=4),
+        Target("Live p99 beside 1,024 bulk jobs, over its idle median", beside / idle, most=2.3, aim=1.8),
         Target("Bulk throughput meanwhile, over bulk alone", rate("backfill #2") / rate("bulk"), 0.75),
         Target("The same p99 beside bulk 15,000-token jobs and 4K screenshots", runs["heavy"]["p99_ms"] / idle, most=6),
         Target("Of those two kinds, the fewer jobs finished", min(runs[f"heavy #{n}"]["jobs"] for n in (2, 3)), 1),

@@ -136,7 +136,9 @@ for name in tolerance identity; do
 done
 wait
 for name in "${stages[@]}"; do
-  among "$name" "$small tolerance identity" || stage "$name"
+  among "$name" "$small tolerance identity" && continue
+  sync # or a broker's syncs wait for up to a second behind the weights that were just written
+  stage "$name"
 done
 
 for name in "${stages[@]}"; do

@@ -15,7 +15,7 @@ import (
 //  1. A pass serves one priority, and live goes first.
 //  2. While bulk waits, it earns a token for every 11 of live work. Once it has earned a short
 //     pass, it goes first.
-//  3. Bulk passes are short, half a batch, while a live job has been seen in the last 10 seconds.
+//  3. Bulk passes are short, 3/8 of a batch, while a live job has been seen in the last 10 seconds.
 //
 // Within a priority and a team (teams.go has the rules between teams):
 //
@@ -28,8 +28,8 @@ import (
 //
 // An example, with batches of 2,048 tokens. Bulk jobs fill pass after pass. A live job of 15,000
 // tokens arrives, and takes the next passes whole (1). A live job of 200 arrives and goes first (4),
-// in a pass of 512 that the long one fills up (6). When the two have had 11,264 tokens, bulk gets a
-// pass of 1,024 (2). After they end, bulk passes stay at 1,024 for 10 seconds (3).
+// in a pass of 512 that the long one fills up (6). When the two have had 8,448 tokens, bulk gets a
+// pass of 768 (2). After they end, bulk passes stay at 768 for 10 seconds (3).
 
 const (
 	liveTokensPerBulk = 11
@@ -86,8 +86,9 @@ func (p *policy) passTokens(priority cache.Priority, now time.Time) int {
 	return p.batchTokens
 }
 
+// shortPass trades a live job's wait against bulk's throughput, since each pass has a fixed cost.
 func (p *policy) shortPass() int {
-	return wholeBlocks(p.batchTokens / 2)
+	return wholeBlocks(3 * p.batchTokens / 8)
 }
 
 // offers orders one team's jobs of one priority, which come oldest first, for a pass of at most these tokens.

@@ -113,7 +113,7 @@ func TestBulkPassesAreShortWhileLiveJobsHaveBeenSeenLately(t *testing.T) {
 	equal(t, "the live job's", nextPass(), 712)
 	r.finish(live)
 	r.clock = r.clock.Add(liveMemory - 1)
-	equal(t, "soon after", nextPass(), 1024)
+	equal(t, "soon after", nextPass(), 768)
 	r.clock = r.clock.Add(1)
 	equal(t, "later", nextPass(), 2048)
 }
