@@ -20,7 +20,7 @@ def passes(folder: Path, floor: Any) -> Iterator[Target]:
             name, bound = ("1080p", {"most": 1.25}) if "1080" in run else ("720p", {"most": 1.45, "aim": 1.25})
             yield ratio(f"{name} over HTTP, over its time on the device", row["p50_ms"], device, **bound)
             continue
-        aim, on_h100 = (1.18, 1.3) if tokens < 712 else (1.1, 1.17)
+        aim, on_h100 = (1.18, 1.25) if tokens < 712 else (1.1, 1.13)
         bound = {"most": on_h100, "aim": aim} if "H100" in floor["hardware"] else {"most": aim}
         least = floor["ms"][f"products_{tokens}"] + floor["ms"][f"attention_{tokens}"]
         yield ratio(f"{tokens:,} tokens, over their products and attention alone", device, least, **bound)
@@ -30,7 +30,7 @@ def steps(folder: Path, reading: Any) -> Iterator[Target]:
     """Memory is idle during the delta rule and attention, and for about two microseconds as each product starts."""
     times = benchmark_medians(folder / "guards-step.txt")
     # An H200 reads faster, and so those pauses count for more.
-    bounds = (1.5, 1.9) if "H100" in reading["hardware"] else (1.62, 2.35)
+    bounds = (1.5, 1.8) if "H100" in reading["hardware"] else (1.55, 2.25)
     for precision, most, aim in zip(("bf16", "fp8"), bounds, (1.5, 1.8), strict=True):
         measure = f"32 tokens behind 3,008 in {precision}, over reading the weights"
         bound = {"most": most} | ({"aim": aim} if aim < most else {})
