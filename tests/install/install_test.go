@@ -44,7 +44,7 @@ func TestEveryWayOfInstallingServesAJobAndThePage(t *testing.T) {
 	if bytes.Contains(harness.Must(os.ReadFile(filepath.Join(unpacked, "s1q"))), []byte(clone)) {
 		t.Error("the archive's binary names the builder's folder")
 	}
-	checkLinks(t, unpacked)
+	harness.CheckLinks(t, unpacked)
 	run(t, clone, "env", "GOBIN="+goBin, "go", "install", ".")
 	harness.Check(os.RemoveAll(clone))
 
@@ -82,18 +82,6 @@ func TestEveryWayOfInstallingServesAJobAndThePage(t *testing.T) {
 				t.Error("the tokenizer library was left out")
 			}
 		})
-	}
-}
-
-// checkLinks follows the manual's links to files.
-func checkLinks(t *testing.T, folder string) {
-	link := regexp.MustCompile(`\]\(([^#:)]+)[#)]`)
-	for _, page := range append(harness.Must(filepath.Glob(filepath.Join(folder, "docs/*.md"))), filepath.Join(folder, "README.md")) {
-		for _, found := range link.FindAllStringSubmatch(string(harness.Must(os.ReadFile(page))), -1) {
-			if _, err := os.Stat(filepath.Join(filepath.Dir(page), found[1])); err != nil {
-				t.Errorf("%s links to %s, which the archive lacks", filepath.Base(page), found[1])
-			}
-		}
 	}
 }
 

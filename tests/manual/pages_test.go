@@ -6,45 +6,24 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
-	"slices"
 	"strings"
 	"testing"
 
 	"github.com/s1q/s1q/tests/harness"
 )
 
-var (
-	fencePattern   = regexp.MustCompile("(?ms)^```(\\w*)\n(.*?)^```$")
-	linkPattern    = regexp.MustCompile(`\]\(([^):#]*)(?:#([^)]+))?\)`)
-	headingPattern = regexp.MustCompile(`(?m)^#+ (.*)$`)
-	sourcePattern  = regexp.MustCompile("`((?:configs|cuda|engine|messages|ops|tests|worker)/[\\w./-]+)`")
-)
+var sourcePattern = regexp.MustCompile("`((?:configs|cuda|engine|messages|ops|tests|worker)/[\\w./-]+)`")
 
 func read(path string) string { return string(harness.Must(os.ReadFile(path))) }
-
-func prose(path string) string { return fencePattern.ReplaceAllString(read(path), "") }
 
 func exists(path string) bool {
 	_, err := os.Stat(path)
 	return err == nil
 }
 
-// anchors are a page's headings, as GitHub names them in a link.
-func anchors(path string) (names []string) {
-	for _, heading := range headingPattern.FindAllStringSubmatch(prose(path), -1) {
-		plain := regexp.MustCompile(`[^\w -]`).ReplaceAllString(strings.ToLower(heading[1]), "")
-		names = append(names, strings.ReplaceAll(plain, " ", "-"))
-	}
-	return names
-}
-
-func pages() []string {
-	return append(harness.Must(filepath.Glob(harness.Path("docs/*.md"))), harness.Path("README.md"))
-}
-
 func TestTheManualStaysShort(t *testing.T) {
 	words := 0
-	for _, page := range pages() {
+	for _, page := range harness.Pages(harness.Path()) {
 		words += len(strings.Fields(read(page)))
 	}
 	if words > 21000 {
@@ -53,22 +32,12 @@ func TestTheManualStaysShort(t *testing.T) {
 }
 
 func TestEveryLinkLeadsSomewhere(t *testing.T) {
-	for _, page := range append(pages(), harness.Path("CHANGELOG.md")) {
-		for _, link := range linkPattern.FindAllStringSubmatch(prose(page), -1) {
-			target := page
-			if link[1] != "" {
-				target = filepath.Join(filepath.Dir(page), link[1])
-			}
-			if !exists(target) || link[2] != "" && !slices.Contains(anchors(target), link[2]) {
-				t.Errorf("%s has the dead link %s", filepath.Base(page), link[0][1:])
-			}
-		}
-	}
+	harness.CheckLinks(t, harness.Path())
 }
 
 func TestEverySourceFileThatAPageNamesExists(t *testing.T) {
-	for _, page := range pages() {
-		for _, name := range sourcePattern.FindAllStringSubmatch(prose(page), -1) {
+	for _, page := range harness.Pages(harness.Path()) {
+		for _, name := range sourcePattern.FindAllStringSubmatch(harness.Prose(page), -1) {
 			if !exists(harness.Path(name[1])) {
 				t.Errorf("%s names %s, which does not exist", filepath.Base(page), name[1])
 			}

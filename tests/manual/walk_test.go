@@ -88,7 +88,7 @@ func raiseLoopback() {
 }
 
 func follow(t *testing.T, r *reader, page string) {
-	blocks, checked := fencePattern.FindAllStringSubmatch(page, -1), 0
+	blocks, checked := harness.FencePattern.FindAllStringSubmatch(page, -1), 0
 	for i, block := range blocks {
 		language, commands := block[1], block[2]
 		switch service := servicePattern.FindStringSubmatch(commands); {
